@@ -1,0 +1,2 @@
+//! The vitric command.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Internal to vitric: runs a plan on the CPU.

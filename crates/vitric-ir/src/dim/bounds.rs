@@ -1,0 +1,114 @@
+//! What can be proved about the range of an expression.
+
+use super::{Atom, Dim, Term};
+
+/// Bounds, where the limits of `i64` stand for none.
+type Interval = (i64, i64);
+
+fn unbounded(end: i64) -> bool {
+    end == i64::MIN || end == i64::MAX
+}
+
+fn product((a, b): Interval, (c, d): Interval) -> Interval {
+    let times = |x: i64, y: i64| match x.signum() * y.signum() {
+        -1 if unbounded(x) || unbounded(y) => i64::MIN,
+        _ => x.saturating_mul(y),
+    };
+    let corners = [times(a, c), times(a, d), times(b, c), times(b, d)];
+    corners.into_iter().fold((i64::MAX, i64::MIN), |(low, high), corner| (low.min(corner), high.max(corner)))
+}
+
+impl Atom {
+    fn interval(&self) -> Interval {
+        match self {
+            Self::Symbol { min, max, .. } => (*min, *max),
+            Self::Var { extent, .. } | Self::Data { extent, .. } => match extent.interval().1 {
+                i64::MAX => (0, i64::MAX),
+                most => (0, most.max(1) - 1),
+            },
+            Self::Div(a, b) => {
+                let ((low, high), (least, most)) = (a.interval(), b.interval());
+                let divide = |end: i64, by: i64| if unbounded(end) { end } else { end.div_euclid(by.max(1)) };
+                (divide(low, least).min(divide(low, most)), divide(high, least).max(divide(high, most)))
+            }
+            Self::Min(a, b) | Self::Max(a, b) => {
+                let pick = if matches!(self, Self::Min(..)) { i64::min } else { i64::max };
+                let (a, b) = (a.interval(), b.interval());
+                (pick(a.0, b.0), pick(a.1, b.1))
+            }
+        }
+    }
+
+    /// As [`Dim::extreme`].
+    fn extreme(&self, upper: bool) -> Option<Dim> {
+        match self {
+            Self::Symbol { .. } => Some(Dim::atom(self.clone())),
+            Self::Var { extent, .. } | Self::Data { extent, .. } => Some(if upper { extent - 1 } else { Dim::ZERO }),
+            Self::Div(a, b) => Some(a.extreme(upper).filter(|_| !b.varies())? / b),
+            Self::Min(a, b) => Some(a.extreme(upper)?.lesser(&b.extreme(upper)?)),
+            Self::Max(a, b) => Some(a.extreme(upper)?.greater(&b.extreme(upper)?)),
+        }
+    }
+}
+
+impl Dim {
+    /// A lower and an upper bound. The limits of `i64` stand for no bound.
+    pub fn interval(&self) -> (i64, i64) {
+        let term = |t: &Term| t.factors.iter().map(Atom::interval).fold((t.coefficient, t.coefficient), product);
+        let add = |a: i64, b: i64, none: i64| if a == none || b == none { none } else { a.saturating_add(b) };
+        let sum = |a: Interval, b: Interval| (add(a.0, b.0, i64::MIN), add(a.1, b.1, i64::MAX));
+        self.terms().iter().map(term).fold((self.constant, self.constant), sum)
+    }
+
+    /// An upper or lower bound over all values of the variables, in terms of symbols alone.
+    fn extreme(&self, upper: bool) -> Option<Dim> {
+        let mut sum = Dim::new(self.constant);
+        for Term { factors, coefficient } in self.terms() {
+            if factors.len() > 1 && factors.iter().any(|atom| atom.interval().0 < 0) {
+                return None;
+            }
+            let ends = factors.iter().map(|atom| atom.extreme(upper == (*coefficient > 0)));
+            sum = sum + ends.product::<Option<Dim>>()? * *coefficient;
+        }
+        Some(sum)
+    }
+
+    /// Whether `self <= other` can be proved.
+    pub fn at_most(&self, other: impl Into<Dim>) -> bool {
+        let other = other.into();
+        if self.interval().1 <= other.interval().0 {
+            return true;
+        }
+        let gap = other - self;
+        gap.interval().0 >= 0 || (gap.varies() && gap.extreme(false).is_some_and(|least| least.interval().0 >= 0))
+    }
+
+    /// The lesser of the two.
+    #[must_use]
+    pub fn lesser(&self, other: &Dim) -> Dim {
+        match self.ordered(other) {
+            Ok((lesser, _)) => lesser,
+            Err((a, b)) => Dim::atom(Atom::Min(a, b)),
+        }
+    }
+
+    /// The greater of the two.
+    #[must_use]
+    pub fn greater(&self, other: &Dim) -> Dim {
+        match self.ordered(other) {
+            Ok((_, greater)) => greater,
+            Err((a, b)) => Dim::atom(Atom::Max(a, b)),
+        }
+    }
+
+    /// The two by value if that can be proved, and otherwise in canonical order.
+    fn ordered(&self, other: &Dim) -> Result<(Dim, Dim), (Dim, Dim)> {
+        if self.at_most(other) {
+            Ok((self.clone(), other.clone()))
+        } else if other.at_most(self) {
+            Ok((other.clone(), self.clone()))
+        } else {
+            Err((self.min(other).clone(), self.max(other).clone()))
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What every device offers the argument binder.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Error, Message, Origin, Result, Rules, Symbol, ensure, error};
+
+/// A graph that has been compiled for a device. It is immutable, and holds the weights.
+pub trait Program: Send + Sync {
+    /// A new instance, with its own working memory and with variables at their initial values.
+    fn instantiate(self: Arc<Self>) -> Result<Box<dyn Executor>>;
+}
+
+/// Whether a run moves data between the host and the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    /// Inputs are uploaded first, and outputs downloaded afterwards.
+    Host,
+    /// The inputs of the last run are used again, and outputs stay on the device.
+    Resident,
+}
+
+/// What one kernel took in a profiled run.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    /// The kind and size of the kernel.
+    pub kernel: String,
+    /// The source operator that it is built around.
+    pub origin: Arc<Origin>,
+    /// Its time on the device.
+    pub time: Duration,
+    /// The multiplications and additions of its products.
+    pub flops: u64,
+    /// The size of the buffers that it reads and writes.
+    pub bytes: u64,
+}
+
+/// One instance of a [`Program`]. Repeating a call at the same sizes allocates nothing on `cpu` and `vulkan`.
+///
+/// `sizes` has a value for each of the graph's symbols. The binder sets those that the inputs determine, and a run
+/// sets those that depend on data.
+pub trait Executor: Send {
+    /// Host memory of exactly `bytes`, aligned for any dtype, to be filled with an input in row-major order.
+    /// A run leaves inputs as they are.
+    fn input(&mut self, index: usize, bytes: usize) -> Result<&mut [u8]>;
+
+    /// Runs the graph and waits for it.
+    fn run(&mut self, sizes: &mut [i64], transfer: Transfer) -> Result<()>;
+
+    /// The `bytes` of an output, in row-major order, after a run with [`Transfer::Host`].
+    fn output(&self, index: usize, bytes: usize) -> &[u8];
+
+    /// Sets every variable back to its initial value.
+    fn reset(&mut self) -> Result<()>;
+
+    /// Runs the graph on the inputs of the last run, and times each kernel.
+    fn profile(&mut self, sizes: &mut [i64]) -> Result<Vec<Timing>>;
+}
+
+impl Origin {
+    /// The error for a [`crate::Op::Guard`] or [`crate::Op::Check`] that failed here.
+    pub fn failure(&self, message: &Message, sizes: &[i64]) -> Error {
+        let text = message.render(|value| value.evaluate(sizes));
+        match self.rules {
+            Rules::Torch => error!(Argument, "{self}: {text}"),
+            Rules::Tosa => error!(Unpredictable, "{self}: REQUIRE failed: {text}"),
+        }
+    }
+
+    /// The error for an index that is data, and out of range.
+    pub fn bad_index(&self, index: i64, axis: usize, size: i64) -> Error {
+        self.failure(
+            &Message::new(format!("index {index} is out of range for dimension {axis} of size {size}"), &[]),
+            &[],
+        )
+    }
+
+    /// Checks the value that a [`crate::Op::ReadSize`] here has read.
+    pub fn check_size(&self, symbol: &Symbol, value: i64) -> Result<()> {
+        let fits = (symbol.min..=symbol.max).contains(&value);
+        ensure!(fits, Argument, "{self}: expected a size {symbol}, but the data gives {value}");
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! Each [`Composite`] written with simpler operators. An expansion may hold other composites.
+
+mod attention;
+mod rows;
+mod transpose_conv;
+
+use crate::{Binary, Builder, Composite, DType, Dim, Graph, Node, Op, Result, Value};
+
+impl Composite {
+    /// Adds the nodes that compute this operator, and gives their result.
+    pub fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Value> {
+        match *self {
+            Self::Softmax { axis, log, safe } => rows::softmax(b, operands[0], axis, log, safe),
+            Self::Norm { epsilon, centred } => rows::norm(b, operands[0], epsilon, centred),
+            Self::Attention { scale, causal } => attention::expand(b, operands, scale, causal),
+            Self::TransposeConv { ref window, groups, product } => {
+                transpose_conv::expand(b, operands[0], operands[1], window, groups, product)
+            }
+            Self::ScaledMatMul => scaled_mat_mul(b, operands),
+        }
+    }
+}
+
+impl Graph {
+    /// A copy in which every composite is expanded, except those that `keep` accepts.
+    pub fn expand_composites(&self, keep: &dyn Fn(&Graph, &Node) -> bool) -> Result<Graph> {
+        let expands = |graph: &Graph, node: &Node| matches!(node.op, Op::Composite(_)) && !keep(graph, node);
+        let mut graph = self.clone();
+        while graph.main.all_nodes().into_iter().any(|node| expands(&graph, node)) {
+            graph = graph.rewrite(&mut |rewriter, node| match &node.op {
+                Op::Composite(composite) if expands(rewriter.old, node) => {
+                    let operands = rewriter.operands(node);
+                    Ok(Some(vec![composite.expand(&mut rewriter.new, &operands)?]))
+                }
+                _ => Ok(None),
+            })?;
+        }
+        Ok(graph)
+    }
+}
+
+fn scaled_mat_mul(b: &mut Builder, operands: &[Value]) -> Result<Value> {
+    let (x, shape, groups) = (operands[0], b.shape(operands[1]), b.shape(operands[2]).remove(1));
+    let per_group = |length: Dim| vec![shape[0].clone(), groups.clone(), length];
+    let weights = b.reshape(operands[1], per_group(&shape[1] / &groups))?;
+    let (scales, zeros) = (b.reshape(operands[2], per_group(Dim::ONE))?, b.reshape(operands[3], per_group(Dim::ONE))?);
+    let weights = b.cast(weights, DType::F32)?;
+    let weights = b.map(Binary::Sub, &[weights, zeros])?;
+    let weights = b.map(Binary::Mul, &[weights, scales])?;
+    let weights = b.cast(weights, b.dtype(x))?;
+    let weights = b.reshape(weights, shape)?;
+    let weights = b.transpose(weights, vec![1, 0])?;
+    b.op(Op::MatMul(b.dtype(x).into()), &[x, weights])
+}

@@ -1,0 +1,36 @@
+//! The graph that every reader produces and every device runs, with its operators and symbolic sizes.
+//!
+//! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
+
+#[cfg(target_endian = "big")]
+compile_error!("weights are mapped from little-endian files, so vitric needs a little-endian processor");
+
+mod builder;
+mod dim;
+mod dtype;
+mod error;
+mod execute;
+pub mod expand;
+mod float;
+mod graph;
+mod import;
+pub mod infer;
+mod op;
+mod rewrite;
+mod shorthand;
+mod tensor;
+mod text;
+mod verify;
+pub mod view;
+
+pub use builder::Builder;
+pub use dim::{Atom, Dim, Term};
+pub use dtype::{DType, Numeric, Scalar};
+pub use error::{Error, ErrorKind, Result};
+pub use execute::{Executor, Program, Timing, Transfer};
+pub use float::Format;
+pub use graph::{Graph, Input, Node, Origin, Output, Region, Rules, Symbol, Type, Value, Variable};
+pub use import::Import;
+pub use op::{Binary, Combine, Compare, Composite, Coordinate, Message, Nan, Op, Product, Rounding, Unary, WindowAxis};
+pub use rewrite::{Rewriter, Rule};
+pub use tensor::{Tensor, byte_size};

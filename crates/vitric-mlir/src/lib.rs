@@ -1,0 +1,1 @@
+//! Internal to vitric: MLIR's text syntax, without any dialect.

@@ -1,0 +1,1 @@
+//! Internal to vitric: rewrites from graph to graph.

@@ -1,0 +1,1 @@
+//! Internal to vitric: fusion into kernels, their order and the memory plan.

@@ -1,0 +1,1 @@
+//! Internal to vitric: the plain interpreter that the fast devices are compared with.

@@ -1,0 +1,1 @@
+//! Internal to vitric: turns kernels into SPIR-V.

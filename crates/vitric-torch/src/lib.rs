@@ -1,0 +1,1 @@
+//! Internal to vitric: the .pt2 reader and the lowering of ATen operators.

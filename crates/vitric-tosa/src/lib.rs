@@ -1,0 +1,1 @@
+//! Internal to vitric: TOSA files in and out.

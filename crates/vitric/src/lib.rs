@@ -1,0 +1,1 @@
+//! Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
