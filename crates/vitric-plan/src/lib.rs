@@ -1,1 +1,35 @@
-//! Internal to vitric: fusion into kernels, their order and the memory plan.
+//! Turns a graph into few kernels with no copies between them, and plans their memory.
+//!
+//! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
+
+mod body;
+mod kernel;
+mod memory;
+mod plan;
+
+pub use body::data_in;
+pub use kernel::{
+    Anchor, Attention, Body, Check, Conv, Expr, ExprId, Image, Kernel, MatMul, Reduction, Scales, Slot, Store, Strided,
+    Typed,
+};
+pub use memory::Placement;
+pub use plan::{Buffer, BufferId, Home, Machine, Plan, Segment, Step};
+use vitric_ir::{DType, Graph, Result};
+
+/// The optional anchors that a device has kernels for. The planner expands what it declines.
+pub trait Target {
+    /// Whether it runs an [`Anchor::Attention`] with these head sizes (`D` and `E`).
+    fn attention(&self, _dtype: DType, _depth: usize, _value_depth: usize) -> bool {
+        false
+    }
+
+    /// Whether it runs a [`MatMul`] with [`Scales`], for groups of this size.
+    fn scaled_weights(&self, _group: usize) -> bool {
+        false
+    }
+}
+
+/// Plans a verified graph.
+pub fn plan(_graph: &Graph, _target: &dyn Target) -> Result<Plan> {
+    vitric_ir::bail!(Unsupported, "there is no planner")
+}

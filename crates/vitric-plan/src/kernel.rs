@@ -1,0 +1,235 @@
+//! A kernel: one anchor, with scalar expressions before and after it.
+//!
+//! A kernel visits every point of its `space`. Axis `i` of the space is the variable `i` of every [`Dim`] in it, and
+//! the axes that an anchor loops over are the variables that follow. At each point the anchor gives its results,
+//! and the stores write expressions of them. Different points never store to the same element, except in a
+//! scatter whose indices repeat. A kernel whose space is empty does nothing.
+#![allow(missing_docs, reason = "each variant describes its fields")]
+
+use std::sync::Arc;
+
+use vitric_ir::{Binary, Combine, Compare, DType, Dim, Message, Nan, Origin, Scalar, Unary, WindowAxis};
+
+use crate::BufferId;
+
+/// A position in [`Body::exprs`].
+pub type ExprId = usize;
+/// A position in [`Body::slots`] and [`Kernel::buffers`].
+pub type Slot = usize;
+
+/// One scalar operation. Its operands come earlier in the body.
+///
+/// Only the register types occur: `Bool`, `I32`, `I64`, `F32` and `F64`. On bools the only functions are `Not`,
+/// `And`, `Or` and `Xor`, and there is no comparison.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    Const(Scalar),
+    /// The value of an index expression, as `I32` or `I64`.
+    Index(Dim),
+    /// An element, widened to its register type. The index is always within the buffer, with one exception: it can
+    /// be 0 in an empty buffer, and any value will then do.
+    Load {
+        slot: Slot,
+        index: Dim,
+    },
+    /// One of the anchor's results.
+    Result(usize),
+    Unary(Unary, ExprId),
+    Binary(Binary, ExprId, ExprId),
+    Compare(Compare, ExprId, ExprId),
+    /// The condition, the value if it is true, and the value if it is false.
+    Select(ExprId, ExprId, ExprId),
+    /// To another register type, as Rust's `as` converts. A bool gives 0 or 1. The target is never `Bool`.
+    Convert(ExprId),
+    /// The value that a narrower dtype with the same register type would hold, as by [`Scalar::to`].
+    Narrow(DType, ExprId),
+    /// An `I32` or `I64` that is data, made safe to index with: `vitric_ir::Atom::Data` names this expression.
+    /// With `wrap`, `size` is first added to a negative index. One outside `0..size` becomes 0 and, if there is a
+    /// `check`, fails the run: the device reports that position in [`Kernel::checks`], with the index as it was given.
+    Checked {
+        index: ExprId,
+        size: Dim,
+        wrap: bool,
+        check: Option<usize>,
+    },
+}
+
+/// An expression and its register type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Typed {
+    pub expr: Expr,
+    pub dtype: DType,
+}
+
+/// Writes `value`, narrowed to the slot's dtype as by [`Scalar::to`], unless `guard` is false.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    pub slot: Slot,
+    pub index: Dim,
+    pub value: ExprId,
+    pub guard: Option<ExprId>,
+}
+
+/// An operand that a tuned anchor reads by itself. Offset and strides are in elements, and hold no variable.
+/// An axis of size 1 has stride 0, even where the anchor promises stride 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Strided {
+    pub slot: Slot,
+    pub offset: Dim,
+    pub strides: Vec<Dim>,
+}
+
+/// Combines `value` over some variables, starting from [`Combine::identity`]. The value is never a bool.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reduction {
+    pub combine: Combine,
+    pub value: ExprId,
+}
+
+/// The space is `[batch.., M, N]`, and result 0 is the sum over `depth` of `(a - zero) * (b - zero)`.
+///
+/// Both operands are `F32`, `F16` or `BF16`, summed in `F32`, or both are `I8`, summed in `I32`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MatMul {
+    /// Strides for `[batch.., M, K]`. The last is 1.
+    pub a: Strided,
+    /// Strides for `[batch.., K, N]`. One of the last two is 1, unless the buffer is constant.
+    pub b: Strided,
+    pub depth: Dim,
+    pub zero_points: [i32; 2],
+    /// If set, `a` holds floats, and `b` is a constant of `I8` or `I4` that stands for `(b - zero) * scale`.
+    pub scales: Option<Scales>,
+}
+
+/// The constants that turn integer weights into floats: dense `F32`, `[N, depth / group]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scales {
+    pub scales: Slot,
+    pub zeros: Slot,
+    pub group: usize,
+}
+
+/// A channels-last image and the window that slides over it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Image {
+    /// Strides for `[N, H, W, C]`. The last is 1.
+    pub pixels: Strided,
+    /// `[H, W]`.
+    pub size: [Dim; 2],
+    pub channels: usize,
+    pub window: [WindowAxis; 2],
+}
+
+/// The space is `[N, H, W, O]`, and result 0 is the convolution, with the dtypes of a [`MatMul`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    pub image: Image,
+    /// Strides for `[O, KH, KW, C / groups]`. The last is 1, unless the buffer is constant.
+    pub weights: Strided,
+    pub groups: usize,
+    pub zero_points: [i32; 2],
+}
+
+/// The space is `[B, H, S, E]`, variable 4 runs over the keys, and result 0 is the sum of the values, weighted by
+/// the softmax of `score`, or 0 if every score is negative infinity. The operands are `F32`, `F16` or `BF16`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    /// Strides for `[B, H, S, D]`. The last is 1, here and for the next two.
+    pub query: Strided,
+    /// Strides for `[B, H / sharing, T, D]`.
+    pub key: Strided,
+    /// Strides for `[B, H / sharing, T, E]`.
+    pub value: Strided,
+    /// `D`.
+    pub depth: usize,
+    /// `T`.
+    pub keys: Dim,
+    /// How many neighbouring query heads use one key head.
+    pub sharing: usize,
+    /// The scaled and masked score, from result 1, which is the dot product of a query and a key.
+    pub score: ExprId,
+    /// Whether `score` is negative infinity for every key after the query's own position.
+    pub causal: bool,
+}
+
+/// What a kernel is built around.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Anchor {
+    /// Nothing: each point stands alone.
+    Map,
+    /// No result. At each point, the stores run for every point of `over` in row-major order, and a load sees what
+    /// earlier ones stored.
+    Serial {
+        over: Vec<Dim>,
+    },
+    /// Result 0 is the reduction over `over`.
+    Reduce {
+        over: Vec<Dim>,
+        reduction: Reduction,
+    },
+    /// Result 0 is an `I32`: as `vitric_ir::Op::ArgReduce` over one more variable, of this `length`.
+    ArgReduce {
+        length: Dim,
+        value: ExprId,
+        greatest: bool,
+        nan: Nan,
+    },
+    /// Result `i` is reduction `i` over the last axis of the space, and may use the results before it.
+    Rows(Vec<Reduction>),
+    /// Result 0 is the reduction along the last axis of the space, up to and including this point.
+    Scan(Reduction),
+    /// Result 0 is an `I32`: where, along the last axis, the key is that `vitric_ir::Op::ArgSort` puts at this point.
+    Sort {
+        key: ExprId,
+        descending: bool,
+    },
+    MatMul(MatMul),
+    Conv(Conv),
+    /// A convolution with one input and one output channel in each group.
+    Depthwise(Conv),
+    /// The space is `[N, H, W, C]`, and result 0 combines each window of an `F32`, `F16` or `BF16` image.
+    Pool {
+        image: Image,
+        combine: Combine,
+    },
+    Attention(Attention),
+}
+
+/// A kernel's code, apart from the buffers that it is run on. Equal bodies can share compiled code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Body {
+    pub space: Vec<Dim>,
+    pub anchor: Anchor,
+    /// The dtype that each buffer is read or written as.
+    pub slots: Vec<DType>,
+    pub exprs: Vec<Typed>,
+    pub stores: Vec<Store>,
+}
+
+/// What it means when an [`Expr::Checked`] fails.
+#[derive(Clone, Debug)]
+pub enum Check {
+    Index { origin: Arc<Origin>, axis: usize, size: Dim },
+    Condition { origin: Arc<Origin>, message: Message },
+}
+
+impl Check {
+    /// The error for a check that failed on this `index`.
+    pub fn failure(&self, index: i64, sizes: &[i64]) -> vitric_ir::Error {
+        match self {
+            Self::Index { origin, axis, size } => origin.bad_index(index, *axis, size.evaluate(sizes)),
+            Self::Condition { origin, message } => origin.failure(message, sizes),
+        }
+    }
+}
+
+/// A body bound to buffers.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub body: Body,
+    /// The buffer in each slot.
+    pub buffers: Vec<BufferId>,
+    pub checks: Vec<Check>,
+    /// The source of the anchor or, without one, of the value that is stored.
+    pub origin: Arc<Origin>,
+}
