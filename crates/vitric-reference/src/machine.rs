@@ -1,0 +1,167 @@
+//! Runs a graph node by node: regions, variables and sizes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use vitric_ir::{Executor, Graph, Node, Op, Program, Region, Result, Tensor, Timing, Transfer, Value, error};
+
+use crate::step::{Step, resolve};
+
+pub struct Interpreter {
+    graph: Graph,
+    /// For each node of the main region, the values that nothing needs after it.
+    dying: Vec<Vec<Value>>,
+}
+
+/// Every value that a node, or anything in its regions, reads.
+fn reads(node: &Node) -> Vec<Value> {
+    let inner = |region: &Region| [region.nodes.iter().flat_map(reads).collect(), region.results.clone()].concat();
+    node.regions.iter().flat_map(inner).chain(node.operands.iter().copied()).collect()
+}
+
+impl Interpreter {
+    pub fn new(graph: Graph) -> Self {
+        let mut needed = vec![false; graph.types.len()];
+        graph.main.results.iter().for_each(|result| needed[result.index()] = true);
+        let mut dying: Vec<Vec<Value>> = graph.main.nodes.iter().map(reads).collect();
+        for values in dying.iter_mut().rev() {
+            values.retain(|value| !std::mem::replace(&mut needed[value.index()], true));
+        }
+        Self { graph, dying }
+    }
+}
+
+impl Program for Interpreter {
+    fn instantiate(self: Arc<Self>) -> Result<Box<dyn Executor>> {
+        let inputs = vec![Vec::new(); self.graph.inputs.len()];
+        let mut instance = Instance { program: self, inputs, outputs: Vec::new(), variables: Vec::new() };
+        instance.reset()?;
+        Ok(Box::new(instance))
+    }
+}
+
+/// Gives each buffer of bytes the alignment of the widest dtype.
+type Words = Vec<u64>;
+
+struct Instance {
+    program: Arc<Interpreter>,
+    inputs: Vec<Words>,
+    outputs: Vec<Tensor>,
+    variables: Vec<Tensor>,
+}
+
+impl Instance {
+    fn call(&mut self, sizes: &mut [i64]) -> Result<Vec<Timing>> {
+        let Interpreter { graph, dying } = &*self.program;
+        // The state is replaced only at the end, so a call that fails leaves it as it was.
+        let mut call = Call { graph, sizes, values: HashMap::new(), variables: self.variables.clone() };
+        for (&parameter, words) in graph.main.parameters.iter().zip(&self.inputs) {
+            let ty = graph.ty(parameter);
+            let copy = |bytes: &mut [u8]| bytes.copy_from_slice(&bytemuck::cast_slice(words)[..bytes.len()]);
+            call.values.insert(parameter, Tensor::filled(ty.dtype, resolve(&ty.shape, call.sizes)?, copy));
+        }
+        let mut timings = Vec::new();
+        for (node, dying) in graph.main.nodes.iter().zip(dying) {
+            let start = Instant::now();
+            call.node(node)?;
+            if !matches!(node.op, Op::Const(_)) {
+                timings.push(call.timing(node, start));
+            }
+            dying.iter().for_each(|value| drop(call.values.remove(value)));
+        }
+        self.outputs = call.tensors(&graph.main.results);
+        self.variables = call.variables;
+        Ok(timings)
+    }
+}
+
+impl Executor for Instance {
+    fn input(&mut self, index: usize, bytes: usize) -> Result<&mut [u8]> {
+        let (words, length) = (&mut self.inputs[index], bytes.div_ceil(8));
+        let more = length.saturating_sub(words.len());
+        words.try_reserve(more).map_err(|_| error!(Device, "no memory for an input of {bytes} bytes"))?;
+        words.resize(length, 0);
+        Ok(&mut bytemuck::cast_slice_mut(words)[..bytes])
+    }
+
+    fn run(&mut self, sizes: &mut [i64], _: Transfer) -> Result<()> {
+        self.call(sizes).map(drop)
+    }
+
+    fn output(&self, index: usize, bytes: usize) -> &[u8] {
+        &self.outputs[index].bytes()[..bytes]
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        self.variables = self.program.graph.variables.iter().map(|variable| variable.initial.clone()).collect();
+        Ok(())
+    }
+
+    fn profile(&mut self, sizes: &mut [i64]) -> Result<Vec<Timing>> {
+        self.call(sizes)
+    }
+}
+
+struct Call<'a> {
+    graph: &'a Graph,
+    sizes: &'a mut [i64],
+    values: HashMap<Value, Tensor>,
+    variables: Vec<Tensor>,
+}
+
+impl Call<'_> {
+    fn tensors(&self, values: &[Value]) -> Vec<Tensor> {
+        values.iter().map(|value| self.values[value].clone()).collect()
+    }
+
+    fn region(&mut self, region: &Region, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.values.extend(region.parameters.iter().copied().zip(arguments.iter().cloned()));
+        region.nodes.iter().try_for_each(|node| self.node(node))?;
+        Ok(self.tensors(&region.results))
+    }
+
+    fn node(&mut self, node: &Node) -> Result<()> {
+        let is_true = |condition: &Tensor| condition.iter().all(|element| element.int() != 0);
+        let mut operands = self.tensors(&node.operands);
+        let results = match &node.op {
+            Op::If => self.region(&node.regions[usize::from(!is_true(&operands[0]))], &[])?,
+            Op::While => {
+                while is_true(&self.region(&node.regions[0], &operands)?[0]) {
+                    operands = self.region(&node.regions[1], &operands)?;
+                }
+                operands
+            }
+            Op::VariableRead(id) => vec![self.variables[*id].clone()],
+            Op::VariableWrite(id) => {
+                self.variables[*id] = operands.remove(0);
+                Vec::new()
+            }
+            Op::ReadSize(id) => {
+                let (id, size) = (*id as usize, operands[0].get(0).int());
+                node.origin.check_size(&self.graph.symbols[id], size)?;
+                self.sizes[id] = size;
+                Vec::new()
+            }
+            Op::Guard { holds, .. } if holds.evaluate(self.sizes) >= 0 => Vec::new(),
+            Op::Check(_) if is_true(&operands[0]) => Vec::new(),
+            Op::Guard { message, .. } | Op::Check(message) => return Err(node.origin.failure(message, self.sizes)),
+            op => vec![Step::new(self.graph, node, self.sizes)?.compute(op, &operands)?],
+        };
+        self.values.extend(node.results.iter().copied().zip(results));
+        Ok(())
+    }
+
+    fn timing(&self, node: &Node, start: Instant) -> Timing {
+        let time = start.elapsed();
+        let (operands, results) = (self.tensors(&node.operands), self.tensors(&node.results));
+        let depth = match node.op {
+            Op::MatMul(_) => operands[0].shape().last().copied(),
+            Op::Conv { .. } => Some(operands[1].shape()[1..].iter().product()),
+            _ => None,
+        };
+        let flops = depth.map_or(0, |depth| 2 * depth * results[0].len()) as u64;
+        let bytes = operands.iter().chain(&results).map(|tensor| tensor.bytes().len() as u64).sum();
+        Timing { kernel: node.op.name(), origin: node.origin.clone(), time, flops, bytes }
+    }
+}

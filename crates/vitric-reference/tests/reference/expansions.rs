@@ -1,0 +1,51 @@
+use vitric_ir::{Composite, DType, Rules, Tensor, WindowAxis};
+
+use crate::{run, single};
+
+fn wavy(dtype: DType, shape: &[usize]) -> Tensor {
+    Tensor::from_fn(dtype, shape.to_vec(), |at| (((at * at + shape.len()) as f64).sin() * 3.0).into())
+}
+
+fn floats(shape: &[usize]) -> Tensor {
+    wavy(DType::F32, shape)
+}
+
+fn agrees(composite: Composite, operands: &[Tensor]) {
+    let graph = single(Rules::Torch, composite.clone().into(), operands);
+    let (direct, expanded) = (run(&graph).unwrap(), run(&graph.expand_composites(&|_, _| false).unwrap()).unwrap());
+    assert_eq!(direct.shape(), expanded.shape());
+    for (a, b) in direct.iter().zip(expanded.iter()) {
+        assert!((a.float() - b.float()).abs() <= 1e-5 * (1.0 + a.float().abs()), "{composite:?}: {a} and {b}");
+    }
+}
+
+#[test]
+fn rows() {
+    for flag in [false, true] {
+        agrees(Composite::Softmax { axis: 1, log: flag, safe: true }, &[floats(&[2, 5, 3])]);
+        agrees(Composite::Norm { epsilon: 1e-3.into(), centred: flag }, &[floats(&[2, 11])]);
+    }
+}
+
+#[test]
+fn attention() {
+    let mask = Tensor::from_fn(DType::Bool, vec![1, 1, 3, 5], |at| (at > 4 && at % 3 != 0).into());
+    for (causal, mask) in [(true, None), (false, Some(mask)), (false, Some(floats(&[2, 1, 1, 5])))] {
+        let operands = [floats(&[2, 4, 3, 6]), floats(&[2, 2, 5, 6]), floats(&[2, 2, 5, 7])];
+        agrees(Composite::Attention { scale: 0.3.into(), causal }, &Vec::from_iter(operands.into_iter().chain(mask)));
+    }
+}
+
+#[test]
+fn transposed_convolution() {
+    for (stride, dilation, before) in [(1, 1, 0), (2, 1, 1), (3, 2, 2), (4, 1, 0)] {
+        let window = [2, 3].map(|taps| WindowAxis { taps, stride, dilation, before, output: 9.into() }).to_vec();
+        let composite = Composite::TransposeConv { window, groups: 2, product: DType::F32.into() };
+        agrees(composite, &[floats(&[2, 3, 4, 6]), floats(&[4, 2, 3, 3])]);
+    }
+}
+
+#[test]
+fn scaled_product() {
+    agrees(Composite::ScaledMatMul, &[floats(&[3, 8]), wavy(DType::I4, &[5, 8]), floats(&[5, 2]), floats(&[5, 2])]);
+}
