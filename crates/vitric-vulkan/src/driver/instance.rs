@@ -1,0 +1,125 @@
+//! The loader, the instance, and what the validation layers say.
+
+use std::ffi::{CStr, c_void};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use ash::{ext, khr, vk};
+use vitric_ir::{Result, ensure, error};
+
+use super::failed;
+use super::physical::Physical;
+
+type Messages = Mutex<Vec<String>>;
+
+/// A Vulkan instance.
+pub struct Instance {
+    pub(super) entry: &'static ash::Entry,
+    pub(super) raw: ash::Instance,
+    messenger: Option<vk::DebugUtilsMessengerEXT>,
+    /// Boxed, because the messenger holds its address.
+    messages: Box<Messages>,
+}
+
+/// The loader stays loaded for good: drivers leave threads and exit handlers behind that need it.
+fn loader() -> Result<&'static ash::Entry> {
+    static LOADER: OnceLock<Result<ash::Entry>> = OnceLock::new();
+    // SAFETY: this loads the system's own Vulkan library, whose initialisers are sound, and never unloads it.
+    let load = || unsafe { ash::Entry::load() };
+    let missing = |cause| error!(Device, "no Vulkan driver is installed: cannot load the Vulkan library ({cause})");
+    LOADER.get_or_init(|| load().map_err(missing)).as_ref().map_err(Clone::clone)
+}
+
+/// Whether a list of extensions has this one.
+pub(super) fn offers(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
+    extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
+}
+
+unsafe extern "system" fn collect(
+    _: vk::DebugUtilsMessageSeverityFlagsEXT,
+    _: vk::DebugUtilsMessageTypeFlagsEXT,
+    data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
+    messages: *mut c_void,
+) -> vk::Bool32 {
+    // SAFETY: the layer passes valid data, and `messages` is the box that outlives the messenger.
+    let (text, messages) = unsafe { ((*data).message_as_c_str(), &*messages.cast::<Messages>()) };
+    messages.lock().unwrap_or_else(PoisonError::into_inner).push(text.unwrap_or_default().to_string_lossy().into());
+    vk::FALSE
+}
+
+impl Instance {
+    /// A new instance, with the validation layers if `validate`.
+    pub fn new(validate: bool) -> Result<Self> {
+        let entry = loader()?;
+        // SAFETY: the loader is loaded.
+        let offered = unsafe { entry.enumerate_instance_extension_properties(None) }.map_err(failed("start Vulkan"))?;
+        let application = vk::ApplicationInfo::default().engine_name(c"vitric").api_version(vk::API_VERSION_1_3);
+        let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+        let (mut layers, mut extensions) = (Vec::new(), Vec::new());
+        // MoltenVK is listed only for those who ask.
+        if offers(&offered, khr::portability_enumeration::NAME) {
+            extensions.push(khr::portability_enumeration::NAME.as_ptr());
+            info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+        }
+        let checks = [vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION];
+        let mut checks = vk::ValidationFeaturesEXT::default().enabled_validation_features(&checks);
+        if validate {
+            layers.push(c"VK_LAYER_KHRONOS_validation".as_ptr());
+            extensions.extend([ext::debug_utils::NAME.as_ptr(), ext::validation_features::NAME.as_ptr()]);
+            info = info.push_next(&mut checks);
+        }
+        let info = info.enabled_layer_names(&layers).enabled_extension_names(&extensions);
+        // SAFETY: everything that `info` points to lives until the call returns.
+        let raw = unsafe { entry.create_instance(&info, None) }.map_err(failed("start Vulkan"))?;
+        let mut instance = Self { entry, raw, messenger: None, messages: Box::default() };
+        if validate {
+            instance.listen()?;
+        }
+        Ok(instance)
+    }
+
+    fn listen(&mut self) -> Result<()> {
+        use vk::{DebugUtilsMessageSeverityFlagsEXT as Severity, DebugUtilsMessageTypeFlagsEXT as Kind};
+        let info = vk::DebugUtilsMessengerCreateInfoEXT::default()
+            .message_severity(Severity::WARNING | Severity::ERROR)
+            .message_type(Kind::VALIDATION | Kind::PERFORMANCE)
+            .pfn_user_callback(Some(collect))
+            .user_data(std::ptr::from_ref::<Messages>(&self.messages).cast_mut().cast());
+        // SAFETY: the extension is enabled, and the messenger is destroyed before `messages` is.
+        let messenger = unsafe { self.debug_utils().create_debug_utils_messenger(&info, None) };
+        self.messenger = Some(messenger.map_err(failed("listen to the validation layers"))?);
+        Ok(())
+    }
+
+    fn debug_utils(&self) -> ext::debug_utils::Instance {
+        ext::debug_utils::Instance::new(self.entry, &self.raw)
+    }
+
+    /// What the validation layers have said.
+    pub fn messages(&self) -> Vec<String> {
+        self.messages.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The devices, of which there is at least one.
+    pub fn survey(&self) -> Result<Vec<Physical>> {
+        // SAFETY: the instance is alive.
+        let handles = match unsafe { self.raw.enumerate_physical_devices() } {
+            // This is how the loader says that none of its drivers found a device.
+            Err(vk::Result::ERROR_INITIALIZATION_FAILED) => Vec::new(),
+            handles => handles.map_err(failed("list the Vulkan devices"))?,
+        };
+        ensure!(!handles.is_empty(), Device, "no Vulkan driver found a device");
+        handles.into_iter().enumerate().map(|(index, handle)| Physical::describe(self, index, handle)).collect()
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        // SAFETY: a device owns its instance and is destroyed first, so nothing else is left of this one.
+        unsafe {
+            if let Some(messenger) = self.messenger {
+                self.debug_utils().destroy_debug_utils_messenger(messenger, None);
+            }
+            self.raw.destroy_instance(None);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Safe owners of Vulkan objects. Every call into the driver is made in this module.
+#![allow(unsafe_code)]
+
+mod device;
+mod instance;
+mod physical;
+
+use ash::vk;
+pub use device::Device;
+pub use instance::Instance;
+pub use physical::{Adapter, AdapterKind};
+use vitric_ir::{Error, error};
+
+/// Turns the failure of a Vulkan call into an error that says what was being done.
+fn failed(doing: impl std::fmt::Display) -> impl FnOnce(vk::Result) -> Error {
+    move |code| {
+        let cause = match code {
+            vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => "the device is out of memory",
+            vk::Result::ERROR_OUT_OF_HOST_MEMORY => "the host is out of memory",
+            vk::Result::ERROR_DEVICE_LOST => "the device was lost",
+            vk::Result::ERROR_INCOMPATIBLE_DRIVER => "no Vulkan driver is installed",
+            vk::Result::ERROR_LAYER_NOT_PRESENT => "a layer that was asked for is not installed",
+            _ => "the driver failed",
+        };
+        error!(Device, "cannot {doing}: {cause} (VK_{code:?})")
+    }
+}
