@@ -6,6 +6,7 @@ mod body;
 mod kernel;
 mod memory;
 mod plan;
+mod planner;
 
 pub use body::data_in;
 pub use kernel::{
@@ -14,7 +15,8 @@ pub use kernel::{
 };
 pub use memory::Placement;
 pub use plan::{Buffer, BufferId, Home, Machine, Plan, Segment, Step};
-use vitric_ir::{DType, Graph, Result};
+pub use planner::plan;
+use vitric_ir::DType;
 
 /// The optional anchors that a device has kernels for. The planner expands what it declines.
 pub trait Target {
@@ -27,9 +29,4 @@ pub trait Target {
     fn scaled_weights(&self, _group: usize) -> bool {
         false
     }
-}
-
-/// Plans a verified graph.
-pub fn plan(_graph: &Graph, _target: &dyn Target) -> Result<Plan> {
-    vitric_ir::bail!(Unsupported, "there is no planner")
 }

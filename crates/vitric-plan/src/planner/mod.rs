@@ -1,0 +1,211 @@
+//! The planner walks the graph once, in order.
+//!
+//! A node that needs an anchor starts a kernel. An elementwise node, reshape or transpose of a kernel's result
+//! joins that kernel as a *member*. Everything else stays *lazy*: it is computed inside whichever kernel reads it.
+//! Nothing is stored until a later kernel asks for it, and then in a layout that suits the one who asks.
+
+mod access;
+mod control;
+mod draft;
+mod evaluate;
+mod fuse;
+mod products;
+mod reductions;
+mod scalar;
+mod state;
+mod tidy;
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use vitric_ir::{Composite, DType, Dim, Graph, Node, Op, Region, Result, Type, Value};
+
+use self::access::Storage;
+use self::draft::Draft;
+use self::fuse::Member;
+use crate::{Buffer, BufferId, Home, Plan, Segment, Step, Target};
+
+/// Orders kernels. Each kernel with an anchor, and each start of a segment, has a time of its own.
+type Time = usize;
+
+/// What the planner knows of one value.
+#[derive(Clone, Default)]
+struct Facts<'a> {
+    producer: Option<&'a Node>,
+    /// The time of the last kernel that the value depends on.
+    ready: Time,
+    member: Option<Member>,
+    stored: Vec<Storage>,
+    /// For a lazy value: roughly the operations that one element takes.
+    cost: u32,
+    /// For a lazy value: the longest chain of lazy nodes that ends in it.
+    depth: u32,
+}
+
+struct Planner<'a> {
+    graph: &'a Graph,
+    plan: Plan,
+    facts: Vec<Facts<'a>>,
+    /// Whether each value is used by nodes that may end up in different kernels.
+    shared: Vec<bool>,
+    variables: Vec<state::Variable>,
+    /// Constants by the address and length of their bytes, so that tied weights share a buffer.
+    constants: HashMap<(usize, usize, DType), BufferId>,
+    drafts: Vec<Draft>,
+    /// The values that have gained a storage, in order, so that a region's can be forgotten after it.
+    storage_log: Vec<Value>,
+    steps: Vec<Step>,
+    now: Time,
+    segment_start: Time,
+}
+
+/// Plans a verified graph.
+pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
+    let graph = &graph.expand_composites(&|graph, node| match &node.op {
+        Op::Composite(Composite::Softmax { .. } | Composite::Norm { .. }) => true,
+        _ => products::has_anchor(graph, node, target),
+    })?;
+    let mut planner = Planner {
+        graph,
+        plan: Plan { symbols: graph.symbols.clone(), ..Plan::default() },
+        facts: vec![Facts::default(); graph.types.len()],
+        shared: fuse::shared_values(graph),
+        variables: Vec::new(),
+        constants: HashMap::new(),
+        drafts: Vec::new(),
+        storage_log: Vec::new(),
+        steps: Vec::new(),
+        now: 0,
+        segment_start: 0,
+    };
+    planner.declare_variables();
+    for (index, &input) in graph.main.parameters.iter().enumerate() {
+        let buffer = planner.buffer(graph.ty(input), Home::Input(index));
+        planner.plan.inputs.push(buffer);
+        planner.assign(input, buffer);
+    }
+    planner.visit_all(&graph.main);
+    for (index, &output) in graph.main.results.iter().enumerate() {
+        let buffer = planner.output_buffer(output, index);
+        planner.plan.outputs.push(buffer);
+    }
+    planner.run_segment();
+    Ok(planner.finish())
+}
+
+impl<'a> Planner<'a> {
+    fn ty(&self, value: Value) -> &'a Type {
+        self.graph.ty(value)
+    }
+
+    fn shape(&self, value: Value) -> &'a [Dim] {
+        &self.ty(value).shape
+    }
+
+    fn facts(&self, value: Value) -> &Facts<'a> {
+        &self.facts[value.index()]
+    }
+
+    fn facts_mut(&mut self, value: Value) -> &mut Facts<'a> {
+        &mut self.facts[value.index()]
+    }
+
+    fn buffer(&mut self, ty: &Type, home: Home) -> BufferId {
+        self.plan.buffers.push(Buffer { dtype: ty.dtype, elements: ty.elements(), home });
+        self.plan.buffers.len() - 1
+    }
+
+    fn tick(&mut self) -> Time {
+        self.now += 1;
+        self.now
+    }
+
+    fn visit_all(&mut self, region: &'a Region) {
+        for node in &region.nodes {
+            let ready = node.operands.iter().map(|&operand| self.facts(operand).ready).max().unwrap_or(0);
+            for &result in &node.results {
+                *self.facts_mut(result) = Facts { producer: Some(node), ready, ..Facts::default() };
+            }
+            self.visit(node);
+        }
+    }
+
+    fn visit(&mut self, node: &'a Node) {
+        match &node.op {
+            Op::Const(tensor) => {
+                let key = (tensor.bytes().as_ptr().addr(), tensor.len(), tensor.dtype());
+                let known = self.constants.get(&key).copied();
+                let buffer = known.unwrap_or_else(|| self.buffer(&tensor.ty(), Home::Constant(tensor.clone())));
+                self.constants.insert(key, buffer);
+                self.remember(node.results[0], Storage::dense(buffer, self.shape(node.results[0])));
+            }
+            // The same bytes, read as another dtype.
+            Op::Bitcast(_) => {
+                let buffer = self.dense(node.operands[0]);
+                self.assign(node.results[0], buffer);
+            }
+            Op::Size(_) | Op::Iota(_) => {}
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(..) => self.fuse(node),
+            Op::Reshape(_) | Op::Transpose(_) | Op::Slice { .. } | Op::Expand(_) | Op::Reverse(_) => self.fuse(node),
+            Op::Tile(_) | Op::Pad(_) | Op::Concat(_) | Op::Gather { .. } => self.fuse(node),
+            Op::Scatter { coordinates, combine } => self.scatter(node, coordinates, *combine),
+            Op::Reduce { combine, axes } => self.reduce(node, *combine, axes),
+            Op::ArgReduce { axis, greatest, nan } => self.arg_reduce(node, *axis, *greatest, *nan),
+            Op::Scan { combine, axis } => self.scan(node, *combine, *axis),
+            Op::ArgSort { axis, descending } => self.sort(node, *axis, *descending),
+            Op::MatMul(product) => self.mat_mul(node, *product),
+            Op::Conv { window, groups, product } => self.conv(node, window, *groups, *product),
+            Op::Pool { window, combine } => self.pool(node, window, *combine),
+            Op::Composite(Composite::Softmax { axis, log, safe }) => self.softmax(node, *axis, *log, *safe),
+            Op::Composite(Composite::Norm { epsilon, centred }) => self.norm(node, *epsilon, *centred),
+            Op::Composite(Composite::Attention { scale, causal }) => self.attention(node, *scale, *causal),
+            Op::Composite(Composite::ScaledMatMul) => self.scaled_mat_mul(node),
+            Op::Composite(other) => unreachable!("{other:?} has no anchor, so it was expanded"),
+            Op::If => self.branch(node),
+            Op::While => self.repeat(node),
+            Op::VariableRead(variable) => self.read_variable(node, *variable),
+            Op::VariableWrite(variable) => self.write_variable(node, *variable),
+            Op::ReadSize(symbol) => self.read_size(node, *symbol),
+            Op::Guard { holds, message } => {
+                self.steps.push(Step::Guard {
+                    holds: holds.clone(),
+                    message: message.clone(),
+                    origin: node.origin.clone(),
+                });
+            }
+            Op::Check(message) => self.check(node, message),
+        }
+    }
+
+    /// Ends the current segment, and adds the step that runs it.
+    fn run_segment(&mut self) {
+        self.steps.push(Step::Run(self.plan.segments.len()));
+        self.plan.segments.push(Segment::default());
+        self.segment_start = self.tick();
+    }
+
+    /// Ends the current segment, unless it has no kernel.
+    fn flush(&mut self) {
+        if self.drafts.last().is_some_and(|draft| draft.segment == self.plan.segments.len()) {
+            self.run_segment();
+        }
+    }
+
+    fn finish(self) -> Plan {
+        let mut plan = Plan { steps: self.steps, ..self.plan };
+        let mut first_segment = vec![None; plan.buffers.len()];
+        // The sort is stable, and a kernel is added only after those that it caused, so this order is a valid one.
+        for draft in self.drafts.into_iter().sorted_by_key(|draft| draft.time) {
+            let segment = draft.segment;
+            let Some(kernel) = tidy::finish(draft) else { continue };
+            for &buffer in &kernel.buffers {
+                let home = &mut plan.buffers[buffer].home;
+                if matches!(home, Home::Arena) && *first_segment[buffer].get_or_insert(segment) != segment {
+                    *home = Home::Carried;
+                }
+            }
+            plan.segments[segment].kernels.push(kernel);
+        }
+        plan
+    }
+}
