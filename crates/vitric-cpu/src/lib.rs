@@ -1,1 +1,71 @@
-//! Internal to vitric: runs a plan on the CPU.
+//! Runs a plan on the CPU, with SIMD and threads, and without generating code.
+//!
+//! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
+
+mod bind;
+#[allow(unsafe_code)]
+mod frame;
+mod grid;
+#[allow(unsafe_code)]
+mod instance;
+#[allow(unsafe_code)]
+mod loops;
+#[allow(unsafe_code)]
+mod memory;
+mod number;
+#[allow(unsafe_code)]
+mod pool;
+mod program;
+#[allow(unsafe_code)]
+mod simd;
+#[allow(unsafe_code)]
+mod tuned;
+#[allow(unsafe_code)]
+mod vm;
+
+use std::sync::Arc;
+
+use pool::Pool;
+use program::Compiled;
+pub use simd::Isa;
+use vitric_ir::{Graph, Program, Result, ensure};
+
+/// The most threads that a device may have.
+const MAX_THREADS: usize = 1024;
+
+/// The processor, with a pool of threads. Clones share the pool.
+#[derive(Clone)]
+pub struct Cpu {
+    isa: Isa,
+    pool: Arc<Pool>,
+}
+
+impl Cpu {
+    /// Uses the fastest instruction set, and by default every processor that the process may run on.
+    pub fn new(threads: Option<usize>) -> Result<Self> {
+        let available = || std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
+        let threads = threads.unwrap_or_else(available);
+        ensure!((1..=MAX_THREADS).contains(&threads), Argument, "expected 1 to {MAX_THREADS} threads, got {threads}");
+        Ok(Self {
+            isa: *Isa::available().last().expect("the portable set is always there"),
+            pool: Arc::new(Pool::new(threads)?),
+        })
+    }
+
+    /// The same threads with another of [`Isa::available`], so that tests can reach each.
+    #[must_use]
+    pub fn with_isa(&self, isa: Isa) -> Self {
+        Self { isa, ..self.clone() }
+    }
+
+    /// The instruction set and the number of threads.
+    pub fn describe(&self) -> String {
+        let threads = self.pool.threads();
+        format!("{}, {threads} thread{}", self.isa, if threads == 1 { "" } else { "s" })
+    }
+
+    /// Plans a verified graph, and packs its weights.
+    pub fn compile(&self, graph: &Graph) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(Compiled::new(self, graph)?))
+    }
+}

@@ -1,0 +1,151 @@
+//! What a kernel is given: a [`Binder`] when the sizes become known, and a [`Frame`] each time it runs.
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use vitric_ir::{DType, Dim};
+use vitric_plan::{Body, BufferId, Slot};
+
+use crate::memory::Reservations;
+use crate::pool::Pool;
+use crate::simd::Isa;
+
+/// The positions in [`Frame::buffers`] of the memory that a kernel's threads share, of the packed weights, and of
+/// the first of the plan's buffers.
+pub const SHARED: usize = 0;
+pub const PACKED: usize = 1;
+pub const FIRST_BUFFER: usize = 2;
+
+/// A place in memory, which stays right when a buffer moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub buffer: usize,
+    pub offset: isize,
+}
+
+/// A size from which the symbols have been removed.
+pub fn extent(size: &Dim) -> usize {
+    size.offset().max(0) as usize
+}
+
+/// Prepares one kernel for one set of sizes.
+pub struct Binder<'a> {
+    pub isa: Isa,
+    pub threads: usize,
+    /// The body, without symbols.
+    pub body: &'a Body,
+    pub buffers: &'a [BufferId],
+    /// Whether each slot has no elements.
+    pub empty: Vec<bool>,
+    /// Memory that each thread has to itself.
+    pub scratch: Reservations,
+    pub shared: Reservations,
+}
+
+impl Binder<'_> {
+    pub fn space(&self) -> Vec<usize> {
+        self.body.space.iter().map(extent).collect()
+    }
+
+    pub fn dtype(&self, slot: Slot) -> DType {
+        self.body.slots[slot]
+    }
+
+    pub fn address(&self, slot: Slot, element: isize) -> Address {
+        Address { buffer: FIRST_BUFFER + self.buffers[slot], offset: element * self.dtype(slot).size() as isize }
+    }
+
+    /// Room for `count` values that all threads can reach.
+    pub fn share<T>(&mut self, count: usize) -> Address {
+        Address { buffer: SHARED, offset: self.shared.take::<T>(count) as isize }
+    }
+
+    /// Whether the kernel stores to the buffer in this slot.
+    pub fn overwrites(&self, slot: Slot) -> bool {
+        self.body.stores.iter().any(|store| self.buffers[store.slot] == self.buffers[slot])
+    }
+}
+
+/// A kernel that is ready to run at one set of sizes.
+pub trait Launch: Send {
+    /// # Safety
+    /// The frame must have the buffers at those sizes, and all that the binder reserved.
+    unsafe fn launch(&self, frame: &Frame);
+}
+
+/// A check that failed. The least is reported, so that the message does not depend on the threads' timing.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Failure {
+    pub check: usize,
+    pub position: [usize; 2],
+    pub index: i64,
+}
+
+/// The memory and the threads of one run.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub isa: Isa,
+    pub pool: &'a Pool,
+    pub buffers: &'a [*mut u8],
+    /// This thread's own memory. The next thread's starts `scratch_bytes` later.
+    pub scratch: *mut u8,
+    pub scratch_bytes: usize,
+    pub failure: &'a Mutex<Option<Failure>>,
+}
+
+struct Disjoint<T>(T);
+
+// SAFETY: only `Frame::tasks` makes one, and its caller vouches that the tasks can run at once.
+unsafe impl<T> Sync for Disjoint<T> {}
+
+impl Frame<'_> {
+    #[inline(always)]
+    pub fn at<T>(&self, address: Address) -> *mut T {
+        self.buffers[address.buffer].wrapping_offset(address.offset).cast()
+    }
+
+    #[inline(always)]
+    pub fn own<T>(&self, offset: usize) -> *mut T {
+        self.scratch.wrapping_add(offset).cast()
+    }
+
+    pub fn fail(&self, failure: Failure) {
+        let mut least = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        *least = Some(least.map_or(failure, |other| other.min(failure)));
+    }
+
+    /// Runs `count` tasks, each with the frame of its thread.
+    ///
+    /// # Safety
+    /// No task may write what another reads or writes.
+    pub unsafe fn tasks(&self, count: usize, task: &dyn Fn(&Frame, usize)) {
+        let job = &Disjoint((self, task));
+        self.pool.run(count, &move |thread, number| {
+            let &Disjoint((frame, task)) = job;
+            task(&Frame { scratch: frame.own(thread * frame.scratch_bytes), ..*frame }, number);
+        });
+    }
+
+    /// Shares out `count` items, each of which is about `cost` elements of work.
+    ///
+    /// # Safety
+    /// As for [`Self::tasks`].
+    pub unsafe fn ranges(&self, count: usize, cost: usize, task: &dyn Fn(&Frame, Range<usize>)) {
+        const WORTH_A_TASK: usize = 4096;
+        let tasks = (count.saturating_mul(cost) / WORTH_A_TASK).clamp(1, 8 * self.pool.threads()).min(count);
+        // SAFETY: the caller vouches for the tasks.
+        unsafe { self.tasks(tasks, &|frame, number| task(frame, part(count, tasks, number))) }
+    }
+}
+
+/// One of `parts` nearly equal pieces of `0..count`.
+#[inline]
+pub fn part(count: usize, parts: usize, number: usize) -> Range<usize> {
+    count * number / parts..count * (number + 1) / parts
+}
+
+/// Cuts a range into pieces of `size`, of which the last may be shorter.
+#[inline]
+pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}

@@ -1,0 +1,158 @@
+//! One instance of a program: its memory, and its kernels at the sizes of the last call.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use vitric_ir::{Executor, Result, Scalar, Timing, Transfer};
+use vitric_plan::{BufferId, Home, Machine};
+
+use crate::bind::Bound;
+use crate::frame::{FIRST_BUFFER, Frame, PACKED, SHARED};
+use crate::memory::Memory;
+use crate::program::Compiled;
+
+pub struct Instance {
+    program: Arc<Compiled>,
+    /// The memory of each buffer that is neither a constant nor in the arena.
+    own: Vec<Option<Memory>>,
+    arena: Memory,
+    shared: Memory,
+    scratch: Memory,
+    segments: Vec<Option<Bound>>,
+    /// As [`Frame::buffers`].
+    starts: Vec<*mut u8>,
+    timings: Option<Vec<Timing>>,
+}
+
+// SAFETY: the pointers lead only to memory that the instance owns, and to its program's constants.
+unsafe impl Send for Instance {}
+
+impl Instance {
+    pub fn new(program: Arc<Compiled>) -> Result<Self> {
+        let buffers = &program.plan.buffers;
+        let mut instance = Self {
+            own: buffers.iter().map(|_| None).collect(),
+            arena: Memory::new(0)?,
+            shared: Memory::new(0)?,
+            scratch: Memory::new(0)?,
+            segments: program.plan.segments.iter().map(|_| None).collect(),
+            starts: vec![std::ptr::null_mut(); FIRST_BUFFER + buffers.len()],
+            timings: None,
+            program: program.clone(),
+        };
+        instance.starts[PACKED] = program.packed.start();
+        for (id, buffer) in buffers.iter().enumerate() {
+            if let Home::Constant(tensor) = &buffer.home {
+                instance.starts[FIRST_BUFFER + id] = tensor.bytes().as_ptr().cast_mut();
+            }
+        }
+        instance.reset()?;
+        Ok(instance)
+    }
+
+    /// A buffer's own memory, with room for `bytes`.
+    fn reserve(&mut self, buffer: BufferId, bytes: usize) -> Result<&mut [u8]> {
+        let memory = match &mut self.own[buffer] {
+            Some(memory) => memory.reserve(bytes).map(|()| memory)?,
+            none => none.insert(Memory::new(bytes)?),
+        };
+        self.starts[FIRST_BUFFER + buffer] = memory.start();
+        Ok(&mut memory.as_mut_slice()[..bytes])
+    }
+
+    fn contents(&self, buffer: BufferId) -> &[u8] {
+        self.own[buffer].as_ref().map_or(&[], Memory::as_slice)
+    }
+
+    /// Binds a segment and makes room for it. Memory only grows, so other segments keep theirs.
+    fn bind(&mut self, program: &Compiled, segment: usize, sizes: &[i64]) -> Result<Bound> {
+        let (bound, plan) = (Bound::new(program, segment, sizes)?, &program.plan);
+        self.arena.reserve(bound.arena_bytes)?;
+        self.shared.reserve(bound.shared_bytes)?;
+        self.scratch.reserve(bound.scratch_bytes.saturating_mul(program.cpu.pool.threads()))?;
+        for &buffer in plan.segments[segment].kernels.iter().flat_map(|kernel| &kernel.buffers) {
+            if !matches!(plan.buffers[buffer].home, Home::Arena | Home::Constant(_)) {
+                self.reserve(buffer, plan.buffers[buffer].bytes(sizes) as usize)?;
+            }
+        }
+        Ok(bound)
+    }
+
+    fn launch(&mut self, program: &Compiled, segment: usize, bound: &Bound, sizes: &[i64]) -> Result<()> {
+        self.starts[SHARED] = self.shared.start();
+        for &(buffer, offset) in &bound.offsets {
+            self.starts[FIRST_BUFFER + buffer] = self.arena.start().wrapping_add(offset);
+        }
+        let frame = Frame {
+            isa: program.cpu.isa,
+            pool: &program.cpu.pool,
+            buffers: &self.starts,
+            scratch: self.scratch.start(),
+            scratch_bytes: bound.scratch_bytes,
+            failure: &Mutex::new(None),
+        };
+        for (position, launch) in &bound.launches {
+            let kernel = &program.plan.segments[segment].kernels[*position];
+            let started = self.timings.is_some().then(Instant::now);
+            // SAFETY: `bind` made room for every buffer of the segment, and for all that its kernels reserved.
+            unsafe { launch.launch(&frame) };
+            if let (Some(timings), Some(started)) = (&mut self.timings, started) {
+                timings.push(kernel.timing(&program.plan, sizes, started.elapsed()));
+            }
+            if let Some(failure) = *frame.failure.lock().unwrap_or_else(PoisonError::into_inner) {
+                return Err(kernel.checks[failure.check].failure(failure.index, sizes));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Machine for Instance {
+    fn run_segment(&mut self, segment: usize, sizes: &[i64]) -> Result<()> {
+        let program = self.program.clone();
+        let fits = |bound: &Bound| program.symbols[segment].iter().all(|&symbol| bound.sizes[symbol] == sizes[symbol]);
+        let bound = match self.segments[segment].take().filter(fits) {
+            Some(bound) => bound,
+            None => self.bind(&program, segment, sizes)?,
+        };
+        let outcome = self.launch(&program, segment, &bound, sizes);
+        self.segments[segment] = Some(bound);
+        outcome
+    }
+
+    fn read_signal(&mut self, signal: BufferId) -> Result<i64> {
+        let word = self.contents(signal).first_chunk().copied().unwrap_or_default();
+        let dtype = self.program.plan.buffers[signal].dtype;
+        Ok(Scalar::decode(dtype, u64::from_le_bytes(word)).int())
+    }
+}
+
+impl Executor for Instance {
+    fn input(&mut self, index: usize, bytes: usize) -> Result<&mut [u8]> {
+        self.reserve(self.program.plan.inputs[index], bytes)
+    }
+
+    fn run(&mut self, sizes: &mut [i64], _transfer: Transfer) -> Result<()> {
+        self.program.clone().plan.run(self, sizes)
+    }
+
+    fn output(&self, index: usize, bytes: usize) -> &[u8] {
+        &self.contents(self.program.plan.outputs[index])[..bytes]
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        for (id, buffer) in self.program.clone().plan.buffers.iter().enumerate() {
+            if let Home::Variable(initial) = &buffer.home {
+                self.reserve(id, initial.bytes().len())?.copy_from_slice(initial.bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn profile(&mut self, sizes: &mut [i64]) -> Result<Vec<Timing>> {
+        self.timings = Some(Vec::new());
+        let outcome = self.run(sizes, Transfer::Resident);
+        let timings = self.timings.take().unwrap_or_default();
+        outcome.map(|()| timings)
+    }
+}

@@ -1,0 +1,153 @@
+//! Combining the values of blocks into running totals.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use vitric_ir::{Combine, DType, Nan};
+use vitric_plan::Reduction;
+
+use crate::frame::{Binder, Frame};
+use crate::grid::Grid;
+use crate::number::{Number, with_number};
+use crate::simd::{MAX_LANES, Routine, Vector};
+use crate::vm::{BLOCK, Block, Compiler, Program, Varies, View};
+
+#[derive(Clone, Copy)]
+pub enum Direction {
+    /// A total for each row.
+    Along,
+    /// A total for each column.
+    Across,
+    /// A total for each row, which is also written out at each element.
+    Running,
+}
+
+/// A reduction, with room for the totals and results of one strip.
+pub struct Fold {
+    value: Program,
+    combine: Combine,
+    dtype: DType,
+    direction: Direction,
+    totals: usize,
+    results: usize,
+}
+
+impl Fold {
+    pub fn bind(binder: &mut Binder, grid: &Grid, reduction: &Reduction, direction: Direction, inputs: Varies) -> Self {
+        Self {
+            value: Compiler::new(binder, grid, inputs).value(reduction.value),
+            combine: reduction.combine,
+            dtype: binder.body.exprs[reduction.value].dtype,
+            direction,
+            totals: binder.scratch.take::<u64>(BLOCK),
+            results: binder.scratch.take::<u64>(BLOCK),
+        }
+    }
+
+    /// Starts `count` totals, at most a block's worth.
+    pub unsafe fn start(&self, frame: &Frame, count: usize) {
+        let wide = if self.dtype.is_float() { DType::F64 } else { DType::I64 };
+        let identity = self.combine.identity(self.dtype).encode(wide);
+        // SAFETY: `bind` reserved the totals.
+        unsafe { from_raw_parts_mut(frame.own(self.totals), count).fill(identity) }
+    }
+
+    /// As [`Program::run`].
+    pub unsafe fn absorb(&self, frame: &Frame, block: &Block, inputs: &[View]) {
+        // SAFETY: the caller vouches for the block, and there is a total for each of its rows or columns.
+        unsafe {
+            let values = self.value.run(frame, block, inputs);
+            let [rows, columns] = [block[0].len(), block[1].len()];
+            frame.isa.run(&Absorb { fold: self, frame, values, rows, columns });
+        }
+    }
+
+    /// Rounds `count` totals into the results.
+    pub unsafe fn finish(&self, frame: &Frame, count: usize) {
+        // SAFETY: `bind` reserved both.
+        unsafe {
+            with_number!(self.dtype, T => {
+                let totals = from_raw_parts(frame.own(self.totals), count);
+                let results = from_raw_parts_mut(frame.own::<T>(self.results), count);
+                results.iter_mut().zip(totals).for_each(|(result, &total)| *result = T::narrow(total));
+            });
+        }
+    }
+
+    /// The results, in rows of this many.
+    pub fn results(&self, frame: &Frame, columns: usize) -> View {
+        View { start: frame.own(self.results), stride: (columns * self.dtype.size()) as isize }
+    }
+}
+
+struct Absorb<'a> {
+    fold: &'a Fold,
+    frame: &'a Frame<'a>,
+    values: View,
+    rows: usize,
+    columns: usize,
+}
+
+impl Routine for Absorb<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the values have the fold's type.
+        unsafe {
+            with_number!(self.fold.dtype, T => match self.fold.combine {
+                Combine::Sum => self.join::<T>(Number::plus),
+                Combine::Product => self.join::<T>(Number::times),
+                Combine::Max(Nan::Ignore) if self.fold.dtype.is_float() => self.join::<T>(|a, b| a.greater(b, Nan::Ignore)),
+                Combine::Min(Nan::Ignore) if self.fold.dtype.is_float() => self.join::<T>(|a, b| a.lesser(b, Nan::Ignore)),
+                Combine::Max(_) => self.join::<T>(|a, b| a.greater(b, Nan::Propagate)),
+                Combine::Min(_) => self.join::<T>(|a, b| a.lesser(b, Nan::Propagate)),
+            });
+        }
+    }
+}
+
+/// Joins values in independent lanes, which become vectors.
+#[inline(always)]
+fn along<T: Number>(mut total: T::Wide, values: &[T], join: impl Fn(T::Wide, T::Wide) -> T::Wide) -> T::Wide {
+    let (vectors, rest) = values.as_chunks::<{ 2 * MAX_LANES }>();
+    if let [first, others @ ..] = vectors {
+        let mut lanes = [total; 2 * MAX_LANES];
+        lanes.iter_mut().zip(first).for_each(|(lane, &value)| *lane = value.into());
+        for vector in others {
+            lanes.iter_mut().zip(vector).for_each(|(lane, &value)| *lane = join(*lane, value.into()));
+        }
+        for half in [16, 8, 4, 2, 1] {
+            (0..half).for_each(|lane| lanes[lane] = join(lanes[lane], lanes[lane + half]));
+        }
+        total = join(total, lanes[0]);
+    }
+    rest.iter().fold(total, |total, &value| join(total, value.into()))
+}
+
+impl Absorb<'_> {
+    #[inline(always)]
+    unsafe fn join<T: Number>(&self, join: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+        let &Self { fold, frame, values, rows, columns } = self;
+        let totals = frame.own::<T::Wide>(fold.totals);
+        for row in 0..rows {
+            // SAFETY: values and results cover the block, and the totals cover the side that they are for.
+            unsafe {
+                let values = from_raw_parts(values.row::<T>(row), columns);
+                match fold.direction {
+                    Direction::Along => *totals.add(row) = along(*totals.add(row), values, join),
+                    Direction::Across => {
+                        for (total, &value) in from_raw_parts_mut(totals, columns).iter_mut().zip(values) {
+                            *total = join(*total, value.into());
+                        }
+                    }
+                    Direction::Running => {
+                        let results = from_raw_parts_mut(fold.results(frame, columns).row::<T>(row), columns);
+                        let total = &mut *totals.add(row);
+                        for (result, &value) in results.iter_mut().zip(values) {
+                            *total = join(*total, value.into());
+                            *result = T::narrow(*total);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

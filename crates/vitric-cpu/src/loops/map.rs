@@ -1,0 +1,85 @@
+//! Kernels that only load, compute and store.
+
+use vitric_ir::Dim;
+
+use super::Tiling;
+use crate::frame::{Binder, Frame, Launch, extent};
+use crate::grid::{COLUMNS, Grid, ROWS, lone_variable};
+use crate::vm::{BLOCK, Compiler, FULL, Program};
+
+pub struct Map {
+    tiling: Tiling,
+    stores: Program,
+}
+
+/// The columns are the last axis, and as many more as every index runs straight through.
+fn widest_columns(binder: &Binder) -> Grid {
+    let space = binder.space();
+    let straight = |split: usize| {
+        let grid = Grid::split(&space, split);
+        binder.body.indices().all(|index| {
+            let irregular = index.terms().iter().filter(|term| lone_variable(&term.factors).is_none());
+            let mut atoms = irregular.flat_map(|term| &term.factors);
+            grid.walk(COLUMNS, index).stride().is_some()
+                && !atoms.any(|atom| atom.any(&mut |leaf| (split..space.len()).any(|axis| leaf.is_var(axis))))
+        })
+    };
+    let last = space.iter().rposition(|&size| size > 1).unwrap_or(0);
+    Grid::split(&space, (0..last).rev().take_while(|&split| straight(split)).last().unwrap_or(last))
+}
+
+impl Map {
+    pub fn bind(binder: &mut Binder) -> Self {
+        let grid = widest_columns(binder);
+        let stores = Compiler::new(binder, &grid, FULL).stores();
+        // A transposition uses whole cache lines on both sides only if its blocks have enough rows.
+        let widest = if stores.scatters() { BLOCK >> grid.count(ROWS).min(16).ilog2() } else { BLOCK };
+        Self { tiling: Tiling::new(&grid, widest), stores }
+    }
+}
+
+impl Launch for Map {
+    unsafe fn launch(&self, frame: &Frame) {
+        let Tiling { counts, block } = self.tiling;
+        let [down, across] = [ROWS, COLUMNS].map(|side| counts[side].div_ceil(block[side]));
+        let cut = |side: usize, number: usize| number * block[side]..counts[side].min((number + 1) * block[side]);
+        // SAFETY: different points store to different elements.
+        unsafe {
+            frame.ranges(down * across, BLOCK, &|frame, numbers| {
+                for number in numbers {
+                    self.stores.run(frame, &[cut(ROWS, number / across), cut(COLUMNS, number % across)], &[]);
+                }
+            });
+        }
+    }
+}
+
+/// The steps are the rows, which run one at a time.
+pub struct Serial {
+    tiling: Tiling,
+    stores: Program,
+}
+
+impl Serial {
+    pub fn bind(binder: &mut Binder, over: &[Dim]) -> Self {
+        let extents: Vec<usize> = binder.body.space.iter().chain(over).map(extent).collect();
+        let rank = binder.body.space.len();
+        let grid = Grid::new(&extents, rank..extents.len(), 0..rank);
+        let mut tiling = Tiling::new(&grid, BLOCK);
+        tiling.block[ROWS] = 1;
+        Self { tiling, stores: Compiler::new(binder, &grid, FULL).stores() }
+    }
+}
+
+impl Launch for Serial {
+    unsafe fn launch(&self, frame: &Frame) {
+        // SAFETY: different points store to different elements.
+        unsafe {
+            self.tiling.strips(frame, COLUMNS, &|frame, points| {
+                for block in self.tiling.blocks(COLUMNS, &points) {
+                    self.stores.run(frame, &block, &[]);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Kernels that find positions by value: of the greatest or least element, or of all in sorted order.
+
+use std::ops::Range;
+use std::slice::from_raw_parts_mut;
+
+use vitric_ir::{DType, Dim, Nan};
+use vitric_plan::ExprId;
+
+use super::Tiling;
+use super::reduce::store_results;
+use crate::frame::{Binder, Frame, Launch, extent};
+use crate::grid::{COLUMNS, Grid, ROWS};
+use crate::number::{Number, with_number};
+use crate::vm::{BLOCK, Compiler, FULL, Program, View};
+
+/// The values of a grid as keys, the least of which comes first.
+struct Keys {
+    tiling: Tiling,
+    value: Program,
+    dtype: DType,
+    descending: bool,
+    /// The key of NaN.
+    nan: u64,
+}
+
+impl Keys {
+    fn bind(binder: &mut Binder, grid: &Grid, value: ExprId, descending: bool, nan_first: bool) -> Self {
+        Self {
+            tiling: Tiling::new(grid, BLOCK),
+            value: Compiler::new(binder, grid, FULL).value(value),
+            dtype: binder.body.exprs[value].dtype,
+            descending,
+            nan: if nan_first { 0 } else { u64::MAX },
+        }
+    }
+
+    /// Calls `visit` with the row within the strip, the column and the key of each element.
+    unsafe fn visit(&self, frame: &Frame, rows: &Range<usize>, mut visit: impl FnMut(usize, usize, u64)) {
+        let flip = if self.descending { u64::MAX } else { 0 };
+        for block in self.tiling.blocks(ROWS, rows) {
+            // SAFETY: the caller vouches for the strip, and the values cover the block.
+            unsafe {
+                let values = self.value.run(frame, &block, &[]);
+                with_number!(self.dtype, T => for row in 0..rows.len() {
+                    for (at, column) in block[COLUMNS].clone().enumerate() {
+                        let value = *values.row::<T>(row).add(at);
+                        visit(row, column, if Number::is_nan(value) { self.nan } else { value.rank() ^ flip });
+                    }
+                });
+            }
+        }
+    }
+}
+
+pub struct ArgReduce {
+    keys: Keys,
+    best: usize,
+    positions: usize,
+    stores: Program,
+}
+
+impl ArgReduce {
+    pub fn bind(binder: &mut Binder, length: &Dim, value: ExprId, greatest: bool, nan: Nan) -> Self {
+        let grid = Grid::of_rows(&[binder.space(), vec![extent(length)]].concat());
+        Self {
+            keys: Keys::bind(binder, &grid, value, greatest, nan == Nan::Propagate),
+            best: binder.scratch.take::<u64>(BLOCK),
+            positions: binder.scratch.take::<i32>(BLOCK),
+            stores: store_results(binder),
+        }
+    }
+}
+
+impl Launch for ArgReduce {
+    unsafe fn launch(&self, frame: &Frame) {
+        // SAFETY: each strip has its own rows, and at most a block of them.
+        unsafe {
+            self.keys.tiling.strips(frame, ROWS, &|frame, rows| {
+                let best = from_raw_parts_mut(frame.own::<u64>(self.best), rows.len());
+                let positions = from_raw_parts_mut(frame.own::<i32>(self.positions), rows.len());
+                best.fill(u64::MAX);
+                positions.fill(0);
+                self.keys.visit(frame, &rows, |row, column, key| {
+                    if key < best[row] {
+                        (best[row], positions[row]) = (key, column as i32);
+                    }
+                });
+                self.stores.run(frame, &[0..1, rows], &[View::new(positions.as_mut_ptr(), 0)]);
+            });
+        }
+    }
+}
+
+pub struct Sort {
+    keys: Keys,
+    entries: usize,
+    positions: usize,
+    stores: Program,
+}
+
+impl Sort {
+    pub fn bind(binder: &mut Binder, key: ExprId, descending: bool) -> Self {
+        let grid = Grid::of_rows(&binder.space());
+        let strip = grid.count(COLUMNS).max(BLOCK);
+        Self {
+            keys: Keys::bind(binder, &grid, key, descending, descending),
+            entries: binder.scratch.take::<u128>(strip),
+            positions: binder.scratch.take::<i32>(strip),
+            stores: Compiler::new(binder, &grid, FULL).stores(),
+        }
+    }
+}
+
+impl Launch for Sort {
+    unsafe fn launch(&self, frame: &Frame) {
+        let tiling = &self.keys.tiling;
+        let length = tiling.counts[COLUMNS];
+        // SAFETY: each strip has its own rows, and is one row or at most a block.
+        unsafe {
+            tiling.strips(frame, ROWS, &|frame, rows| {
+                let entries = from_raw_parts_mut(frame.own::<u128>(self.entries), rows.len() * length);
+                let positions = from_raw_parts_mut(frame.own::<i32>(self.positions), entries.len());
+                // With the position below the key, a sort that needs no memory is stable too.
+                self.keys.visit(frame, &rows, |row, column, key| {
+                    entries[row * length + column] = u128::from(key) << 64 | column as u128;
+                });
+                entries.chunks_mut(length).for_each(<[u128]>::sort_unstable);
+                positions.iter_mut().zip(entries).for_each(|(position, entry)| *position = *entry as i32);
+                for block in tiling.blocks(ROWS, &rows) {
+                    let results = View::new(positions.as_mut_ptr(), length).from::<i32>(0, block[COLUMNS].start);
+                    self.stores.run(frame, &block, &[results]);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Threads that share out numbered tasks. They spin briefly between jobs, and then sleep.
+
+use std::cell::UnsafeCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use vitric_ir::{Result, error};
+
+/// How long a thread waits for the next job before it sleeps. Waking it takes longer than many a kernel.
+const PATIENCE: Duration = Duration::from_micros(500);
+
+// The state word: the number of workers inside the job, whether more may join, and the job's number.
+const INSIDE: u64 = OPEN - 1;
+const OPEN: u64 = 1 << 16;
+const JOB: u64 = OPEN << 1;
+
+/// Called with the number of a thread and that of a task.
+type Work<'a> = dyn Fn(usize, usize) + Sync + 'a;
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: AtomicUsize,
+}
+
+struct Shared {
+    state: AtomicU64,
+    work: UnsafeCell<&'static Work<'static>>,
+    shares: Vec<Share>,
+    panicked: AtomicBool,
+    closing: AtomicBool,
+}
+
+// SAFETY: `work` is written only while the job is closed and empty, and read only by workers inside it.
+unsafe impl Sync for Shared {}
+
+pub struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+    busy: Mutex<()>,
+}
+
+impl Shared {
+    /// A thread starts on its own share, so that successive kernels find their data in the same core's cache.
+    fn drain(&self, thread: usize, work: &Work) {
+        let tasks = || {
+            for share in self.shares[thread..].iter().chain(&self.shares[..thread]) {
+                let end = share.end.load(Relaxed);
+                while share.next.load(Relaxed) < end {
+                    let task = share.next.fetch_add(1, Relaxed);
+                    if task < end {
+                        work(thread, task);
+                    }
+                }
+            }
+        };
+        if catch_unwind(AssertUnwindSafe(tasks)).is_err() {
+            self.panicked.store(true, Relaxed);
+        }
+    }
+
+    fn serve(&self, thread: usize) {
+        let (mut done, mut idle_since) = (0, Instant::now());
+        while !self.closing.load(Acquire) {
+            let state = self.state.load(Relaxed);
+            if state / JOB == done {
+                if idle_since.elapsed() < PATIENCE {
+                    std::hint::spin_loop()
+                } else {
+                    thread::park()
+                }
+                continue;
+            }
+            if state & OPEN != 0 {
+                if self.state.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_err() {
+                    continue;
+                }
+                // SAFETY: this worker is inside the job, so `run` has set `work` and has not returned.
+                self.drain(thread, unsafe { *self.work.get() });
+                self.state.fetch_sub(1, Release);
+            }
+            (done, idle_since) = (state / JOB, Instant::now());
+        }
+    }
+}
+
+impl Pool {
+    /// The caller of [`Self::run`] is one of the `threads`.
+    pub fn new(threads: usize) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            state: AtomicU64::new(0),
+            work: UnsafeCell::new(&|_, _| {}),
+            shares: (0..threads).map(|_| Share::default()).collect(),
+            panicked: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
+        });
+        let mut pool = Self { shared, workers: Vec::new(), busy: Mutex::new(()) };
+        for number in 1..threads {
+            let shared = pool.shared.clone();
+            let worker = thread::Builder::new().name(format!("vitric-{number}")).spawn(move || shared.serve(number));
+            pool.workers.push(worker.map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.shared.shares.len()
+    }
+
+    /// Runs every task, and returns when all are done. No two run at once with the same thread number.
+    /// While another caller has the workers, this one does its tasks alone.
+    pub fn run(&self, tasks: usize, work: &Work) {
+        let turn = if tasks > 1 && !self.workers.is_empty() { self.busy.try_lock().ok() } else { None };
+        if turn.is_none() {
+            return (0..tasks).for_each(|task| work(0, task));
+        }
+        let shared = &*self.shared;
+        for (thread, share) in shared.shares.iter().enumerate() {
+            share.next.store((tasks * thread).div_ceil(self.threads()), Relaxed);
+            share.end.store((tasks * (thread + 1)).div_ceil(self.threads()), Relaxed);
+        }
+        // SAFETY: no worker is inside a job, and this call does not return until that is so again.
+        unsafe { *shared.work.get() = std::mem::transmute::<&Work, &'static Work<'static>>(work) };
+        shared.state.fetch_add(JOB + OPEN, Release);
+        self.workers.iter().for_each(|worker| worker.thread().unpark());
+        shared.drain(0, work);
+
+        // Workers that have not yet joined are not waited for.
+        shared.state.fetch_and(!OPEN, Relaxed);
+        let closed = Instant::now();
+        while shared.state.load(Acquire) & INSIDE != 0 {
+            if closed.elapsed() < PATIENCE { std::hint::spin_loop() } else { thread::yield_now() }
+        }
+        let panicked = shared.panicked.swap(false, Relaxed);
+        drop(turn);
+        assert!(!panicked, "a CPU kernel panicked");
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, Release);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            worker.join().ok();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A plan with its weights packed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use vitric_ir::{Atom, DType, Dim, Executor, Graph, Program, Result, Tensor};
+use vitric_plan::{Anchor, Body, Expr, Home, Plan, Segment, Slot, Target};
+
+use crate::Cpu;
+use crate::instance::Instance;
+use crate::memory::Memory;
+use crate::tuned::{Packer, Weights, packed_slots};
+
+pub struct Compiled {
+    pub cpu: Cpu,
+    /// Constants that are only read packed have been emptied.
+    pub plan: Plan,
+    pub packed: Memory,
+    /// For each kernel of each segment, its right operand if that is in `packed`.
+    pub weights: Vec<Vec<Option<Weights>>>,
+    /// The symbols that each segment depends on.
+    pub symbols: Vec<Vec<usize>>,
+}
+
+impl Target for Cpu {
+    fn attention(&self, _dtype: DType, _depth: usize, _value_depth: usize) -> bool {
+        true
+    }
+
+    fn scaled_weights(&self, group: usize) -> bool {
+        group > 0
+    }
+}
+
+/// The slots that are read as they are, given that of the packed operand.
+fn read_in_place(body: &Body, packed: Option<Slot>) -> impl Iterator<Item = Slot> {
+    let left = match &body.anchor {
+        Anchor::MatMul(product) => Some(product.a.slot),
+        Anchor::Conv(conv) | Anchor::Depthwise(conv) => Some(conv.image.pixels.slot),
+        _ => None,
+    };
+    let loads =
+        move |wanted| body.exprs.iter().any(|each| matches!(each.expr, Expr::Load { slot, .. } if slot == wanted));
+    let is_packed = move |slot| packed.is_some_and(|packed| packed_slots(body, packed).contains(&slot));
+    (0..body.slots.len()).filter(move |&slot| !is_packed(slot) || left == Some(slot) || loads(slot))
+}
+
+fn symbols(plan: &Plan, segment: &Segment) -> Vec<usize> {
+    let mut found = BTreeSet::new();
+    let mut search = |size: &Dim| {
+        size.any(&mut |atom| {
+            found.extend(if let Atom::Symbol { id, .. } = atom { Some(*id as usize) } else { None });
+            false
+        });
+        size.clone()
+    };
+    for kernel in &segment.kernels {
+        drop(kernel.body.map_dims(&mut search));
+        kernel.buffers.iter().for_each(|&buffer| drop(search(&plan.buffers[buffer].elements)));
+    }
+    found.into_iter().collect()
+}
+
+impl Compiled {
+    pub fn new(cpu: &Cpu, graph: &Graph) -> Result<Self> {
+        let mut plan = vitric_plan::plan(graph, cpu)?;
+        let (mut packer, mut needed) = (Packer::new(cpu.isa, &plan), vec![false; plan.buffers.len()]);
+        let mut add = |kernel: &vitric_plan::Kernel| {
+            let (slot, weights) = packer.add(kernel).unzip();
+            read_in_place(&kernel.body, slot).for_each(|slot| needed[kernel.buffers[slot]] = true);
+            weights
+        };
+        let weights = plan.segments.iter().map(|segment| segment.kernels.iter().map(&mut add).collect()).collect();
+        let packed = packer.pack(&cpu.pool)?;
+        for (buffer, _) in plan.buffers.iter_mut().zip(needed).filter(|&(_, needed)| !needed) {
+            if let Home::Constant(tensor) = &mut buffer.home {
+                *tensor = Tensor::filled(tensor.dtype(), vec![0], |_| {});
+            }
+        }
+        let symbols = plan.segments.iter().map(|segment| symbols(&plan, segment)).collect();
+        Ok(Self { cpu: cpu.clone(), plan, packed, weights, symbols })
+    }
+}
+
+impl Program for Compiled {
+    fn instantiate(self: Arc<Self>) -> Result<Box<dyn Executor>> {
+        Ok(Box::new(Instance::new(self)?))
+    }
+}

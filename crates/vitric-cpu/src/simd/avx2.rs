@@ -1,0 +1,72 @@
+//! Eight lanes in one of 16 registers, with fused multiply-add.
+
+use std::arch::x86_64::*;
+
+use super::{Routine, Vector, intrinsics, operators};
+
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256);
+
+pub fn detected() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+pub unsafe fn run(routine: &impl Routine) {
+    // SAFETY: the caller vouches for the routine.
+    unsafe { routine.run::<Avx2>() }
+}
+
+impl Avx2 {
+    intrinsics! {
+        [fn] int(self) -> __m256i = _mm256_castps_si256(self.0);
+        [fn] of(lanes: __m256i) -> Self = Self(_mm256_castsi256_ps(lanes));
+        [fn] first(count: usize) -> __m256i =
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    }
+}
+
+operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+operators!(Avx2: BitAnd bitand _mm256_and_ps, BitOr bitor _mm256_or_ps, BitXor bitxor _mm256_xor_ps);
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const WIDE: usize = 2;
+    type Mask = __m256;
+
+    intrinsics! {
+        [fn] splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
+        [unsafe fn] load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
+        [unsafe fn] store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);
+        // Masked moves are slow on some processors, so whole vectors avoid them.
+        [unsafe fn] load_first(from: *const f32, count: usize) -> Self =
+            if count == 8 { Self::load(from) } else { Self(_mm256_maskload_ps(from, Self::first(count))) };
+        [unsafe fn] store_first(self, to: *mut f32, count: usize) =
+            if count == 8 { self.store(to) } else { _mm256_maskstore_ps(to, Self::first(count), self.0) };
+        [unsafe fn] load_f16(from: *const u16) -> Self = Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+        [unsafe fn] store_f16(self, to: *mut u16) = _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<0>(self.0));
+        [unsafe fn] load_bf16(from: *const u16) -> Self =
+            Self::of(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))).shift_left(16);
+        [unsafe fn] load_i8(from: *const i8) -> Self = Self::of(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())));
+
+        [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        [fn] sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        [fn] max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));
+        [fn] min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
+        [fn] round(self) -> Self = Self(_mm256_round_ps::<8>(self.0));
+        [fn] floor(self) -> Self = Self(_mm256_floor_ps(self.0));
+
+        [fn] less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+        [fn] at_most(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
+        [fn] equals(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
+        [fn] select(mask: __m256, if_true: Self, if_false: Self) -> Self =
+            Self(_mm256_blendv_ps(if_false.0, if_true.0, mask));
+
+        [fn] to_int(self) -> Self = Self::of(_mm256_cvttps_epi32(self.0));
+        [fn] to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.int()));
+        [fn] add_int(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.int(), other.int()));
+        [fn] shift_left(self, bits: i32) -> Self = Self::of(_mm256_sllv_epi32(self.int(), _mm256_set1_epi32(bits)));
+        [fn] shift_right(self, bits: i32) -> Self = Self::of(_mm256_srav_epi32(self.int(), _mm256_set1_epi32(bits)));
+        [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm256_madd_epi16(a.int(), b.int())));
+    }
+}

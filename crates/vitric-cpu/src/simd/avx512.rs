@@ -1,0 +1,90 @@
+//! Sixteen lanes in one of 32 registers.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use super::{Routine, Vector, intrinsics, operators};
+
+#[derive(Clone, Copy)]
+pub struct Avx512(__m512);
+
+pub fn detected() -> bool {
+    super::avx2::detected()
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
+}
+
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+pub unsafe fn run(routine: &impl Routine) {
+    // SAFETY: the caller vouches for the routine.
+    unsafe { routine.run::<Avx512>() }
+}
+
+/// Assembly, because the intrinsic would need every routine compiled a second time, with VNNI enabled.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn vpdpbusd(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
+    // SAFETY: the caller has detected VNNI.
+    unsafe {
+        asm!("vpdpbusd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack));
+    }
+    sum
+}
+
+#[inline(always)]
+fn first(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+impl Avx512 {
+    intrinsics! {
+        [fn] int(self) -> __m512i = _mm512_castps_si512(self.0);
+        [fn] of(lanes: __m512i) -> Self = Self(_mm512_castsi512_ps(lanes));
+    }
+}
+
+operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+operators!(Avx512: BitAnd bitand _mm512_and_ps, BitOr bitor _mm512_or_ps, BitXor bitxor _mm512_xor_ps);
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const WIDE: usize = 4;
+    type Mask = __mmask16;
+
+    intrinsics! {
+        [fn] splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        [unsafe fn] load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
+        [unsafe fn] store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
+        [unsafe fn] load_first(from: *const f32, count: usize) -> Self = Self(_mm512_maskz_loadu_ps(first(count), from));
+        [unsafe fn] store_first(self, to: *mut f32, count: usize) = _mm512_mask_storeu_ps(to, first(count), self.0);
+        [unsafe fn] load_f16(from: *const u16) -> Self = Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+        [unsafe fn] store_f16(self, to: *mut u16) = _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<0>(self.0));
+        [unsafe fn] load_bf16(from: *const u16) -> Self =
+            Self::of(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))).shift_left(16);
+        [unsafe fn] load_i8(from: *const i8) -> Self = Self::of(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())));
+
+        [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
+        [fn] sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        [fn] max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
+        [fn] min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
+        [fn] round(self) -> Self = Self(_mm512_roundscale_ps::<8>(self.0));
+        [fn] floor(self) -> Self = Self(_mm512_roundscale_ps::<9>(self.0));
+        [fn] scale(self, power: Self) -> Self = Self(_mm512_scalef_ps(self.0, power.0));
+
+        [fn] less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        [fn] at_most(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        [fn] equals(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        [fn] select(mask: __mmask16, if_true: Self, if_false: Self) -> Self =
+            Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0));
+
+        [fn] to_int(self) -> Self = Self::of(_mm512_cvttps_epi32(self.0));
+        [fn] to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.int()));
+        [fn] add_int(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.int(), other.int()));
+        [fn] shift_left(self, bits: i32) -> Self = Self::of(_mm512_sllv_epi32(self.int(), _mm512_set1_epi32(bits)));
+        [fn] shift_right(self, bits: i32) -> Self = Self::of(_mm512_srav_epi32(self.int(), _mm512_set1_epi32(bits)));
+        [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm512_madd_epi16(a.int(), b.int())));
+        [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = Self(vpdpbusd(self.0, a.0, b.0));
+    }
+}

@@ -1,0 +1,256 @@
+//! A small SIMD layer: code is written once over [`Vector`], and [`Isa::run`] picks the instruction set.
+//!
+//! The vector types are private to this module, so the only way to one of them is through [`Isa::run`], and the
+//! only way to an [`Isa`] is to detect it. That is why their arithmetic is safe to call.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+pub mod math;
+mod portable;
+
+use std::fmt;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+/// The most lanes that any [`Vector`] has.
+pub const MAX_LANES: usize = 16;
+
+/// Lanes of 32 bits. They are floats, except to the methods that say otherwise.
+pub trait Vector:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    const LANES: usize;
+    /// How many vectors wide a tile of accumulators can be without running out of registers.
+    const WIDE: usize;
+    type Mask: Copy;
+
+    fn splat(value: f32) -> Self;
+    unsafe fn load(from: *const f32) -> Self;
+    unsafe fn store(self, to: *mut f32);
+    /// Reads the first `count` lanes, which is at most all of them, and leaves the others 0.
+    unsafe fn load_first(from: *const f32, count: usize) -> Self;
+    unsafe fn store_first(self, to: *mut f32, count: usize);
+    unsafe fn load_f16(from: *const u16) -> Self;
+    unsafe fn store_f16(self, to: *mut u16);
+    unsafe fn load_bf16(from: *const u16) -> Self;
+    /// Widens bytes to integer lanes.
+    unsafe fn load_i8(from: *const i8) -> Self;
+
+    /// `self * factor + addend`, rounded once where the processor can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// The greater, or `other` if either is NaN.
+    fn max(self, other: Self) -> Self;
+    /// The lesser, or `other` if either is NaN.
+    fn min(self, other: Self) -> Self;
+    /// To the nearest whole number, ties to even.
+    fn round(self) -> Self;
+    fn floor(self) -> Self;
+
+    fn less(self, other: Self) -> Self::Mask;
+    fn at_most(self, other: Self) -> Self::Mask;
+    fn equals(self, other: Self) -> Self::Mask;
+    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
+
+    /// From floats to integers, towards zero. A lane that does not fit gets any value.
+    fn to_int(self) -> Self;
+    fn to_float(self) -> Self;
+    fn add_int(self, other: Self) -> Self;
+    fn shift_left(self, bits: i32) -> Self;
+    /// Fills with the sign.
+    fn shift_right(self, bits: i32) -> Self;
+    /// Adds to each integer lane the two products of the `i16` in that lane of `a` and `b`.
+    fn dot_pairs(self, a: Self, b: Self) -> Self;
+
+    /// Adds to each integer lane the four products of the `u8` of `a` and the `i8` of `b`.
+    ///
+    /// # Safety
+    /// [`Isa::has_quads`] must hold.
+    unsafe fn dot_quads(self, _a: Self, _b: Self) -> Self {
+        unreachable!("this instruction set has no products of bytes")
+    }
+
+    /// `self * 2^power`, for a whole `power` of magnitude 252 at most.
+    #[inline(always)]
+    fn scale(self, power: Self) -> Self {
+        let (power, bias) = (power.to_int(), Self::bits(127));
+        let half = power.shift_right(1);
+        let rest = power.add_int(Self::bits(1)).shift_right(1);
+        self * half.add_int(bias).shift_left(23) * rest.add_int(bias).shift_left(23)
+    }
+
+    #[inline(always)]
+    fn bits(pattern: u32) -> Self {
+        Self::splat(f32::from_bits(pattern))
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self & Self::bits(0x7fff_ffff)
+    }
+
+    #[inline(always)]
+    fn sign(self) -> Self {
+        self & Self::splat(-0.0)
+    }
+
+    #[inline(always)]
+    fn negate(self) -> Self {
+        self ^ Self::splat(-0.0)
+    }
+
+    /// Joins the lanes in a balanced tree.
+    #[inline(always)]
+    fn fold(self, join: impl Fn(f32, f32) -> f32) -> f32 {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the array has room for any vector.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        let mut half = Self::LANES / 2;
+        while half > 0 {
+            for lane in 0..half {
+                lanes[lane] = join(lanes[lane], lanes[lane + half]);
+            }
+            half /= 2;
+        }
+        lanes[0]
+    }
+}
+
+/// Code that is compiled once for each instruction set. `run`, and all that it calls with vectors, must be
+/// `#[inline(always)]`: only then is it compiled with that set's instructions.
+pub trait Routine {
+    /// # Safety
+    /// Each routine says what its pointers must cover.
+    unsafe fn run<V: Vector>(&self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Isa {
+    level: Level,
+    quads: bool,
+}
+
+impl Isa {
+    /// Every set that this processor has, the fastest last.
+    pub fn available() -> Vec<Self> {
+        let portable = Self { level: Level::Portable, quads: false };
+        #[cfg(target_arch = "x86_64")]
+        let detected = [
+            (Level::Avx2, false, avx2::detected()),
+            (Level::Avx512, false, avx512::detected()),
+            (Level::Avx512, true, avx512::detected() && is_x86_feature_detected!("avx512vnni")),
+        ];
+        #[cfg(not(target_arch = "x86_64"))]
+        let detected: [(Level, bool, bool); 0] = [];
+        let present = detected.into_iter().filter_map(|(level, quads, found)| found.then_some(Self { level, quads }));
+        std::iter::once(portable).chain(present).collect()
+    }
+
+    /// Whether [`Vector::dot_quads`] exists.
+    pub(crate) fn has_quads(self) -> bool {
+        self.quads
+    }
+
+    fn shape(self) -> (usize, usize) {
+        match self.level {
+            Level::Portable => (portable::Portable::LANES, portable::Portable::WIDE),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => (avx2::Avx2::LANES, avx2::Avx2::WIDE),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => (avx512::Avx512::LANES, avx512::Avx512::WIDE),
+        }
+    }
+
+    pub(crate) fn lanes(self) -> usize {
+        self.shape().0
+    }
+
+    /// The columns of the widest tile of accumulators.
+    pub(crate) fn panel(self) -> usize {
+        self.shape().0 * self.shape().1
+    }
+
+    /// # Safety
+    /// As for the routine.
+    #[inline]
+    pub(crate) unsafe fn run(self, routine: &impl Routine) {
+        // SAFETY: the level was detected, and the caller vouches for the routine.
+        unsafe {
+            match self.level {
+                Level::Portable => portable::run(routine),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 => avx2::run(routine),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512 => avx512::run(routine),
+            }
+        }
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.level {
+            Level::Portable => "portable vectors",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "AVX-512",
+        })?;
+        f.write_str(if self.quads { " with VNNI" } else { "" })
+    }
+}
+
+/// Asks for a line of memory to be brought into the second-level cache. Any address will do.
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
+/// Defines methods whose bodies are intrinsics.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($([$($keyword:tt)+] $name:ident($($parameters:tt)*) $(-> $result:ty)? = $body:expr;)+) => {$(
+        #[inline(always)]
+        $($keyword)+ $name($($parameters)*) $(-> $result)? {
+            // SAFETY: this vector type is only reached once its instructions are detected, and the caller of a
+            // load or store vouches for its pointer.
+            unsafe { $body }
+        }
+    )+};
+}
+
+/// Implements binary operators by intrinsics.
+#[cfg(target_arch = "x86_64")]
+macro_rules! operators {
+    ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),+) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+            super::intrinsics! { [fn] $method(self, other: Self) -> Self = Self($intrinsic(self.0, other.0)); }
+        }
+    )+};
+}
+
+#[cfg(target_arch = "x86_64")]
+use {intrinsics, operators};

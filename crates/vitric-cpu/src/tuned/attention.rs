@@ -1,0 +1,209 @@
+//! Attention, a few queries at a time, so that their scores never leave the cache.
+
+use std::ops::Range;
+use std::slice::from_raw_parts_mut;
+
+use vitric_ir::Dim;
+use vitric_plan::Strided;
+
+use super::CACHE;
+use super::epilogue::{Epilogue, Finish, Step, steps};
+use super::input::{Element, Input};
+use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word, evenly};
+use super::weights::{Weights, matrices};
+use crate::frame::{Binder, Frame, Launch, chunks, extent};
+use crate::grid::{Grid, Walk};
+use crate::simd::{MAX_LANES, Routine, Vector, math};
+use crate::vm::{BLOCK, Compiler, FULL, Program, View};
+
+/// Keys or values, packed as the right operand of a product.
+struct Heads {
+    weights: Weights,
+    /// For each query head of each batch, the number of its matrix.
+    numbers: Walk,
+}
+
+impl Heads {
+    /// The operand's axes are `[B, H / sharing, depth, columns]`.
+    fn bind(binder: &mut Binder, operand: &Strided, shape: [usize; 2], sharing: usize) -> Self {
+        let space = binder.space();
+        let extents = [space[0], space[1] / sharing, shape[0], shape[1]];
+        let matrices = matrices(binder.dtype(operand.slot), operand, &extents.map(Dim::from));
+        let [batches, heads] = [0, 1].map(|axis| isize::from(operand.strides[axis] != 0));
+        let batch_step = batches * (heads * extents[1] as isize).max(1);
+        Self {
+            weights: Weights::each_call(binder, operand.slot, matrices.expect("the sizes are bound")),
+            numbers: Walk::new([(extents[0], batch_step), (extents[1], heads), (sharing, 0)]),
+        }
+    }
+
+    fn panel(&self, frame: &Frame, head: usize, column: usize) -> *const f32 {
+        self.weights.panel(frame, self.numbers.offset(head) as usize, column).cast()
+    }
+}
+
+pub struct Attention {
+    query: Input,
+    /// The byte offset of each head of the query.
+    heads: Walk,
+    keys: Heads,
+    values: Heads,
+    queries: usize,
+    causal: bool,
+    /// From a dot product to a score: what is done in registers, and the rest.
+    steps: Vec<Step>,
+    score: Option<Program>,
+    epilogue: Epilogue,
+    /// The queries in a task, and the offset and the pitch of their scores in the scratch memory.
+    height: usize,
+    scores: usize,
+    pitch: usize,
+}
+
+impl Attention {
+    pub fn bind(binder: &mut Binder, attention: &vitric_plan::Attention) -> Self {
+        let (space, keys, depth) = (binder.space(), extent(&attention.keys), attention.depth);
+        let query = Input::bind(binder, &attention.query, &[space[0], space[1], space[2], depth], Element::Float);
+        let mut key = attention.key.clone();
+        key.strides.swap(2, 3);
+
+        let grid = Grid::new(&[&space[..], &[keys]].concat(), 0..3, 4..5);
+        let (steps, last) = steps(binder, &grid, 1, &[attention.score]);
+        let score = (last != Some(attention.score))
+            .then(|| Compiler::new(binder, &grid, FULL).given(last).value(attention.score));
+        let pitch = keys.next_multiple_of(2 * MAX_LANES) + MAX_LANES;
+        let height = (CACHE / 2 / (4 * pitch * HEIGHT)).clamp(1, 5) * HEIGHT;
+        Self {
+            heads: Walk::new([0, 1].map(|axis| (space[axis], query.strides[axis]))),
+            query,
+            keys: Heads::bind(binder, &key, [depth, keys], attention.sharing),
+            values: Heads::bind(binder, &attention.value, [keys, space[3]], attention.sharing),
+            queries: space[2],
+            causal: attention.causal,
+            steps,
+            score,
+            epilogue: Epilogue::bind(binder, &Grid::of_rows(&space)),
+            height,
+            scores: binder.scratch.take::<f32>(height * pitch),
+            pitch,
+        }
+    }
+
+    /// The dot products of some queries of one head with at least the first `seen` keys, after the steps.
+    unsafe fn dot_products(&self, frame: &Frame, head: usize, queries: &Range<usize>, seen: usize, scores: View) {
+        let (keys, width) = (&self.keys.weights.matrices, frame.isa.panel());
+        let start = frame.at::<u8>(self.query.origin).wrapping_offset(self.heads.offset(head));
+        let (query, tiles) = (View { start, stride: self.query.strides[2] }, Tiles::new(queries.len()));
+        let segments = [evenly(query.stride)];
+        for columns in chunks(0..keys.columns.min(seen.next_multiple_of(width)), width) {
+            let weights = self.keys.panel(frame, head, columns.start);
+            for own in (0..tiles.count).map(|tile| tiles.rows(tile)) {
+                let plain =
+                    Finish::plain(frame, own.len(), columns.len(), scores.from::<f32>(own.start, columns.start));
+                let corner = [head * self.queries + queries.start + own.start, columns.start];
+                let finish = Finish { corner, steps: &self.steps, ..plain };
+                let base = query.row(queries.start + own.start);
+                // SAFETY: the queries and the keys exist, and `bind` reserved their scores.
+                unsafe {
+                    Tile { base, segments: &segments, depth: keys.run(), weights, ..Tile::empty(finish) }
+                        .compute(frame.isa)
+                };
+            }
+        }
+    }
+
+    /// Turns the first `seen` dot products of some rows of the grid into scores, in place.
+    unsafe fn score(&self, frame: &Frame, rows: Range<usize>, seen: usize, scores: View) {
+        let Some(program) = &self.score else { return };
+        // Whole vectors are read in place, so the few columns that are left over get blocks of their own.
+        let whole = seen - seen % MAX_LANES;
+        for columns in chunks(0..whole, BLOCK / 4).chain(chunks(whole..seen, MAX_LANES)) {
+            for some in chunks(rows.clone(), BLOCK / columns.len()) {
+                let products = scores.from::<f32>(some.start - rows.start, columns.start);
+                // SAFETY: the block lies in the grid and in the scores.
+                unsafe {
+                    let values = program.run(frame, &[some.clone(), columns.clone()], &[products; 2]);
+                    (0..some.len()).for_each(|row| products.row::<f32>(row).copy_from(values.row(row), columns.len()));
+                }
+            }
+        }
+    }
+
+    unsafe fn task(&self, frame: &Frame, head: usize, queries: Range<usize>) {
+        let (keys, values) = (self.keys.weights.matrices.columns, self.values.weights.matrices.columns);
+        let seen = if self.causal { keys.min(queries.end.next_multiple_of(MAX_LANES)) } else { keys };
+        let (scores, first) =
+            (View::new(frame.own::<f32>(self.scores), self.pitch), head * self.queries + queries.start);
+        let (tiles, segments) = (Tiles::new(queries.len()), [evenly(scores.stride)]);
+        // SAFETY: the queries exist, and are no more than `bind` made room for.
+        unsafe {
+            self.dot_products(frame, head, &queries, seen, scores);
+            self.score(frame, first..first + queries.len(), seen, scores);
+            frame.isa.run(&Softmax { scores, rows: queries.len(), columns: seen });
+            for columns in chunks(0..values, frame.isa.panel()) {
+                let (operation, weights) =
+                    (Operation::Product(Word::Float), self.values.panel(frame, head, columns.start));
+                self.epilogue.tiles(frame, first, tiles, &columns, |tile, finish| {
+                    let (base, ahead) = (scores.row(tiles.rows(tile).start), Ahead::NOTHING);
+                    Tile { operation, base, segments: &segments, depth: seen, weights, ahead, finish }
+                        .compute(frame.isa);
+                });
+            }
+        }
+    }
+}
+
+impl Launch for Attention {
+    unsafe fn launch(&self, frame: &Frame) {
+        let parts = self.queries.div_ceil(self.height);
+        // SAFETY: each task has its own outputs.
+        unsafe {
+            self.query.prepare(frame);
+            self.keys.weights.prepare(frame);
+            self.values.weights.prepare(frame);
+            frame.tasks(self.heads.count() * parts, &|frame, number| {
+                let first = number % parts * self.height;
+                self.task(frame, number / parts, first..self.queries.min(first + self.height));
+            });
+        }
+    }
+}
+
+/// Turns rows of scores into weights, in place. To be safe, each must have room up to a whole vector.
+struct Softmax {
+    scores: View,
+    rows: usize,
+    columns: usize,
+}
+
+impl Routine for Softmax {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        /// A weight this far below the greatest adds nothing to a sum, and its products would be slow subnormals.
+        const NEGLIGIBLE: f32 = -70.0;
+        for row in 0..self.rows {
+            // SAFETY: the caller vouches for the row, and every access is to a whole vector of it.
+            unsafe {
+                let scores = from_raw_parts_mut(self.scores.row::<f32>(row), self.columns.next_multiple_of(V::LANES));
+                scores[self.columns..].fill(f32::NEG_INFINITY);
+                // Starting from a finite number makes a row without any key come out as zeros.
+                let mut greatest = V::splat(f32::MIN);
+                for vector in scores.chunks_exact(V::LANES) {
+                    greatest = V::load(vector.as_ptr()).max(greatest);
+                }
+                let greatest = V::splat(greatest.fold(|a, b| if a > b { a } else { b }));
+                let mut total = V::splat(0.0);
+                for vector in scores.chunks_exact_mut(V::LANES) {
+                    let power = math::exp_from(V::load(vector.as_ptr()) - greatest, NEGLIGIBLE);
+                    power.store(vector.as_mut_ptr());
+                    total = total + power;
+                }
+                let total = total.fold(|a, b| a + b);
+                let scale = V::splat(if total == 0.0 { 0.0 } else { total.recip() });
+                for vector in scores.chunks_exact_mut(V::LANES) {
+                    (V::load(vector.as_ptr()) * scale).store(vector.as_mut_ptr());
+                }
+            }
+        }
+    }
+}

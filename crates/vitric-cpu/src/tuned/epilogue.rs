@@ -1,0 +1,252 @@
+//! What happens to an anchor's result. The common first steps are applied to a tile while it is in registers. If
+//! they are all there is, the tile goes straight to its buffer; otherwise a vector program takes over.
+
+use std::ops::Range;
+
+use vitric_ir::{Binary, DType, Nan};
+use vitric_plan::{Expr, ExprId};
+
+use super::tile::{HEIGHT, Tiles, WIDEST};
+use crate::frame::{Address, Binder, Frame, chunks};
+use crate::grid::Grid;
+use crate::simd::Vector;
+use crate::vm::{BLOCK, Compiler, FULL, Program, View};
+
+/// Elements of 32 bits, contiguous along the columns of a grid.
+#[derive(Clone, Copy)]
+pub struct Plane {
+    address: Address,
+    stride: isize,
+}
+
+impl Plane {
+    fn of(binder: &Binder, grid: &Grid, slot: usize, index: &vitric_ir::Dim) -> Option<Self> {
+        let [rows, columns] = grid.strides(index)?;
+        let usable = matches!(binder.dtype(slot), DType::F32 | DType::I32) && !binder.empty[slot];
+        (usable && columns == 1)
+            .then(|| Self { address: binder.address(slot, index.offset() as isize), stride: rows * 4 })
+    }
+
+    #[inline(always)]
+    fn view(self, frame: &Frame, [row, column]: [usize; 2]) -> View {
+        View { start: frame.at(self.address), stride: self.stride }.from::<f32>(row, column)
+    }
+}
+
+pub enum Operand {
+    Plane(Plane),
+    Constant(Box<[u32; WIDEST]>),
+}
+
+pub enum Step {
+    Add(Operand),
+    AddInt(Operand),
+    Mul(Operand),
+    /// NaN stays.
+    Clamp(f32, f32),
+    ToFloat,
+}
+
+/// The steps that lead from an anchor's result towards `roots`, and the expression that they arrive at.
+pub fn steps(binder: &Binder, grid: &Grid, result: usize, roots: &[ExprId]) -> (Vec<Step>, Option<ExprId>) {
+    let exprs = &binder.body.exprs;
+    let live = binder.body.reachable(roots.iter().copied());
+    let results: Vec<ExprId> = live.iter().copied().filter(|&id| exprs[id].expr == Expr::Result(result)).collect();
+    let [mut last] = results[..] else { return (Vec::new(), None) };
+    let mut steps = Vec::new();
+    while !roots.contains(&last) {
+        let mut users = live.iter().copied().filter(|&id| exprs[id].expr.operands().contains(&last));
+        let (Some(user), None) = (users.next(), users.next()) else { break };
+        let Some(step) = step(binder, grid, last, user) else { break };
+        match (steps.last_mut(), step) {
+            (Some(Step::Clamp(_, high)), Step::Clamp(f32::NEG_INFINITY, limit)) => *high = high.min(limit),
+            (_, step) => steps.push(step),
+        }
+        last = user;
+    }
+    (steps, Some(last))
+}
+
+fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId) -> Option<Step> {
+    let exprs = &binder.body.exprs;
+    let dtype = exprs[user].dtype;
+    let (function, other) = match exprs[user].expr {
+        Expr::Convert(_) if (exprs[value].dtype, dtype) == (DType::I32, DType::F32) => return Some(Step::ToFloat),
+        Expr::Binary(function, a, b) => (function, &exprs[if a == value { b } else { a }].expr),
+        _ => return None,
+    };
+    let operand = || match other {
+        Expr::Const(scalar) => Some(Operand::Constant(Box::new([scalar.encode(dtype) as u32; WIDEST]))),
+        Expr::Load { slot, index } => Plane::of(binder, grid, *slot, index).map(Operand::Plane),
+        _ => None,
+    };
+    let limit =
+        if let Expr::Const(scalar) = other { Some(scalar.float() as f32).filter(|x| !x.is_nan()) } else { None };
+    match (function, dtype) {
+        (Binary::Add, DType::F32) => operand().map(Step::Add),
+        (Binary::Add, DType::I32) => operand().map(Step::AddInt),
+        (Binary::Mul, DType::F32) => operand().map(Step::Mul),
+        (Binary::Max(Nan::Propagate), DType::F32) => Some(Step::Clamp(limit?, f32::INFINITY)),
+        (Binary::Min(Nan::Propagate), DType::F32) => Some(Step::Clamp(f32::NEG_INFINITY, limit?)),
+        _ => None,
+    }
+}
+
+/// The end of one tile. To be valid, the carry and the output must cover it, and it must lie in the steps' grid.
+#[derive(Clone, Copy)]
+pub struct Finish<'a> {
+    pub frame: &'a Frame<'a>,
+    /// The tile's first row and column in the grid.
+    pub corner: [usize; 2],
+    pub rows: usize,
+    pub columns: usize,
+    /// Sums that are added first, unless this is [`View::NONE`].
+    pub carry: View,
+    pub steps: &'a [Step],
+    pub output: View,
+}
+
+impl<'a> Finish<'a> {
+    /// Stores the sums as they are.
+    #[inline(always)]
+    pub fn plain(frame: &'a Frame, rows: usize, columns: usize, output: View) -> Self {
+        Self { frame, corner: [0; 2], rows, columns, carry: View::NONE, steps: &[], output }
+    }
+
+    /// One of the `W` vectors of a row. The last has only the lanes that the tile has.
+    #[inline(always)]
+    pub unsafe fn load<V: Vector, const W: usize>(&self, row: *const f32, column: usize) -> V {
+        let first = column * V::LANES;
+        // SAFETY: the caller vouches for the tile's columns.
+        unsafe {
+            if column + 1 < W { V::load(row.add(first)) } else { V::load_first(row.add(first), self.columns - first) }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn join<V: Vector, const R: usize, const W: usize>(
+        &self,
+        tile: &mut [[V; W]; R],
+        view: View,
+        join: impl Fn(V, V) -> V,
+    ) {
+        for (row, vectors) in tile.iter_mut().enumerate() {
+            let start = view.row(row.min(self.rows - 1));
+            for (column, vector) in vectors.iter_mut().enumerate() {
+                // SAFETY: the caller vouches that the view covers the tile.
+                *vector = join(*vector, unsafe { self.load::<V, W>(start, column) });
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn view(&self, operand: &Operand) -> View {
+        match operand {
+            Operand::Plane(plane) => plane.view(self.frame, self.corner),
+            Operand::Constant(row) => View::new(row.as_ptr().cast_mut(), 0),
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn apply<V: Vector, const R: usize, const W: usize>(self, mut tile: [[V; W]; R], integers: bool) {
+        /// Replaces each vector of the tile.
+        macro_rules! each {
+            (|$x:ident| $value:expr) => {
+                for row in 0..R {
+                    for column in 0..W {
+                        let $x = tile[row][column];
+                        tile[row][column] = $value;
+                    }
+                }
+            };
+        }
+        // SAFETY: the caller vouches for the finish.
+        unsafe {
+            match (self.carry.start.is_null(), integers) {
+                (true, _) => {}
+                (false, true) => self.join(&mut tile, self.carry, V::add_int),
+                (false, false) => self.join(&mut tile, self.carry, V::add),
+            }
+            for step in self.steps {
+                match step {
+                    Step::Add(operand) => self.join(&mut tile, self.view(operand), V::add),
+                    Step::AddInt(operand) => self.join(&mut tile, self.view(operand), V::add_int),
+                    Step::Mul(operand) => self.join(&mut tile, self.view(operand), V::mul),
+                    &Step::Clamp(low, high) => each!(|x| V::splat(high).min(V::splat(low).max(x))),
+                    Step::ToFloat => each!(|x| x.to_float()),
+                }
+            }
+            for (row, vectors) in tile.iter().enumerate() {
+                let start = self.output.row::<f32>(row.min(self.rows - 1));
+                for (column, vector) in vectors.iter().enumerate() {
+                    let first = column * V::LANES;
+                    if column + 1 < W {
+                        vector.store(start.add(first));
+                    } else {
+                        vector.store_first(start.add(first), self.columns - first);
+                    }
+                }
+            }
+        }
+    }
+}
+
+enum Outlet {
+    Direct(Plane),
+    Program { stores: Program, block: usize },
+}
+
+pub struct Epilogue {
+    steps: Vec<Step>,
+    outlet: Outlet,
+}
+
+impl Epilogue {
+    pub fn bind(binder: &mut Binder, grid: &Grid) -> Self {
+        let body = binder.body;
+        let (steps, last) = steps(binder, grid, 0, &body.stored().collect::<Vec<_>>());
+        let direct = match &body.stores[..] {
+            [store] if Some(store.value) == last && store.guard.is_none() => {
+                Plane::of(binder, grid, store.slot, &store.index)
+            }
+            _ => None,
+        };
+        let outlet = direct.map(Outlet::Direct).unwrap_or_else(|| Outlet::Program {
+            stores: Compiler::new(binder, grid, FULL).given(last).stores(),
+            block: binder.scratch.take::<f32>(BLOCK),
+        });
+        Self { steps, outlet }
+    }
+
+    /// Has `compute` make each tile of the rows from `first` on, within one panel, and stores them.
+    ///
+    /// # Safety
+    /// The tiles must lie in the grid, and `compute` must apply the finish that it is given.
+    #[inline(always)]
+    pub unsafe fn tiles(
+        &self,
+        frame: &Frame,
+        first: usize,
+        tiles: Tiles,
+        columns: &Range<usize>,
+        mut compute: impl FnMut(usize, Finish),
+    ) {
+        for group in chunks(0..tiles.count, BLOCK / WIDEST / HEIGHT) {
+            let rows = tiles.rows(group.start).start..tiles.rows(group.end - 1).end;
+            let output = match self.outlet {
+                Outlet::Direct(plane) => plane.view(frame, [first + rows.start, columns.start]),
+                Outlet::Program { block, .. } => View::new(frame.own::<f32>(block), columns.len()),
+            };
+            for tile in group {
+                let own = tiles.rows(tile);
+                let plain =
+                    Finish::plain(frame, own.len(), columns.len(), output.from::<f32>(own.start - rows.start, 0));
+                compute(tile, Finish { corner: [first + own.start, columns.start], steps: &self.steps, ..plain });
+            }
+            if let Outlet::Program { stores, .. } = &self.outlet {
+                // SAFETY: the group's tiles have just filled the block.
+                unsafe { stores.run(frame, &[first + rows.start..first + rows.end, columns.clone()], &[output]) };
+            }
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The left operand of an anchor. `F32` is read in place; anything else is first converted, keeping its strides.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use half::f16;
+use vitric_ir::DType;
+use vitric_plan::Strided;
+
+use crate::frame::{Address, Binder, Frame};
+use crate::simd::{Routine, Vector};
+
+/// What an operand's elements are turned into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Element {
+    Float,
+    /// `u8`, 128 above the `i8`.
+    Unsigned,
+    /// `i16`, less this zero point.
+    Short(i32),
+    /// `i32`, less this zero point.
+    Long(i32),
+}
+
+impl Element {
+    pub fn size(self) -> usize {
+        match self {
+            Self::Unsigned => 1,
+            Self::Short(_) => 2,
+            Self::Float | Self::Long(_) => 4,
+        }
+    }
+}
+
+struct Conversion {
+    dtype: DType,
+    element: Element,
+    from: Address,
+    to: Address,
+    count: usize,
+}
+
+pub struct Input {
+    /// The element whose coordinates are all 0.
+    pub origin: Address,
+    /// In bytes.
+    pub strides: Vec<isize>,
+    conversion: Option<Conversion>,
+}
+
+impl Input {
+    pub fn bind(binder: &mut Binder, operand: &Strided, extents: &[usize], element: Element) -> Self {
+        let (dtype, size) = (binder.dtype(operand.slot), element.size() as isize);
+        let offset = operand.offset.offset() as isize;
+        let strides = operand.strides.iter().map(|stride| stride.offset() as isize);
+        let bytes = strides.clone().map(|stride| stride * size).collect();
+        if dtype == DType::F32 || extents.contains(&0) {
+            return Self { origin: binder.address(operand.slot, offset), strides: bytes, conversion: None };
+        }
+        let reaches = strides.zip(extents).map(|(stride, &extent)| stride * (extent as isize - 1));
+        let (low, high) = reaches.fold((0, 0), |(low, high), reach| (low + reach.min(0), high + reach.max(0)));
+        let count = (high - low + 1) as usize;
+        // The last word of a segment may reach past its elements, to meet weights that are 0.
+        let to = binder.share::<u8>(count * element.size() + size_of::<u32>());
+        let conversion = Conversion { dtype, element, from: binder.address(operand.slot, offset + low), to, count };
+        Self { origin: Address { offset: to.offset - low * size, ..to }, strides: bytes, conversion: Some(conversion) }
+    }
+
+    /// # Safety
+    /// As for [`crate::frame::Launch::launch`].
+    pub unsafe fn prepare(&self, frame: &Frame) {
+        let Some(&Conversion { dtype, element, from, to, count }) = self.conversion.as_ref() else { return };
+        // SAFETY: each task converts its own part of what `bind` measured and reserved.
+        unsafe {
+            frame.ranges(count, 1, &|frame, part| {
+                let from = frame.at::<u8>(from).add(part.start * dtype.size());
+                let to = frame.at::<u8>(to).add(part.start * element.size());
+                frame.isa.run(&Convert { dtype, element, from, to, count: part.len() });
+            });
+        }
+    }
+}
+
+/// To be safe, both pointers must cover `count` elements.
+pub struct Convert {
+    pub dtype: DType,
+    pub element: Element,
+    pub from: *const u8,
+    pub to: *mut u8,
+    pub count: usize,
+}
+
+impl Convert {
+    #[inline(always)]
+    unsafe fn from<A: Copy, R>(&self, first: usize, convert: impl Fn(A) -> R) {
+        // SAFETY: the caller vouches for both.
+        let (from, to) =
+            unsafe { (from_raw_parts(self.from.cast(), self.count), from_raw_parts_mut(self.to.cast(), self.count)) };
+        to[first..].iter_mut().zip(&from[first..]).for_each(|(to, &from)| *to = convert(from));
+    }
+}
+
+impl Routine for Convert {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller vouches for the pointers.
+        unsafe {
+            match self.element {
+                Element::Float if self.dtype == DType::BF16 => self.from(0, |bits: u16| u32::from(bits) << 16),
+                Element::Float => {
+                    let whole = self.count - self.count % V::LANES;
+                    for at in (0..whole).step_by(V::LANES) {
+                        V::load_f16(self.from.cast::<u16>().add(at)).store(self.to.cast::<f32>().add(at));
+                    }
+                    self.from(whole, f16::to_f32);
+                }
+                Element::Unsigned => self.from(0, |x: u8| x ^ 0x80),
+                Element::Short(zero) => self.from(0, |x: i8| i16::from(x) - zero as i16),
+                Element::Long(zero) => self.from(0, |x: i8| i32::from(x) - zero),
+            }
+        }
+    }
+}

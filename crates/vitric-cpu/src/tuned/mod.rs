@@ -1,0 +1,138 @@
+//! The anchors that are built on register-blocked microkernels.
+
+mod attention;
+mod blocking;
+mod epilogue;
+mod input;
+mod pack;
+mod product;
+mod tile;
+mod transform;
+mod weights;
+mod window;
+mod winograd;
+
+pub use attention::Attention;
+use input::{Element, Input};
+use pack::{Form, Matrices};
+use product::{Operands, Product};
+use tile::{Operation, Word};
+use vitric_ir::{Combine, DType};
+use vitric_plan::{Anchor, Conv, Image, MatMul};
+pub use weights::{Packer, Weights, packed_slots};
+use window::{Axis, Rows};
+use winograd::Winograd;
+
+use crate::frame::{Binder, Launch, extent};
+use crate::grid::Walk;
+
+/// The bytes that one operand can count on keeping in a core's second-level cache.
+const CACHE: usize = 640 << 10;
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(format!("VITRIC_CPU_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+
+fn image_extents(space: &[usize], image: &Image) -> [usize; 4] {
+    [space[0], extent(&image.size[0]), extent(&image.size[1]), image.channels]
+}
+
+fn right_operand(binder: &mut Binder, packed: Option<&Weights>) -> Weights {
+    packed.cloned().unwrap_or_else(|| {
+        let (slot, matrices) = weights::describe(binder.isa, binder.body).expect("the sizes are bound");
+        Weights::each_call(binder, slot, matrices)
+    })
+}
+
+/// What the left operand must be turned into to meet these weights, and a word of it that adds nothing.
+fn left_element(matrices: &Matrices) -> (Element, u32) {
+    let zero = matrices.zero_points[0];
+    match matrices.word() {
+        Word::Float => (Element::Float, 0),
+        Word::Pair => (Element::Short(zero), 0),
+        Word::Quad => (Element::Unsigned, u32::from_ne_bytes([(zero + 128) as u8; 4])),
+    }
+}
+
+pub fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Box<dyn Launch> {
+    let (space, weights) = (binder.space(), right_operand(binder, packed));
+    let (last, depth, (element, _)) = (space.len() - 1, extent(&product.depth), left_element(&weights.matrices));
+    let input = Input::bind(binder, &product.a, &[&space[..last], &[depth]].concat(), element);
+    // The last batch axes, as far as they share their weights, are only more rows.
+    let distinct = |axis: usize| product.b.strides[axis] != 0;
+    let outer = (0..last - 1).rposition(distinct).map_or(0, |axis| axis + 1);
+    let along = |axes: std::ops::Range<usize>| Walk::new(axes.map(|axis| (space[axis], input.strides[axis])));
+    let matrices_after = |axis: usize| (axis + 1..outer).filter(|&a| distinct(a)).map(|a| space[a]).product::<usize>();
+    let numbers = (0..outer).map(|axis| (space[axis], if distinct(axis) { matrices_after(axis) as isize } else { 0 }));
+    let rows = along(outer..last);
+    let operands = Operands {
+        operation: Operation::Product(weights.matrices.word()),
+        shape: [rows.count(), space[last]],
+        batches: [along(0..outer), Walk::new(numbers)],
+        batch_step: [rows.count(), 0],
+        row_bytes: depth * element.size(),
+        rows: Rows::matrix(rows),
+        weights: Some(weights),
+        input,
+    };
+    Box::new(Product::bind(binder, operands))
+}
+
+/// The operands of a single batch that slides over an image. `padding` is one segment's worth.
+fn sliding(
+    binder: &mut Binder,
+    image: &Image,
+    operation: Operation,
+    element: Element,
+    merged: bool,
+    padding: Vec<u32>,
+) -> Operands {
+    let space = binder.space();
+    let input = Input::bind(binder, &image.pixels, &image_extents(&space, image), element);
+    Operands {
+        operation,
+        rows: Rows::windows((space[0], input.strides[0]), Axis::pair(image, &input.strides), merged, padding),
+        input,
+        weights: None,
+        shape: [space[..3].iter().product(), space[3]],
+        batches: Default::default(),
+        batch_step: [0; 2],
+        row_bytes: image.channels
+            * element.size()
+            * image.window.iter().map(|axis| axis.stride.min(axis.taps)).product::<usize>(),
+    }
+}
+
+pub fn convolution(binder: &mut Binder, conv: &Conv, packed: Option<&Weights>) -> Box<dyn Launch> {
+    let (weights, image) = (right_operand(binder, packed), &conv.image);
+    let matrices = &weights.matrices;
+    if let Form::Winograd(variant) = matrices.form {
+        return Box::new(Winograd::bind(binder, conv, weights, variant));
+    }
+    let mut operands = if let Anchor::Depthwise(_) = binder.body.anchor {
+        // A whole `i32` meets a pair whose upper half is 0.
+        let element = if matrices.word() == Word::Float { Element::Float } else { Element::Long(conv.zero_points[0]) };
+        sliding(binder, image, Operation::Depthwise(matrices.word()), element, false, vec![0; image.channels])
+    } else {
+        let (element, nothing) = left_element(matrices);
+        let merged = matrices.segments < image.window[0].taps * image.window[1].taps;
+        let whole =
+            sliding(binder, image, Operation::Product(matrices.word()), element, merged, vec![nothing; matrices.run()]);
+        let group_bytes = image.channels / conv.groups * element.size();
+        Operands {
+            shape: [whole.shape[0], matrices.columns],
+            batches: [group_bytes as isize, 1].map(|stride| Walk::new([(conv.groups, stride)])),
+            batch_step: [0, matrices.columns],
+            row_bytes: whole.row_bytes / conv.groups,
+            ..whole
+        }
+    };
+    operands.weights = Some(weights);
+    Box::new(Product::bind(binder, operands))
+}
+
+pub fn pool(binder: &mut Binder, image: &Image, combine: Combine) -> Box<dyn Launch> {
+    let padding = vec![combine.identity(DType::F32).encode(DType::F32) as u32; image.channels];
+    let operands = sliding(binder, image, Operation::Pool(combine), Element::Float, false, padding);
+    Box::new(Product::bind(binder, operands))
+}

@@ -1,0 +1,252 @@
+//! The layout of right operands: panels as wide as a tile, each a contiguous run of rows.
+
+use std::ops::Range;
+
+use half::{bf16, f16};
+use vitric_ir::DType;
+
+use super::tile::Word;
+use super::transform::Variant;
+use crate::frame::chunks;
+use crate::grid::Walk;
+use crate::simd::{Isa, Routine, Vector};
+
+/// What a panel holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Form {
+    /// Words that a microkernel reads as they are. Quads follow one row of sums that undo the left zero point.
+    Words(Word),
+    /// `F16` or `BF16`, which are widened a block at a time, as are the next.
+    Halves,
+    /// A row of scales and a row of zeros for each group of rows, and then bytes. `I4` has two rows in a byte.
+    Scaled { group: usize },
+    /// Floats: one matrix for each point of a transformed 3x3 window.
+    Winograd(Variant),
+}
+
+/// Equal matrices in a buffer, and how they are packed. Strides count elements.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Matrices {
+    pub dtype: DType,
+    pub offset: isize,
+    pub batches: Walk,
+    pub depth: Walk,
+    pub columns: usize,
+    pub column_stride: isize,
+    /// The depth is this many equal runs, each of which starts on a new word.
+    pub segments: usize,
+    pub zero_points: [i32; 2],
+    pub form: Form,
+}
+
+/// The start of the buffer that holds the matrices, and of their scales and zeros if they have them.
+pub type Sources = [*const u8; 3];
+
+impl Matrices {
+    pub fn word(&self) -> Word {
+        if let Form::Words(word) = self.form { word } else { Word::Float }
+    }
+
+    /// The words in each segment.
+    pub fn run(&self) -> usize {
+        (self.depth.count() / self.segments).div_ceil(self.word().holds())
+    }
+
+    /// For one column, the bytes of a panel that come before this row.
+    pub fn bytes_before(&self, row: usize) -> usize {
+        match self.form {
+            Form::Words(Word::Quad) => 4 + 4 * row,
+            Form::Words(_) | Form::Winograd(_) => 4 * row,
+            Form::Halves => 2 * row,
+            Form::Scaled { group } => 8 * (self.run() / group) + if self.dtype == DType::I4 { row / 2 } else { row },
+        }
+    }
+
+    fn column_bytes(&self) -> usize {
+        match self.form {
+            Form::Winograd(variant) => self.bytes_before(variant.points() * self.run()),
+            Form::Scaled { .. } => self.bytes_before(self.run().next_multiple_of(2)),
+            _ => self.bytes_before(self.segments * self.run()),
+        }
+    }
+
+    /// The offset of the panel that starts at this column.
+    pub fn panel_start(&self, isa: Isa, batch: usize, column: usize) -> usize {
+        (batch * self.columns.next_multiple_of(isa.lanes()) + column) * self.column_bytes()
+    }
+
+    pub fn bytes(&self, isa: Isa) -> usize {
+        self.panel_start(isa, self.batches.count(), 0)
+    }
+
+    /// The panels in all of the matrices.
+    pub fn panels(&self, isa: Isa) -> usize {
+        self.batches.count() * self.columns.div_ceil(isa.panel())
+    }
+
+    /// # Safety
+    /// The sources must hold the matrices, and `packed` must have room for [`Self::bytes`].
+    pub unsafe fn pack(&self, isa: Isa, number: usize, sources: Sources, packed: *mut u8) {
+        let across = self.columns.div_ceil(isa.panel());
+        let (batch, first) = (number / across, number % across * isa.panel());
+        let columns = isa.panel().min(self.columns - first);
+        let start = self.offset + self.batches.offset(batch) + first as isize * self.column_stride;
+        let panel = Panel {
+            matrices: self,
+            from: sources[0].wrapping_offset(start * self.dtype.size() as isize),
+            to: packed.wrapping_add(self.panel_start(isa, batch, first)),
+            columns,
+            width: columns.next_multiple_of(isa.lanes()),
+        };
+        // SAFETY: the caller vouches for both sides, and this panel is part of them.
+        unsafe {
+            if columns < panel.width || self.dtype.is_integer() {
+                panel.to.write_bytes(0, panel.width * self.column_bytes());
+            }
+            if let Form::Scaled { group } = self.form {
+                panel.copy_scales(first, self.run() / group, sources);
+            }
+            isa.run(&panel);
+        }
+    }
+}
+
+struct Panel<'a> {
+    matrices: &'a Matrices,
+    from: *const u8,
+    to: *mut u8,
+    columns: usize,
+    width: usize,
+}
+
+impl Routine for Panel<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let matrices = self.matrices;
+        let [left_zero, right_zero] = matrices.zero_points;
+        let (to, width) = (self.to.wrapping_add(self.width * matrices.bytes_before(0)), self.width);
+        // SAFETY: every position that is written is one of the panel's.
+        unsafe {
+            match (matrices.form, matrices.dtype) {
+                (Form::Halves, _) => self.floats(|bits: u16| bits),
+                (Form::Scaled { .. }, DType::I4) => self.each(|row, column, x: u8| {
+                    *to.add(row / 2 * width + column) |= (x & 0xf) << (row % 2 * 4);
+                }),
+                (Form::Scaled { .. }, _) => self.each(|row, column, x: u8| *to.add(row * width + column) = x),
+                (Form::Words(Word::Pair), _) => self.each(|row, column, x: i8| {
+                    *to.cast::<i16>().add((row / 2 * width + column) * 2 + row % 2) = i16::from(x) - right_zero as i16;
+                }),
+                (Form::Words(Word::Quad), _) => self.each(|row, column, x: i8| {
+                    *to.cast::<i8>().add((row / 4 * width + column) * 4 + row % 4) = x;
+                    let sum = self.to.cast::<i32>().add(column);
+                    *sum = (*sum).wrapping_sub(i32::from(x) * (left_zero + 128));
+                }),
+                (_, DType::F16) => self.floats(f16::to_f32),
+                (_, DType::BF16) => self.floats(bf16::to_f32),
+                _ => self.floats(|x: f32| x),
+            }
+            if let Form::Winograd(variant) = matrices.form {
+                variant.transform_weights::<V>(to.cast(), matrices.run() * width);
+            }
+        }
+    }
+}
+
+impl Panel<'_> {
+    #[inline(always)]
+    unsafe fn floats<A: Copy, R>(&self, convert: impl Fn(A) -> R) {
+        let (to, width) = (self.to.cast::<R>(), self.width);
+        // SAFETY: the panel has a row for each step of the depth.
+        unsafe {
+            self.each(
+                #[inline(always)]
+                |row, column, x| to.add(row * width + column).write(convert(x)),
+            )
+        }
+    }
+
+    /// Visits each element with its row, counted so that segments start on words, and its column.
+    #[inline(always)]
+    unsafe fn each<A: Copy>(&self, visit: impl Fn(usize, usize, A)) {
+        let Matrices { ref depth, segments, column_stride, .. } = *self.matrices;
+        let (length, padded) = (depth.count() / segments, self.matrices.run() * self.matrices.word().holds());
+        let (from, columns, mut offsets) = (self.from.cast::<A>(), self.columns, [0; 64]);
+        for segment in 0..segments {
+            for steps in chunks(0..length, offsets.len()) {
+                let offsets = &mut offsets[..steps.len()];
+                depth.fill(segment * length + steps.start, offsets);
+                let rows = || (segment * padded + steps.start..).zip(offsets.iter().map(|&offset| offset as isize));
+                // SAFETY: the caller vouches for the matrices.
+                unsafe {
+                    if column_stride == 1 {
+                        for (row, offset) in rows() {
+                            (0..columns).for_each(|column| visit(row, column, *from.offset(offset).add(column)));
+                        }
+                    } else {
+                        for column in 0..columns {
+                            let start = from.wrapping_offset(column as isize * column_stride);
+                            rows().for_each(|(row, offset)| visit(row, column, *start.wrapping_offset(offset)));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn copy_scales(&self, first: usize, groups: usize, [_, scales, zeros]: Sources) {
+        for (row, table) in [scales, zeros].into_iter().cycle().take(2 * groups).enumerate() {
+            for column in 0..self.columns {
+                // SAFETY: both tables have an entry for each column and group, and so has the panel.
+                unsafe {
+                    let value = *table.cast::<f32>().add((first + column) * groups + row / 2);
+                    *self.to.cast::<f32>().add(row * self.width + column) = value;
+                }
+            }
+        }
+    }
+}
+
+/// Turns some rows of a narrow panel into floats. To be safe, `to` must have room for them.
+pub struct Widen<'a> {
+    pub matrices: &'a Matrices,
+    pub panel: *const u8,
+    pub width: usize,
+    pub rows: Range<usize>,
+    pub to: *mut f32,
+}
+
+impl Routine for Widen<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let &Self { matrices, panel, width, ref rows, to } = self;
+        // SAFETY: the caller vouches for the panel and the room.
+        unsafe {
+            let data = panel.add(width * matrices.bytes_before(0));
+            let Form::Scaled { group } = matrices.form else {
+                let from = data.cast::<u16>().add(rows.start * width);
+                for at in (0..rows.len() * width).step_by(V::LANES) {
+                    crate::simd::prefetch(from.wrapping_add(at).wrapping_byte_add(4096).cast());
+                    let half = from.add(at);
+                    if matrices.dtype == DType::F16 { V::load_f16(half) } else { V::load_bf16(half) }.store(to.add(at));
+                }
+                return;
+            };
+            let nibbles = matrices.dtype == DType::I4;
+            for number in rows.start / group..rows.end.div_ceil(group) {
+                for column in (0..width).step_by(V::LANES) {
+                    let scales = panel.cast::<f32>().add(2 * number * width + column);
+                    let (scale, zero) = (V::load(scales), V::load(scales.add(width)));
+                    for row in rows.start.max(number * group)..rows.end.min((number + 1) * group) {
+                        let from = data.add((row >> usize::from(nibbles)) * width + column);
+                        crate::simd::prefetch(from.wrapping_add(8192));
+                        let mut weights = V::load_i8(from.cast());
+                        if nibbles {
+                            weights = weights.shift_left(28 - 4 * (row % 2) as i32).shift_right(28);
+                        }
+                        ((weights.to_float() - zero) * scale).store(to.add((row - rows.start) * width + column));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The loops around the microkernels, which products, convolutions and pools all share.
+
+use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use super::blocking::{Problem, Stretch, Tasks, stretches};
+use super::epilogue::{Epilogue, Finish};
+use super::input::Input;
+use super::pack::{Form, Widen};
+use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word};
+use super::weights::Weights;
+use super::window::{Rows, Source};
+use super::{CACHE, knob};
+use crate::frame::{Binder, Frame, Launch};
+use crate::grid::{Grid, Walk};
+use crate::vm::View;
+
+/// Batches of matrices to multiply.
+pub struct Operands {
+    pub operation: Operation,
+    pub input: Input,
+    pub rows: Rows,
+    /// A pool has none.
+    pub weights: Option<Weights>,
+    /// The rows and columns of one batch's result.
+    pub shape: [usize; 2],
+    /// For each batch, the byte offset of its input and the number of its weights.
+    pub batches: [Walk; 2],
+    /// How far each batch's result lies from the last in the grid: below it, or for a group beside it.
+    pub batch_step: [usize; 2],
+    /// The bytes of input that each further row brings.
+    pub row_bytes: usize,
+}
+
+pub struct Product {
+    operands: Operands,
+    epilogue: Epilogue,
+    tasks: Tasks,
+    stretches: Vec<Stretch>,
+    /// Offsets in the scratch memory: of each tile's [`Source`], of the room for those, of the sums that are carried
+    /// from one stretch to the next, and of widened weights.
+    sources: usize,
+    room: usize,
+    carried: usize,
+    widened: usize,
+}
+
+/// One task's rows, on one panel and one stretch.
+struct Pass<'a> {
+    batch: usize,
+    rows: &'a Range<usize>,
+    sources: &'a [Source],
+    columns: Range<usize>,
+    stretch: usize,
+    carried: *mut f32,
+    /// The panel, and the weights that the next pass will read.
+    panel: *const u8,
+    next: *const u8,
+}
+
+impl Product {
+    pub fn bind(binder: &mut Binder, operands: Operands) -> Self {
+        let (isa, [rows, columns], segments) = (binder.isa, operands.shape, operands.rows.segments());
+        let matrices = operands.weights.as_ref().map(|weights| &weights.matrices);
+        let narrow = matrices.is_some_and(|matrices| !matches!(matrices.form, Form::Words(_)));
+        let run = matrices.map_or(1, |matrices| matrices.run());
+        let (deepest, tallest) = match operands.operation {
+            Operation::Product(_) if narrow && rows < 8 * HEIGHT => (4096 / isa.panel(), 8 * HEIGHT),
+            Operation::Product(_) => (knob("KC", 512), knob("TALL", 264)),
+            _ => (segments, 5 * HEIGHT),
+        };
+        let multiplies = matches!(operands.operation, Operation::Product(_));
+        let problem = Problem {
+            batches: operands.batches[0].count(),
+            rows,
+            panels: columns.div_ceil(isa.panel()),
+            row_bytes: operands.row_bytes,
+            panel_bytes: if multiplies { 4 * segments * run * isa.panel() } else { 0 },
+            tallest: tallest.min((CACHE / (4 * operands.rows.room())).max(1) * HEIGHT),
+            cost: 2 * segments * run * HEIGHT.div_ceil(rows) + 8,
+        };
+        let (tasks, stretches) = (Tasks::new(&problem, binder.threads), stretches(segments, run, deepest));
+        let [tallest, widest] = tasks.largest();
+        Self {
+            epilogue: Epilogue::bind(binder, &Grid::of_rows(&binder.space())),
+            sources: binder.scratch.take::<Source>(tallest / HEIGHT),
+            room: binder.scratch.take::<u32>(tallest / HEIGHT * operands.rows.room()),
+            carried: binder.scratch.take::<f32>(if stretches.len() > 1 { tallest * widest * isa.panel() } else { 0 }),
+            widened: binder.scratch.take::<f32>(if narrow { deepest * isa.panel() } else { 0 }),
+            operands,
+            tasks,
+            stretches,
+        }
+    }
+
+    unsafe fn task(&self, frame: &Frame, number: usize) {
+        let Operands { input, weights, shape, batches, .. } = &self.operands;
+        let (batch, rows, panels) = self.tasks.get(number);
+        let (tiles, width) = (Tiles::new(rows.len()), frame.isa.panel());
+        let origin = frame.at::<u8>(input.origin).wrapping_offset(batches[0].offset(batch));
+        // SAFETY: `bind` reserved a source and its room for each tile.
+        let sources = unsafe { from_raw_parts_mut(frame.own::<Source>(self.sources), tiles.count) };
+        for (tile, source) in sources.iter_mut().enumerate() {
+            let (own, room) =
+                (tiles.rows(tile), frame.own::<u32>(self.room).wrapping_add(tile * self.operands.rows.room()));
+            // SAFETY: as above, and the rows are the operand's.
+            *source = unsafe { self.operands.rows.locate(origin, rows.start + own.start..rows.start + own.end, room) };
+        }
+
+        let matrix = batches[1].offset(batch) as usize;
+        let first = weights.as_ref().map_or(std::ptr::null(), |weights| weights.panel(frame, matrix, 0));
+        let panel_bytes = weights.as_ref().map_or(0, |weights| weights.matrices.panel_start(frame.isa, 0, width));
+        for stretch in 0..self.stretches.len() {
+            for panel in panels.clone() {
+                let (next_panel, next_row) = match self.stretches.get(stretch + 1) {
+                    _ if panel + 1 < panels.end => (panel + 1, self.stretches[stretch].rows.start),
+                    Some(next) => (panels.start, next.rows.start),
+                    None => (if panels.end * width < shape[1] { panels.end } else { 0 }, 0),
+                };
+                let skipped = weights.as_ref().map_or(0, |weights| weights.matrices.bytes_before(next_row));
+                let next_width = width.min(shape[1] - next_panel * width).next_multiple_of(frame.isa.lanes());
+                let pass = Pass {
+                    batch,
+                    rows: &rows,
+                    sources,
+                    columns: panel * width..shape[1].min((panel + 1) * width),
+                    stretch,
+                    carried: frame.own::<f32>(self.carried).wrapping_add((panel - panels.start) * width * rows.len()),
+                    panel: first.wrapping_add(panel * panel_bytes),
+                    next: first.wrapping_add(next_panel * panel_bytes + skipped * next_width),
+                };
+                // SAFETY: the pass lies within the operands.
+                unsafe { self.pass(frame, &pass) };
+            }
+        }
+    }
+
+    /// The words that a pass multiplies by, and the bytes that each row of them takes in the panel.
+    unsafe fn weights(&self, frame: &Frame, pass: &Pass, width: usize) -> (*const f32, usize) {
+        let Some(Weights { matrices, .. }) = &self.operands.weights else { return (std::ptr::null(), 0) };
+        let rows = self.stretches[pass.stretch].rows.clone();
+        if let Form::Words(_) = matrices.form {
+            return (pass.panel.wrapping_add(width * matrices.bytes_before(rows.start)).cast(), 4 * width);
+        }
+        let to = frame.own(self.widened);
+        // SAFETY: `bind` reserved room for a stretch.
+        unsafe { frame.isa.run(&Widen { matrices, panel: pass.panel, width, rows, to }) };
+        (to, width * (matrices.bytes_before(2) - matrices.bytes_before(0)) / 2)
+    }
+
+    #[inline(always)]
+    unsafe fn pass(&self, frame: &Frame, pass: &Pass) {
+        let Operands { operation, batch_step, .. } = self.operands;
+        let Stretch { segments, words, rows: steps } = &self.stretches[pass.stretch];
+        let (tiles, width) = (Tiles::new(pass.rows.len()), pass.columns.len().next_multiple_of(frame.isa.lanes()));
+        // SAFETY: the caller vouches for the pass.
+        let (weights, row_bytes) = unsafe { self.weights(frame, pass, width) };
+        let ahead = Ahead::spread(pass.next, row_bytes, tiles);
+        let skipped = 4 * if let Operation::Product(_) = operation { words.start } else { pass.columns.start };
+        let carried = View::new(pass.carried, width);
+        let carry = match operation {
+            _ if pass.stretch > 0 => carried,
+            Operation::Product(Word::Quad) => View::new(pass.panel.cast_mut(), 0),
+            _ => View::NONE,
+        };
+        let compute = |tile: usize, finish: Finish| {
+            let (source, depth, ahead) = (pass.sources[tile], words.len(), ahead.nth(tile, steps.len()));
+            let finish = Finish { carry: carry.from::<f32>(tiles.rows(tile).start, 0), ..finish };
+            // SAFETY: `locate` has listed every segment of the tile.
+            unsafe {
+                let (base, segments) = (
+                    source.base.wrapping_add(skipped),
+                    from_raw_parts(source.segments.add(segments.start), segments.len()),
+                );
+                Tile { operation, base, segments, depth, weights, ahead, finish }.compute(frame.isa);
+            }
+        };
+        if pass.stretch + 1 < self.stretches.len() {
+            for (tile, own) in (0..tiles.count).map(|tile| (tile, tiles.rows(tile))) {
+                compute(tile, Finish::plain(frame, own.len(), width, carried.from::<f32>(own.start, 0)));
+            }
+        } else {
+            let [row, column] = batch_step.map(|step| step * pass.batch);
+            let columns = column + pass.columns.start..column + pass.columns.end;
+            // SAFETY: these are the batch's own rows and columns of the grid.
+            unsafe { self.epilogue.tiles(frame, row + pass.rows.start, tiles, &columns, compute) };
+        }
+    }
+}
+
+impl Launch for Product {
+    unsafe fn launch(&self, frame: &Frame) {
+        // SAFETY: each task has its own outputs.
+        unsafe {
+            self.operands.input.prepare(frame);
+            self.operands.weights.iter().for_each(|weights| weights.prepare(frame));
+            frame.tasks(self.tasks.count(), &|frame, number| self.task(frame, number));
+        }
+    }
+}

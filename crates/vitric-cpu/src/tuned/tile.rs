@@ -1,0 +1,287 @@
+//! The microkernels. Each keeps a tile of a few rows and a few vectors in registers, from zero to its store.
+
+use vitric_ir::{Combine, Nan};
+
+use super::epilogue::Finish;
+use crate::simd::{Isa, MAX_LANES, Routine, Vector, prefetch};
+
+/// The most rows in a tile. Six leave registers for the weights on every instruction set.
+pub const HEIGHT: usize = 6;
+/// The most columns in a tile.
+pub const WIDEST: usize = 4 * MAX_LANES;
+
+/// For each row of a tile, the byte offset of one contiguous segment of its operand.
+pub type Offsets = [isize; HEIGHT];
+
+/// What the 32 bits of an operand hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Word {
+    Float,
+    /// Two `i16`.
+    Pair,
+    /// Four `u8` on the left, and four `i8` on the right.
+    Quad,
+}
+
+impl Word {
+    /// The elements in a word.
+    pub fn holds(self) -> usize {
+        match self {
+            Self::Float => 1,
+            Self::Pair => 2,
+            Self::Quad => 4,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Each word of a row's segment meets one row of the weights.
+    Product(Word),
+    /// A row's segment has a word for each column, and meets one row of the weights.
+    Depthwise(Word),
+    /// The same, without weights.
+    Pool(Combine),
+}
+
+/// Memory that will be wanted soon. One line is asked for at each step of a product.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    pub start: *const u8,
+    pub step: usize,
+}
+
+impl Ahead {
+    pub const NOTHING: Self = Self { start: (&raw const NOWHERE).cast(), step: 0 };
+
+    /// Has the tiles that share one block of weights fetch the next, whose rows have `bytes`, at an even pace.
+    pub fn spread(start: *const u8, bytes: usize, tiles: Tiles) -> Self {
+        Self { start, step: bytes.div_ceil(tiles.count).min(64) }
+    }
+
+    /// The share of one of those tiles, each of which takes `steps`.
+    #[inline(always)]
+    pub fn nth(self, tile: usize, steps: usize) -> Self {
+        Self { start: self.start.wrapping_add(tile * steps * self.step), ..self }
+    }
+}
+
+/// A prefetch of an address that is not mapped is slow.
+static NOWHERE: u8 = 0;
+
+/// To be safe, the segments of the finish's rows and the weights must be readable, and the finish must be valid.
+pub struct Tile<'a> {
+    pub operation: Operation,
+    pub base: *const u8,
+    pub segments: &'a [Offsets],
+    /// The words in each segment of a product.
+    pub depth: usize,
+    /// Rows of as many whole vectors as the finish's columns need.
+    pub weights: *const f32,
+    pub ahead: Ahead,
+    pub finish: Finish<'a>,
+}
+
+impl<'a> Tile<'a> {
+    /// A tile that is only its finish's carry.
+    #[inline(always)]
+    pub fn empty(finish: Finish<'a>) -> Self {
+        let (operation, base) = (Operation::Product(Word::Float), std::ptr::null());
+        Self { operation, base, segments: &[], depth: 0, weights: base.cast(), ahead: Ahead::NOTHING, finish }
+    }
+
+    #[inline(always)]
+    pub unsafe fn compute(&self, isa: Isa) {
+        // SAFETY: the caller vouches for the tile.
+        unsafe {
+            match (self.finish.columns - 1) >> isa.lanes().ilog2() {
+                0 => self.of_width::<1>(isa),
+                1 => self.of_width::<2>(isa),
+                2 => self.of_width::<3>(isa),
+                _ => self.of_width::<4>(isa),
+            }
+        }
+    }
+
+    /// A tile with fewer rows than its microkernel computes its last row again.
+    #[inline(always)]
+    unsafe fn of_width<const W: usize>(&self, isa: Isa) {
+        // SAFETY: the caller vouches for the tile.
+        unsafe {
+            match (self.operation, self.finish.rows) {
+                (Operation::Product(word), 1) => isa.run(&Multiply::<1, W>(self, word)),
+                (Operation::Product(word), 2..=4) => isa.run(&Multiply::<4, W>(self, word)),
+                (Operation::Product(word), 5) => isa.run(&Multiply::<5, W>(self, word)),
+                (Operation::Product(word), _) => isa.run(&Multiply::<HEIGHT, W>(self, word)),
+                _ => isa.run(&Slide::<W>(self)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn segment(&self, offsets: &Offsets, row: usize) -> *const f32 {
+        self.base.wrapping_offset(offsets[row.min(self.finish.rows - 1)]).cast()
+    }
+}
+
+struct Multiply<'a, const R: usize, const W: usize>(&'a Tile<'a>, Word);
+
+impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        if const { W <= V::WIDE } {
+            // SAFETY: the caller vouches for the tile, and weights are packed in quads only where those exist.
+            unsafe {
+                let sums = match self.1 {
+                    Word::Float => self.sums(
+                        #[inline(always)]
+                        |sum: V, a, b| a.mul_add(b, sum),
+                    ),
+                    Word::Pair => self.sums(V::dot_pairs),
+                    Word::Quad => self.sums(
+                        #[inline(always)]
+                        |sum: V, a, b| sum.dot_quads(a, b),
+                    ),
+                };
+                self.0.finish.apply(sums, self.1 != Word::Float);
+            }
+        }
+    }
+}
+
+impl<const R: usize, const W: usize> Multiply<'_, R, W> {
+    #[inline(always)]
+    unsafe fn sums<V: Vector>(&self, accumulate: impl Fn(V, V, V) -> V) -> [[V; W]; R] {
+        let &Tile { segments, depth, mut weights, mut ahead, .. } = self.0;
+        let mut sums = [[V::splat(0.0); W]; R];
+        for offsets in segments {
+            let mut rows = [std::ptr::null(); R];
+            for (row, start) in rows.iter_mut().enumerate() {
+                *start = self.0.segment(offsets, row);
+            }
+            for step in 0..depth {
+                // SAFETY: the caller vouches for the segments and the weights.
+                unsafe {
+                    let right: [V; W] = load_row(weights);
+                    for row in 0..R {
+                        let left = V::splat(rows[row].add(step).read_unaligned());
+                        for column in 0..W {
+                            sums[row][column] = accumulate(sums[row][column], left, right[column]);
+                        }
+                    }
+                    weights = weights.add(W * V::LANES);
+                }
+                prefetch(ahead.start);
+                ahead.start = ahead.start.wrapping_add(ahead.step);
+            }
+        }
+        sums
+    }
+}
+
+#[inline(always)]
+unsafe fn load_row<V: Vector, const W: usize>(from: *const f32) -> [V; W] {
+    let mut row = [V::splat(0.0); W];
+    for (column, vector) in row.iter_mut().enumerate() {
+        // SAFETY: the caller vouches for `W` vectors.
+        *vector = unsafe { V::load(from.add(column * V::LANES)) };
+    }
+    row
+}
+
+struct Slide<'a, const W: usize>(&'a Tile<'a>);
+
+impl<const W: usize> Routine for Slide<'_, W> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        /// A pool's taps, joined by an expression of the total so far and the next value.
+        macro_rules! pool {
+            ($start:expr, |$total:ident, $x:ident| $join:expr) => {
+                self.totals(
+                    $start,
+                    #[inline(always)]
+                    |$total: V, $x: V, _| $join,
+                )
+            };
+        }
+        if const { W <= V::WIDE } {
+            // SAFETY: the caller vouches for the tile.
+            unsafe {
+                let totals = match self.0.operation {
+                    Operation::Pool(Combine::Sum) => pool!(0.0, |total, x| total + x),
+                    Operation::Pool(Combine::Product) => pool!(1.0, |total, x| total * x),
+                    Operation::Pool(Combine::Max(Nan::Propagate)) => {
+                        pool!(f32::NEG_INFINITY, |total, x| V::select(x.equals(x), x.max(total), x))
+                    }
+                    Operation::Pool(Combine::Min(Nan::Propagate)) => {
+                        pool!(f32::INFINITY, |total, x| V::select(x.equals(x), x.min(total), x))
+                    }
+                    Operation::Pool(Combine::Max(Nan::Ignore)) => {
+                        pool!(f32::NAN, |total, x| V::select(x.equals(x), total.max(x), total))
+                    }
+                    Operation::Pool(Combine::Min(Nan::Ignore)) => {
+                        pool!(f32::NAN, |total, x| V::select(x.equals(x), total.min(x), total))
+                    }
+                    Operation::Depthwise(Word::Float) => self.totals(
+                        0.0,
+                        #[inline(always)]
+                        |sum, x: V, weight| x.mul_add(V::load(weight), sum),
+                    ),
+                    _ => self.totals(
+                        0.0,
+                        #[inline(always)]
+                        |sum: V, x, weight| sum.dot_pairs(x, V::load(weight)),
+                    ),
+                };
+                self.0.finish.apply(totals, false);
+            }
+        }
+    }
+}
+
+impl<const W: usize> Slide<'_, W> {
+    #[inline(always)]
+    unsafe fn totals<V: Vector>(&self, start: f32, join: impl Fn(V, V, *const f32) -> V) -> [[V; W]; HEIGHT] {
+        let tile = self.0;
+        let mut totals = [[V::splat(start); W]; HEIGHT];
+        let mut weights = tile.weights;
+        for offsets in tile.segments {
+            for (row, totals) in totals.iter_mut().enumerate() {
+                let pixel = tile.segment(offsets, row);
+                for (column, total) in totals.iter_mut().enumerate() {
+                    // SAFETY: the caller vouches for the columns of each segment.
+                    let x = unsafe { tile.finish.load::<V, W>(pixel, column) };
+                    *total = join(*total, x, weights.wrapping_add(column * V::LANES));
+                }
+            }
+            weights = weights.wrapping_add(W * V::LANES);
+        }
+        totals
+    }
+}
+
+/// Rows, cut into as few tiles as can be, of nearly equal height.
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    pub count: usize,
+    height: usize,
+    taller: usize,
+}
+
+impl Tiles {
+    pub fn new(rows: usize) -> Self {
+        let count = rows.div_ceil(HEIGHT).max(1);
+        Self { count, height: rows / count, taller: rows % count }
+    }
+
+    #[inline(always)]
+    pub fn rows(&self, tile: usize) -> std::ops::Range<usize> {
+        let start = |tile: usize| tile * self.height + tile.min(self.taller);
+        start(tile)..start(tile + 1)
+    }
+}
+
+/// The offsets of rows that are `stride` bytes apart.
+pub fn evenly(stride: isize) -> Offsets {
+    std::array::from_fn(|row| row as isize * stride)
+}

@@ -1,0 +1,213 @@
+//! The transforms of Winograd's convolution with 3x3 windows.
+
+use crate::simd::{Routine, Vector};
+
+/// The size of the square of outputs that one transformed tile gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Variant {
+    Two = 2,
+    Four = 4,
+}
+
+/// The most pixels along one side of a tile's input.
+pub const SIDE: usize = 6;
+
+/// The larger variant evaluates at 0, at these and their negatives, and at infinity. They lose several times fewer
+/// bits than the usual 1 and 2.
+const A: f32 = 0.625;
+const B: f32 = 1.5;
+
+impl Variant {
+    pub fn outputs(self) -> usize {
+        self as usize
+    }
+
+    pub fn side(self) -> usize {
+        self.outputs() + 2
+    }
+
+    pub fn points(self) -> usize {
+        self.side() * self.side()
+    }
+
+    /// For each point along one axis, the factor of each tap.
+    fn weight_factors(self) -> [[f32; 3]; SIDE] {
+        let finite: &[f32] = if self == Self::Two { &[0.0, 1.0, -1.0] } else { &[0.0, A, -A, B, -B] };
+        let mut factors = [[0.0, 0.0, 1.0]; SIDE];
+        for (factors, &point) in factors.iter_mut().zip(finite) {
+            let spread: f32 = finite.iter().filter(|&&other| other != point).map(|other| point - other).product();
+            *factors = [1.0, point, point * point].map(|power| power / spread);
+        }
+        factors
+    }
+
+    /// Turns nine planes of `size` weights, one for each tap, into one plane for each point.
+    ///
+    /// # Safety
+    /// There must be room for those, and `size` must be whole vectors.
+    #[inline(always)]
+    pub unsafe fn transform_weights<V: Vector>(self, planes: *mut f32, size: usize) {
+        let factors = self.weight_factors();
+        for at in (0..size).step_by(V::LANES) {
+            let mut taps = [[V::splat(0.0); 3]; 3];
+            for tap in 0..9 {
+                // SAFETY: the caller vouches for the planes.
+                taps[tap % 3][tap / 3] = unsafe { V::load(planes.add(tap * size + at)) };
+            }
+            for row in 0..self.side() {
+                let mixed = [mix(taps[0], factors[row]), mix(taps[1], factors[row]), mix(taps[2], factors[row])];
+                for (column, &factors) in factors[..self.side()].iter().enumerate() {
+                    // SAFETY: as above.
+                    unsafe { mix(mixed, factors).store(planes.add((row * self.side() + column) * size + at)) };
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn mix<V: Vector>([a, b, c]: [V; 3], factors: [f32; 3]) -> V {
+    plus(plus(c * V::splat(factors[2]), factors[1], b), factors[0], a)
+}
+
+/// `x * factor + addend`.
+#[inline(always)]
+fn plus<V: Vector>(addend: V, factor: f32, x: V) -> V {
+    x.mul_add(V::splat(factor), addend)
+}
+
+/// From `N` pixels to `N` points. The entries past `N` mean nothing, here and in [`to_pixels`].
+#[inline(always)]
+fn to_points<V: Vector, const N: usize>(d: [V; SIDE]) -> [V; SIDE] {
+    if N < SIDE {
+        return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1], d[0], d[0]];
+    }
+    let (even_a, odd_a) = (plus(d[4], -B * B, d[2]), plus(d[3], -B * B, d[1]));
+    let (even_b, odd_b) = (plus(d[4], -A * A, d[2]), plus(d[3], -A * A, d[1]));
+    [
+        plus(even_a, -A * A, plus(d[2], -B * B, d[0])),
+        plus(even_a, A, odd_a),
+        plus(even_a, -A, odd_a),
+        plus(even_b, B, odd_b),
+        plus(even_b, -B, odd_b),
+        plus(plus(d[5], -B * B, d[3]), -A * A, odd_a),
+    ]
+}
+
+/// From `N` points to `N - 2` pixels.
+#[inline(always)]
+fn to_pixels<V: Vector, const N: usize>(m: [V; SIDE]) -> [V; SIDE] {
+    let (sum_a, difference_a) = (m[1] + m[2], m[1] - m[2]);
+    if N < SIDE {
+        return [m[0] + sum_a, difference_a + m[3], m[0], m[0], m[0], m[0]];
+    }
+    let (sum_b, difference_b) = (m[3] + m[4], m[3] - m[4]);
+    [
+        m[0] + sum_a + sum_b,
+        plus(difference_a * V::splat(A), B, difference_b),
+        plus(sum_a * V::splat(A * A), B * B, sum_b),
+        plus(plus(m[5], A * A * A, difference_a), B * B * B, difference_b),
+        m[0],
+        m[0],
+    ]
+}
+
+/// Transforms the input of one tile. To be safe, each pixel must have the channels, and each of the planes, which
+/// are `plane` apart, must have room for them in whole vectors.
+pub struct Forward<'a> {
+    pub variant: Variant,
+    pub pixels: &'a [[*const f32; SIDE]; SIDE],
+    pub channels: usize,
+    pub points: *mut f32,
+    pub plane: usize,
+}
+
+/// Transforms the products of one tile back. To be safe, each plane must have `width` of them, which is whole
+/// vectors, and there must be room for pixels of that width in lines that are `line` apart.
+pub struct Backward {
+    pub variant: Variant,
+    pub points: *const f32,
+    pub plane: usize,
+    pub width: usize,
+    pub pixels: *mut f32,
+    pub line: usize,
+}
+
+/// Applies a transform down the columns of a square of `N`, and then along the `M` rows that gives.
+#[inline(always)]
+fn both_ways<V: Vector, const N: usize, const M: usize>(
+    load: impl Fn(usize, usize) -> V,
+    transform: impl Fn([V; SIDE]) -> [V; SIDE],
+    store: impl Fn(usize, usize, V),
+) {
+    let mut square = [[V::splat(0.0); SIDE]; SIDE];
+    for column in 0..N {
+        let mut line = [V::splat(0.0); SIDE];
+        for (row, vector) in line[..N].iter_mut().enumerate() {
+            *vector = load(row, column);
+        }
+        for (row, vector) in square[..M].iter_mut().zip(transform(line)) {
+            row[column] = vector;
+        }
+    }
+    for (row, &line) in square[..M].iter().enumerate() {
+        for (column, &vector) in transform(line)[..M].iter().enumerate() {
+            store(row, column, vector);
+        }
+    }
+}
+
+impl Forward<'_> {
+    #[inline(always)]
+    unsafe fn sized<V: Vector, const N: usize>(&self) {
+        let &Self { pixels, channels, points, plane, .. } = self;
+        for at in (0..channels).step_by(V::LANES) {
+            let count = V::LANES.min(channels - at);
+            // SAFETY: the caller vouches for the pixels and the planes.
+            unsafe {
+                both_ways::<V, N, N>(
+                    #[inline(always)]
+                    |row, column| V::load_first(pixels[row][column].add(at), count),
+                    to_points::<V, N>,
+                    #[inline(always)]
+                    |row, column, point| point.store(points.add((row * N + column) * plane + at)),
+                );
+            }
+        }
+    }
+}
+
+impl Backward {
+    #[inline(always)]
+    unsafe fn sized<V: Vector, const N: usize, const M: usize>(&self) {
+        let &Self { points, plane, width, pixels, line, .. } = self;
+        for at in (0..width).step_by(V::LANES) {
+            // SAFETY: the caller vouches for the planes and the pixels.
+            unsafe {
+                both_ways::<V, N, M>(
+                    #[inline(always)]
+                    |row, column| V::load(points.add((row * N + column) * plane + at)),
+                    to_pixels::<V, N>,
+                    #[inline(always)]
+                    |row, column, pixel| pixel.store(pixels.add(row * line + column * width + at)),
+                );
+            }
+        }
+    }
+}
+
+impl Routine for Forward<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller vouches for the tile.
+        unsafe { if self.variant == Variant::Two { self.sized::<V, 4>() } else { self.sized::<V, 6>() } }
+    }
+}
+
+impl Routine for Backward {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller vouches for the tile.
+        unsafe { if self.variant == Variant::Two { self.sized::<V, 4, 2>() } else { self.sized::<V, 6, 4>() } }
+    }
+}

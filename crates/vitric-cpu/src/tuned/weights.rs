@@ -1,0 +1,199 @@
+//! Right operands: packed once if they are constant, and otherwise at each call.
+
+use std::collections::HashMap;
+
+use vitric_ir::{DType, Dim, Result, Rules, Tensor};
+use vitric_plan::{Anchor, Body, BufferId, Conv, Home, Kernel, Plan, Slot, Strided};
+
+use super::pack::{Form, Matrices};
+use super::tile::Word;
+use super::winograd;
+use crate::frame::{Address, Binder, Frame, PACKED};
+use crate::grid::Walk;
+use crate::memory::{Memory, Reservations};
+use crate::pool::Pool;
+use crate::simd::Isa;
+
+#[derive(Clone)]
+pub struct Weights {
+    pub matrices: Matrices,
+    packed: Address,
+    /// The buffer to pack from at each call.
+    source: Option<Address>,
+}
+
+impl Weights {
+    pub fn each_call(binder: &mut Binder, slot: Slot, matrices: Matrices) -> Self {
+        let packed = binder.share::<u8>(matrices.bytes(binder.isa));
+        Self { matrices, packed, source: Some(binder.address(slot, 0)) }
+    }
+
+    /// # Safety
+    /// As for [`crate::frame::Launch::launch`].
+    pub unsafe fn prepare(&self, frame: &Frame) {
+        let Some(source) = self.source else { return };
+        let (isa, matrices) = (frame.isa, &self.matrices);
+        // SAFETY: each task packs its own panels, into the room that `each_call` reserved.
+        unsafe {
+            frame.ranges(matrices.panels(isa), matrices.depth.count() * isa.panel(), &|frame, panels| {
+                panels.for_each(|panel| matrices.pack(isa, panel, [frame.at(source); 3], frame.at(self.packed)));
+            });
+        }
+    }
+
+    /// The panel that starts at a column of one of the matrices.
+    pub fn panel(&self, frame: &Frame, batch: usize, column: usize) -> *const u8 {
+        frame.at::<u8>(self.packed).wrapping_add(self.matrices.panel_start(frame.isa, batch, column))
+    }
+}
+
+/// The loops over some axes of an operand, unless one of them is symbolic.
+fn walk<'a>(extents: impl IntoIterator<Item = &'a Dim>, strides: &[Dim]) -> Option<Walk> {
+    let loops =
+        extents.into_iter().zip(strides).map(|(extent, stride)| Some((extent.size()?, stride.known()? as isize)));
+    loops.collect::<Option<Vec<_>>>().map(Walk::new)
+}
+
+/// Matrices of floats, from an operand with the axes `[batch.., depth, columns]`. A batch axis that it is broadcast
+/// along is left out.
+pub fn matrices(dtype: DType, operand: &Strided, extents: &[Dim]) -> Option<Matrices> {
+    let (strides, depth) = (&operand.strides, extents.len() - 2);
+    let one = Dim::ONE;
+    let batch = extents[..depth].iter().zip(strides).map(|(extent, stride)| if *stride == 0 { &one } else { extent });
+    Some(Matrices {
+        dtype,
+        offset: operand.offset.known()? as isize,
+        batches: walk(batch, strides)?,
+        depth: walk([&extents[depth]], &strides[depth..])?,
+        columns: extents[depth + 1].size()?,
+        column_stride: strides[depth + 1].known()? as isize,
+        segments: 1,
+        zero_points: [0; 2],
+        form: Form::Words(Word::Float),
+    })
+}
+
+/// With few channels a single tap is too short a segment, so the taps of one row of the window are taken together.
+fn merges_taps(conv: &Conv) -> bool {
+    let image = &conv.image;
+    conv.groups == 1
+        && image.channels < 16
+        && image.window[1].dilation == 1
+        && image.pixels.strides[2] == image.channels as i64
+}
+
+fn filters(body: &Body, conv: &Conv, depthwise: bool) -> Option<Matrices> {
+    let (strides, [down, across]) = (&conv.weights.strides, conv.image.window.each_ref().map(|axis| axis.taps));
+    let groups = if depthwise { 1 } else { conv.groups };
+    let (columns, column_stride) = (body.space[3].size()? / groups, strides[0].known()? as isize);
+    Some(Matrices {
+        dtype: body.slots[conv.weights.slot],
+        offset: conv.weights.offset.known()? as isize,
+        batches: Walk::new([(groups, columns as isize * column_stride)]),
+        depth: walk(&[down, across, conv.image.channels / conv.groups].map(Dim::from), &strides[1..])?,
+        columns,
+        column_stride,
+        segments: if !depthwise && merges_taps(conv) { down } else { down * across },
+        zero_points: conv.zero_points,
+        form: Form::Words(Word::Float),
+    })
+}
+
+/// The slot and the layout of a product's or a convolution's right operand, unless something in it is symbolic.
+pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
+    let (slot, mut matrices) = match &body.anchor {
+        Anchor::MatMul(product) => {
+            let mut extents = body.space.clone();
+            extents[body.space.len() - 2] = product.depth.clone();
+            let matrices = matrices(body.slots[product.b.slot], &product.b, &extents)?;
+            let form = product.scales.as_ref().map_or(matrices.form, |scales| Form::Scaled { group: scales.group });
+            (product.b.slot, Matrices { zero_points: product.zero_points, form, ..matrices })
+        }
+        Anchor::Conv(conv) => (conv.weights.slot, filters(body, conv, false)?),
+        Anchor::Depthwise(conv) => (conv.weights.slot, filters(body, conv, true)?),
+        _ => return None,
+    };
+    if matrices.dtype.is_integer() && matrices.form == Form::Words(Word::Float) {
+        let quads = isa.has_quads() && matrices.zero_points[1] == 0 && !matches!(body.anchor, Anchor::Depthwise(_));
+        matrices.form = Form::Words(if quads { Word::Quad } else { Word::Pair });
+    }
+    Some((slot, matrices))
+}
+
+/// The slots that packing a kernel's right operand reads: its own, its scales' and its zeros'.
+pub fn packed_slots(body: &Body, slot: Slot) -> [Slot; 3] {
+    match &body.anchor {
+        Anchor::MatMul(product) => product.scales.as_ref().map_or([slot; 3], |s| [slot, s.scales, s.zeros]),
+        _ => [slot; 3],
+    }
+}
+
+/// Gathers the constant right operands of a plan, and packs each of them once.
+pub struct Packer<'a> {
+    isa: Isa,
+    plan: &'a Plan,
+    offsets: HashMap<([BufferId; 3], Matrices), usize>,
+    room: Reservations,
+    /// The bytes by which transformed weights may still exceed the plain ones.
+    allowance: usize,
+}
+
+impl<'a> Packer<'a> {
+    pub fn new(isa: Isa, plan: &'a Plan) -> Self {
+        let mut packer = Self { isa, plan, offsets: HashMap::new(), room: Reservations::default(), allowance: 0 };
+        let constants = (0..plan.buffers.len()).filter_map(|buffer| packer.constant(buffer));
+        packer.allowance = (28 << 20) + constants.map(|tensor| tensor.bytes().len()).sum::<usize>() / 6;
+        packer
+    }
+
+    fn constant(&self, buffer: BufferId) -> Option<&'a Tensor> {
+        if let Home::Constant(tensor) = &self.plan.buffers[buffer].home { Some(tensor) } else { None }
+    }
+
+    /// The form for weights that are packed once, which can take more work and had better take less room.
+    fn lasting_form(&mut self, kernel: &Kernel, matrices: &Matrices) -> Form {
+        let body = &kernel.body;
+        if matrices.form != Form::Words(Word::Float) || matches!(body.anchor, Anchor::Depthwise(_)) {
+            return matrices.form;
+        }
+        // TOSA bounds the error of each output by its own inputs, which the transforms do not keep to.
+        if let (Anchor::Conv(conv), Rules::Torch) = (&body.anchor, kernel.origin.rules) {
+            for form in winograd::worthwhile(self.isa, body, conv).into_iter().map(Form::Winograd) {
+                let plain = matrices.depth.count() * matrices.columns * matrices.dtype.size();
+                let extra = Matrices { form, ..matrices.clone() }.bytes(self.isa) - plain;
+                if let Some(left) = self.allowance.checked_sub(extra) {
+                    self.allowance = left;
+                    return form;
+                }
+            }
+        }
+        if matrices.dtype == DType::F32 { matrices.form } else { Form::Halves }
+    }
+
+    /// The slot of a kernel's right operand and where it will be packed, if it is constant.
+    pub fn add(&mut self, kernel: &Kernel) -> Option<(Slot, Weights)> {
+        let (slot, mut matrices) = describe(self.isa, &kernel.body)?;
+        let buffers = packed_slots(&kernel.body, slot).map(|slot| kernel.buffers[slot]);
+        self.constant(buffers[0])?;
+        matrices.form = self.lasting_form(kernel, &matrices);
+        let bytes = matrices.bytes(self.isa);
+        let offset = *self.offsets.entry((buffers, matrices.clone())).or_insert_with(|| self.room.take::<u8>(bytes));
+        Some((slot, Weights { matrices, packed: Address { buffer: PACKED, offset: offset as isize }, source: None }))
+    }
+
+    pub fn pack(self, pool: &Pool) -> Result<Memory> {
+        let memory = Memory::new(self.room.bytes)?;
+        let panels = self.offsets.iter().flat_map(|((buffers, matrices), &offset)| {
+            (0..matrices.panels(self.isa)).map(move |panel| (offset, panel, buffers, matrices))
+        });
+        let mut panels: Vec<_> = panels.collect();
+        panels.sort_unstable_by_key(|&(offset, panel, ..)| (offset, panel));
+        pool.run(panels.len(), &|_, number| {
+            let (offset, panel, buffers, matrices) = panels[number];
+            let sources = buffers.map(|buffer| self.constant(buffer).map_or(std::ptr::null(), |t| t.bytes().as_ptr()));
+            // SAFETY: the plan's strides stay within its constants, and each panel has its own room.
+            unsafe { matrices.pack(self.isa, panel, sources, memory.start().add(offset)) };
+        });
+        Ok(memory)
+    }
+}

@@ -1,0 +1,219 @@
+//! 3x3 convolution with fewer multiplications: tiles of the image are transformed, multiplied point by point as
+//! small matrices, and transformed back, all within one task so that the transformed data stays in its cache.
+
+use std::ops::Range;
+
+use vitric_plan::{Body, Conv};
+
+use super::epilogue::{Epilogue, Finish};
+use super::input::{Element, Input};
+use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word, evenly};
+use super::transform::{Backward, Forward, SIDE, Variant};
+use super::weights::Weights;
+use super::window::Axis;
+use super::{CACHE, image_extents, knob};
+use crate::frame::{Binder, Frame, Launch, chunks, part};
+use crate::grid::Grid;
+use crate::simd::{Isa, MAX_LANES};
+use crate::vm::View;
+
+/// The variants that are expected to beat the direct convolution, the best first.
+///
+/// Transformed weights are up to four times as large, so on a small image it costs more to fetch them than they save.
+pub fn worthwhile(isa: Isa, body: &Body, conv: &Conv) -> Vec<Variant> {
+    const BYTES_PER_CYCLE: f64 = 3.5;
+    const CYCLES_PER_TRANSFORMED_VECTOR: f64 = 5.0;
+    let plain = conv.image.window.iter().all(|axis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1));
+    let (inputs, outputs) = (conv.image.channels, body.space[3].size().unwrap_or(0));
+    if !plain || conv.groups != 1 || inputs.min(outputs) < 16 {
+        return Vec::new();
+    }
+    // Networks trade pixels for channels, which gives a guess at sizes that are not yet known.
+    let [height, width] = [1, 2].map(|axis| body.space[axis].size().unwrap_or(4096 / inputs.max(64)));
+    let (images, lanes) = (body.space[0].size().unwrap_or(1), isa.lanes() as f64);
+    let cycles = |size: usize, points: usize| {
+        let rows = (images * height.div_ceil(size) * width.div_ceil(size) * points) as f64;
+        let (products, fetching) = (rows / (2.0 * lanes), (4 * points) as f64 / BYTES_PER_CYCLE);
+        let transforms = if size == 1 { 0.0 } else { rows * (inputs + outputs) as f64 / lanes };
+        (products.max(fetching) + products.min(fetching) / 4.0) * (inputs * outputs) as f64
+            + transforms * CYCLES_PER_TRANSFORMED_VECTOR
+    };
+    let cost = |variant: &Variant| cycles(variant.outputs(), variant.points());
+    let mut variants = vec![Variant::Two, Variant::Four];
+    variants.retain(|variant| cost(variant) < 0.9 * cycles(1, 9));
+    variants.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
+    variants
+}
+
+pub struct Winograd {
+    variant: Variant,
+    input: Input,
+    weights: Weights,
+    epilogue: Epilogue,
+    axes: [Axis; 2],
+    padding: Vec<f32>,
+    /// The tiles down and across one image, and in all.
+    tiles: [usize; 3],
+    /// How many parts the tiles and the panels are cut into.
+    parts: [usize; 2],
+    /// The offsets in the scratch memory of a task's transformed input, its products, and a few lines of its output.
+    points: usize,
+    products: usize,
+    pixels: usize,
+}
+
+/// The most tiles that are transformed back before their pixels are stored.
+const BURST: usize = HEIGHT;
+
+/// The distance between planes of `rows` times `width`. The extra line keeps them in different sets of the cache.
+fn plane(rows: usize, width: usize) -> usize {
+    (rows * width).next_multiple_of(2 * MAX_LANES) + MAX_LANES
+}
+
+impl Winograd {
+    pub fn bind(binder: &mut Binder, conv: &Conv, weights: Weights, variant: Variant) -> Self {
+        let (space, isa, threads) = (binder.space(), binder.isa, binder.threads);
+        let input = Input::bind(binder, &conv.image.pixels, &image_extents(&space, &conv.image), Element::Float);
+        let [down, across] = [1, 2].map(|axis| space[axis].div_ceil(variant.outputs()));
+        let (count, panels) = (space[0] * down * across, space[3].div_ceil(isa.panel()));
+        let channels = conv.image.channels.next_multiple_of(isa.lanes());
+
+        // Weights that do not stay in the cache are fetched once for each part of the tiles, so those must be large.
+        let resident = weights.matrices.bytes(isa) <= CACHE;
+        let most = if resident { knob("WR", 18) } else { knob("WS", 56) };
+        let mut parts = [count.div_ceil(most), 1];
+        if parts[0] < threads && !resident {
+            parts[1] = (threads / parts[0]).min(panels);
+        }
+        parts[0] = parts[0].next_multiple_of(threads.div_ceil(parts[1])).min(count);
+        let rows = count.div_ceil(parts[0]);
+        Self {
+            variant,
+            axes: Axis::pair(&conv.image, &input.strides),
+            input,
+            weights,
+            epilogue: Epilogue::bind(binder, &Grid::of_rows(&space)),
+            padding: vec![0.0; conv.image.channels],
+            tiles: [down, across, count],
+            parts,
+            points: binder.scratch.take::<f32>(variant.points() * plane(rows, channels)),
+            products: binder.scratch.take::<f32>(variant.points() * plane(rows, isa.panel())),
+            pixels: binder.scratch.take::<f32>(BURST * variant.outputs().pow(2) * isa.panel()),
+        }
+    }
+
+    /// The image that a tile is in, and the row and column of its first output.
+    fn place(&self, tile: usize) -> [usize; 3] {
+        let ([down, across, _], size) = (self.tiles, self.variant.outputs());
+        [tile / across / down, tile / across % down * size, tile % across * size]
+    }
+
+    unsafe fn forward(&self, frame: &Frame, tiles: &Range<usize>, pitch: usize) {
+        let ([y, x], variant) = (self.axes, self.variant);
+        for (position, tile) in tiles.clone().enumerate() {
+            let [image, top, left] = self.place(tile).map(|coordinate| coordinate as isize);
+            let image = frame.at::<f32>(self.input.origin).wrapping_byte_offset(image * self.input.strides[0]);
+            let mut pixels = [[self.padding.as_ptr(); SIDE]; SIDE];
+            for (row, line) in (top - y.before..).zip(&mut pixels[..variant.side()]).filter(|&(row, _)| y.holds(row)) {
+                for (column, pixel) in (left - x.before..).zip(line).filter(|&(column, _)| x.holds(column)) {
+                    *pixel = image.wrapping_byte_offset(row * y.pitch + column * x.pitch);
+                }
+            }
+            let (points, plane) =
+                (frame.own::<f32>(self.points).wrapping_add(position * pitch), plane(tiles.len(), pitch));
+            // SAFETY: each pixel is in the image or is the padding, and `bind` reserved the planes.
+            unsafe {
+                frame.isa.run(&Forward { variant, pixels: &pixels, channels: self.padding.len(), points, plane })
+            };
+        }
+    }
+
+    unsafe fn multiply(&self, frame: &Frame, rows: usize, pitch: usize, columns: &Range<usize>) {
+        let (depth, width) = (self.padding.len(), columns.len().next_multiple_of(frame.isa.lanes()));
+        let (tiles, segments) = (Tiles::new(rows), [evenly(4 * pitch as isize)]);
+        let panel = self.weights.panel(frame, 0, columns.start).cast::<f32>();
+        for point in 0..self.variant.points() {
+            let points = View::new(frame.own::<f32>(self.points).wrapping_add(point * plane(rows, pitch)), pitch);
+            let products = View::new(frame.own::<f32>(self.products).wrapping_add(point * plane(rows, width)), width);
+            let weights = panel.wrapping_add(point * depth * width);
+            let ahead = Ahead::spread(weights.wrapping_add(depth * width).cast(), 4 * width, tiles);
+            for tile in 0..tiles.count {
+                let own = tiles.rows(tile);
+                let finish = Finish::plain(frame, own.len(), width, products.from::<f32>(own.start, 0));
+                let (operation, base, ahead) =
+                    (Operation::Product(Word::Float), points.row(own.start), ahead.nth(tile, depth));
+                // SAFETY: the planes have these rows, and the panel has these weights.
+                unsafe {
+                    Tile { operation, base, segments: &segments, depth, weights, ahead, finish }.compute(frame.isa)
+                };
+            }
+        }
+    }
+
+    /// Transforms back a few tiles that stand side by side, the first of which is at `position` in the planes.
+    unsafe fn backward(
+        &self,
+        frame: &Frame,
+        burst: Range<usize>,
+        position: usize,
+        rows: usize,
+        columns: &Range<usize>,
+    ) {
+        let (variant, size, [y, x]) = (self.variant, self.variant.outputs(), self.axes);
+        let width = columns.len().next_multiple_of(frame.isa.lanes());
+        let (pixels, line, plane) = (frame.own::<f32>(self.pixels), burst.len() * size * width, plane(rows, width));
+        let [image, top, left] = self.place(burst.start);
+        let tiles = Tiles::new((burst.len() * size).min(x.outputs - left));
+        // SAFETY: `bind` reserved the planes and the pixels, and only outputs that exist are stored.
+        unsafe {
+            for tile in 0..burst.len() {
+                let points = frame.own::<f32>(self.products).add((position + tile) * width);
+                frame.isa.run(&Backward {
+                    variant,
+                    points,
+                    plane,
+                    width,
+                    pixels: pixels.add(tile * size * width),
+                    line,
+                });
+            }
+            for row in 0..size.min(y.outputs - top) {
+                let first = (image * y.outputs + top + row) * x.outputs + left;
+                self.epilogue.tiles(frame, first, tiles, columns, |tile, finish| {
+                    let carry = View::new(pixels.add(row * line), width).from::<f32>(tiles.rows(tile).start, 0);
+                    Tile::empty(Finish { carry, ..finish }).compute(frame.isa);
+                });
+            }
+        }
+    }
+
+    unsafe fn task(&self, frame: &Frame, number: usize) {
+        let (isa, outputs, across) = (frame.isa, self.weights.matrices.columns, self.tiles[1]);
+        let tiles = part(self.tiles[2], self.parts[0], number % self.parts[0]);
+        let panels = part(outputs.div_ceil(isa.panel()), self.parts[1], number / self.parts[0]);
+        let pitch = self.padding.len().next_multiple_of(isa.lanes());
+        // SAFETY: the tiles and the panels exist, and are no more than `bind` made room for.
+        unsafe {
+            self.forward(frame, &tiles, pitch);
+            for columns in chunks(panels.start * isa.panel()..outputs.min(panels.end * isa.panel()), isa.panel()) {
+                self.multiply(frame, tiles.len(), pitch, &columns);
+                let mut first = tiles.start;
+                while first < tiles.end {
+                    let end = tiles.end.min(first + BURST).min((first / across + 1) * across);
+                    self.backward(frame, first..end, first - tiles.start, tiles.len(), &columns);
+                    first = end;
+                }
+            }
+        }
+    }
+}
+
+impl Launch for Winograd {
+    unsafe fn launch(&self, frame: &Frame) {
+        // SAFETY: each task has its own outputs.
+        unsafe {
+            self.input.prepare(frame);
+            frame.tasks(self.parts[0] * self.parts[1], &|frame, number| self.task(frame, number));
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! From a kernel's expressions to a [`Program`].
+
+use std::collections::HashMap;
+
+use vitric_ir::{Atom, Binary, DType, Dim, Nan, Numeric, Scalar, Unary};
+use vitric_plan::{Expr, ExprId, Slot};
+
+use super::lanes::{Arithmetic, Function};
+use super::moves::EACH;
+use super::{Access, BLOCK, FULL, Instruction, Op, Program, Value, Varies, View};
+use crate::frame::Binder;
+use crate::grid::{COLUMNS, Grid, ROWS, lone_variable};
+
+const UNIFORM: Varies = [false, false];
+
+/// The type that holds a register type's values in a program.
+fn held(dtype: DType) -> DType {
+    if dtype == DType::Bool { DType::I32 } else { dtype.register() }
+}
+
+pub struct Compiler<'a, 'b> {
+    binder: &'a mut Binder<'b>,
+    grid: &'a Grid,
+    /// How the anchor's results vary. Result `i` is input `i`.
+    results: Varies,
+    instructions: Vec<Instruction>,
+    values: HashMap<ExprId, Value>,
+    /// The expression that input 0 stands for.
+    given: Option<ExprId>,
+}
+
+impl<'a, 'b> Compiler<'a, 'b> {
+    pub fn new(binder: &'a mut Binder<'b>, grid: &'a Grid, results: Varies) -> Self {
+        Self { binder, grid, results, instructions: Vec::new(), values: HashMap::new(), given: None }
+    }
+
+    /// Takes the value of an expression, which the anchor has already computed, from input 0.
+    pub fn given(self, given: Option<ExprId>) -> Self {
+        Self { given, ..self }
+    }
+
+    /// A program whose result is an expression at every point of the block.
+    pub fn value(mut self, root: ExprId) -> Program {
+        self.compute([root]);
+        let result = self.spread(self.values[&root], FULL);
+        self.finish(Some(result))
+    }
+
+    /// A program that does the kernel's stores, after all of its loads.
+    pub fn stores(mut self) -> Program {
+        let body = self.binder.body;
+        self.compute(body.stored());
+        let mut stores = Vec::new();
+        for store in &body.stores {
+            let dtype = self.binder.dtype(store.slot);
+            let value = self.convert(self.values[&store.value], dtype);
+            let operands = [value].into_iter().chain(store.guard.map(|guard| self.values[&guard]));
+            let operands: Vec<Value> = operands.collect();
+            let operands = operands.into_iter().map(|operand| self.spread(operand, FULL)).collect();
+            let (access, _) = self.access(store.slot, &store.index, FULL);
+            if !self.binder.empty[store.slot] {
+                stores.push(Instruction { op: Op::Store(access), operands, dtype, varies: FULL });
+            }
+        }
+        self.instructions.extend(stores);
+        self.finish(None)
+    }
+
+    fn compute(&mut self, roots: impl IntoIterator<Item = ExprId>) {
+        let exprs = &self.binder.body.exprs;
+        let mut needed = vec![false; exprs.len()];
+        roots.into_iter().for_each(|root| needed[root] = true);
+        for id in (0..exprs.len()).rev() {
+            if needed[id] && self.given != Some(id) {
+                exprs[id].expr.operands().into_iter().for_each(|operand| needed[operand] = true);
+            }
+        }
+        for id in (0..exprs.len()).filter(|&id| needed[id]) {
+            let value = self.expression(id);
+            self.values.insert(id, value);
+        }
+    }
+
+    fn expression(&mut self, id: ExprId) -> Value {
+        let exprs = &self.binder.body.exprs;
+        let dtype = held(exprs[id].dtype);
+        let operands: Vec<Value> = match &exprs[id].expr {
+            _ if self.given == Some(id) => return self.push(Op::Input(0), &[], dtype, self.results),
+            expr => expr.operands().iter().map(|operand| self.values[operand]).collect(),
+        };
+        let is = |id: ExprId, number: f64| exprs[id].expr == Expr::Const(number.into());
+        match exprs[id].expr {
+            Expr::Const(scalar) => self.constant(scalar, dtype),
+            Expr::Index(ref index) => {
+                let value = self.index(index);
+                self.convert(value, dtype)
+            }
+            Expr::Load { slot, .. } if self.binder.empty[slot] => self.constant(0.into(), dtype),
+            Expr::Load { slot, ref index } => {
+                let (access, varies) = self.access(slot, index, UNIFORM);
+                let load = Op::Load { access, borrow: !self.binder.overwrites(slot) };
+                let stored = self.push(load, &[], self.binder.dtype(slot), varies);
+                self.convert(stored, dtype)
+            }
+            Expr::Result(result) => self.push(Op::Input(result), &[], dtype, self.results),
+            Expr::Unary(Unary::Not, _) if exprs[id].dtype == DType::Bool => {
+                let one = self.constant(1.into(), dtype);
+                self.binary(Binary::Xor, operands[0], one)
+            }
+            Expr::Unary(function, _) => self.apply(Function::Unary(function), &operands, dtype),
+            // The library's power is many times slower than two products, and squares and cubes are common.
+            Expr::Binary(Binary::Pow, _, power) if is(power, 2.0) || is(power, 3.0) => {
+                let square = self.binary(Binary::Mul, operands[0], operands[0]);
+                if is(power, 2.0) { square } else { self.binary(Binary::Mul, square, operands[0]) }
+            }
+            Expr::Binary(function, ..) => self.binary(function, operands[0], operands[1]),
+            Expr::Compare(relation, ..) => self.apply(Function::Compare(relation), &operands, dtype),
+            Expr::Select(..) => self.apply(Function::Select, &operands, dtype),
+            Expr::Convert(_) => self.convert(operands[0], dtype),
+            Expr::Narrow(narrow, _) => {
+                let stored = self.convert(operands[0], narrow);
+                self.convert(stored, dtype)
+            }
+            Expr::Checked { ref size, wrap, check, .. } => {
+                let index = self.convert(operands[0], DType::I64);
+                let checked = self.combine(Op::Checked { size: size.offset(), wrap, check }, &[index], DType::I64);
+                self.convert(checked, dtype)
+            }
+        }
+    }
+
+    /// Adds an instruction, unless an equal one was added a short while ago.
+    fn push(&mut self, op: Op, operands: &[Value], dtype: DType, varies: Varies) -> Value {
+        let instruction = Instruction { op, operands: operands.to_vec(), dtype, varies };
+        let mut recent = (0..self.instructions.len()).rev().take(256);
+        recent.find(|&value| self.instructions[value] == instruction).unwrap_or_else(|| {
+            self.instructions.push(instruction);
+            self.instructions.len() - 1
+        })
+    }
+
+    fn constant(&mut self, scalar: Scalar, dtype: DType) -> Value {
+        self.push(Op::Const(scalar.encode(dtype)), &[], dtype, UNIFORM)
+    }
+
+    fn spread(&mut self, value: Value, to: Varies) -> Value {
+        let Instruction { dtype, varies, .. } = self.instructions[value];
+        if varies == to { value } else { self.push(Op::Spread, &[value], dtype, to) }
+    }
+
+    /// An instruction that varies wherever one of its operands does.
+    fn combine(&mut self, op: Op, operands: &[Value], dtype: DType) -> Value {
+        let varies = [ROWS, COLUMNS].map(|side| operands.iter().any(|&value| self.instructions[value].varies[side]));
+        let operands: Vec<Value> = operands.iter().map(|&operand| self.spread(operand, varies)).collect();
+        self.push(op, &operands, dtype, varies)
+    }
+
+    fn apply(&mut self, function: Function, operands: &[Value], result: DType) -> Value {
+        let dtype = self.instructions[operands[operands.len() - 1]].dtype;
+        self.combine(Op::Arithmetic(Arithmetic::Apply(function, dtype)), operands, result)
+    }
+
+    fn binary(&mut self, function: Binary, a: Value, b: Value) -> Value {
+        self.apply(Function::Binary(function), &[a, b], self.instructions[a].dtype)
+    }
+
+    fn convert(&mut self, value: Value, to: DType) -> Value {
+        let Instruction { ref op, ref operands, dtype: from, .. } = self.instructions[value];
+        let widened = from == held(to) || (from, to) == (DType::I64, DType::I32);
+        match *op {
+            _ if from == to => value,
+            // Widening loses nothing, so the way back needs no instruction.
+            Op::Arithmetic(Arithmetic::Convert { from: origin, .. })
+                if origin == to && widened && to.size() < from.size() =>
+            {
+                operands[0]
+            }
+            _ => self.combine(Op::Arithmetic(Arithmetic::Convert { from, to }), &[value], to),
+        }
+    }
+
+    fn add(&mut self, sum: Option<Value>, term: Value) -> Option<Value> {
+        Some(sum.map_or(term, |sum| self.binary(Binary::Add, sum, term)))
+    }
+
+    fn positions(&mut self, side: usize, index: &Dim) -> Value {
+        self.push(Op::Positions(side, self.grid.walk(side, index)), &[], DType::I64, [side == ROWS, side == COLUMNS])
+    }
+
+    fn atom(&mut self, atom: &Atom) -> Value {
+        let (function, a, b) = match atom {
+            Atom::Symbol { .. } => unreachable!("the sizes are bound"),
+            Atom::Var { .. } => return self.index(&Dim::atom(atom.clone())),
+            Atom::Data { id, .. } => return self.convert(self.values[&(*id as usize)], DType::I64),
+            Atom::Div(a, b) => (Function::FloorDiv, a, b),
+            Atom::Min(a, b) => (Function::Binary(Binary::Min(Nan::Ignore)), a, b),
+            Atom::Max(a, b) => (Function::Binary(Binary::Max(Nan::Ignore)), a, b),
+        };
+        let operands = [self.index(a), self.index(b)];
+        self.apply(function, &operands, DType::I64)
+    }
+
+    /// The terms of an index that are not affine, summed by how they vary: as [`Access::tables`].
+    fn irregular(&mut self, index: &Dim) -> [Option<Value>; 3] {
+        let mut tables = [None; 3];
+        for term in index.terms().iter().filter(|term| lone_variable(&term.factors).is_none()) {
+            let mut factors: Vec<Value> = term.factors.iter().map(|atom| self.atom(atom)).collect();
+            factors.extend((term.coefficient != 1).then(|| self.constant(term.coefficient.into(), DType::I64)));
+            let product = factors[1..].iter().fold(factors[0], |a, &b| self.binary(Binary::Mul, a, b));
+            let table = match self.instructions[product].varies {
+                FULL => EACH,
+                [false, true] => COLUMNS,
+                _ => ROWS,
+            };
+            tables[table] = self.add(tables[table], product);
+        }
+        tables
+    }
+
+    fn index(&mut self, index: &Dim) -> Value {
+        let mut parts = self.irregular(index);
+        for side in [ROWS, COLUMNS] {
+            if self.grid.walk(side, index).stride() != Some(0) {
+                let positions = self.positions(side, index);
+                parts[side] = self.add(parts[side], positions);
+            }
+        }
+        let offset = (index.offset() != 0).then(|| self.constant(index.offset().into(), DType::I64));
+        let sum = parts.into_iter().flatten().fold(offset, |sum, part| self.add(sum, part));
+        sum.unwrap_or_else(|| self.constant(0.into(), DType::I64))
+    }
+
+    /// The elements at an index, and how they vary, which is at least as `varies` says.
+    fn access(&mut self, slot: Slot, index: &Dim, mut varies: Varies) -> (Access, Varies) {
+        let (mut tables, mut strides) = (self.irregular(index), [0; 2]);
+        for side in [ROWS, COLUMNS] {
+            match self.grid.walk(side, index).stride() {
+                Some(stride) => strides[side] = stride,
+                None => {
+                    let positions = self.positions(side, index);
+                    tables[side] = self.add(tables[side], positions);
+                }
+            }
+            varies[side] |= strides[side] != 0 || tables.iter().flatten().any(|&t| self.instructions[t].varies[side]);
+        }
+        tables[ROWS] = tables[ROWS].map(|table| self.spread(table, [varies[ROWS], false]));
+        (Access { address: self.binder.address(slot, index.offset() as isize), strides, tables }, varies)
+    }
+
+    /// Drops what nothing uses, and gives each instruction a register that no live value has.
+    fn finish(self, result: Option<Value>) -> Program {
+        let Self { binder, instructions, .. } = self;
+        // The last instruction that needs each value. Since a spread may be its operand's memory, it keeps that alive.
+        let mut last_use: Vec<Option<usize>> = vec![None; instructions.len()];
+        for (value, instruction) in instructions.iter().enumerate().rev() {
+            if result == Some(value) || matches!(instruction.op, Op::Store(_) | Op::Checked { .. }) {
+                last_use[value] = last_use[value].max(Some(if result == Some(value) { usize::MAX } else { value }));
+            }
+            let until = if instruction.op == Op::Spread { last_use[value] } else { last_use[value].map(|_| value) };
+            instruction.uses().for_each(|operand| last_use[operand] = last_use[operand].max(until));
+        }
+        let mut taken: Vec<(usize, usize)> = Vec::new();
+        let mut steps = Vec::new();
+        for (value, until) in last_use.into_iter().enumerate() {
+            let Some(until) = until else { continue };
+            let register = taken.iter().position(|&(_, until)| until < value).unwrap_or_else(|| {
+                // The odd size keeps registers in different sets of the cache.
+                taken.push((binder.scratch.take::<u64>(BLOCK + 136), 0));
+                taken.len() - 1
+            });
+            taken[register].1 = until;
+            steps.push((value, taken[register].0));
+        }
+        Program { views: binder.scratch.take::<View>(instructions.len()), instructions, steps, result }
+    }
+}
+
+impl Instruction {
+    fn uses(&self) -> impl Iterator<Item = Value> {
+        let tables = if let Op::Load { access, .. } | Op::Store(access) = &self.op { access.tables } else { [None; 3] };
+        self.operands.iter().copied().chain(tables.into_iter().flatten())
+    }
+}

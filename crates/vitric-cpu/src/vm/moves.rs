@@ -1,0 +1,168 @@
+//! Loads and stores: copies between a register and any pattern of elements in a buffer.
+
+use super::View;
+use crate::grid::{COLUMNS, ROWS};
+use crate::simd::{Isa, Routine, Vector};
+
+/// The position in [`Place::tables`] of the offsets for each element.
+pub const EACH: usize = 2;
+
+/// An [`super::Access`] on one block. Strides and tables count elements.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub start: *mut u8,
+    pub strides: [isize; 2],
+    pub tables: [Option<View>; 3],
+}
+
+impl Place {
+    pub fn of(view: View, size: usize) -> Self {
+        Self { start: view.start, strides: [view.stride >> size.ilog2(), 1], tables: [None; 3] }
+    }
+
+    #[inline(always)]
+    unsafe fn offset(&self, side: usize, position: usize) -> isize {
+        // SAFETY: a table has an entry for each position on its side.
+        let listed = self.tables[side].map_or(0, |table| unsafe { *table.row::<i64>(0).add(position) });
+        position as isize * self.strides[side] + listed as isize
+    }
+}
+
+/// To be safe, every element of the place must lie in its buffer, and the register must have this shape.
+pub struct Transfer {
+    pub place: Place,
+    pub register: View,
+    pub shape: [usize; 2],
+}
+
+struct Sized<'a, const STORE: bool>(&'a Transfer, usize, View);
+
+impl<const STORE: bool> Routine for Sized<'_, STORE> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let &Self(transfer, size, guard) = self;
+        // SAFETY: the caller vouches for the transfer.
+        unsafe {
+            match size {
+                1 => transfer.copy::<V, u8, STORE>(guard),
+                2 => transfer.copy::<V, u16, STORE>(guard),
+                4 => transfer.copy::<V, u32, STORE>(guard),
+                _ => transfer.copy::<V, u64, STORE>(guard),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn element<T: Copy, const STORE: bool>(memory: *mut T, register: *mut T) {
+    // SAFETY: the caller vouches for both.
+    unsafe { if STORE { *memory = *register } else { *register = *memory } }
+}
+
+/// Copies elements that are `step` apart in memory, and contiguous in the register.
+#[inline(always)]
+unsafe fn line<V: Vector, T: Copy, const STORE: bool>(memory: *mut T, step: isize, register: *mut T, count: usize) {
+    let (from, to) = if STORE { (register, memory) } else { (memory, register) };
+    // SAFETY: the caller vouches for `count` elements of both.
+    unsafe {
+        match step {
+            // Rows are often a few vectors, for which a call to the library costs more than the copy.
+            1 if size_of::<T>() == 4 => {
+                let (from, to, whole) = (from.cast::<f32>(), to.cast::<f32>(), count - count % V::LANES);
+                for at in (0..whole).step_by(V::LANES) {
+                    V::load_first(from.add(at), V::LANES).store(to.add(at));
+                }
+                if whole < count {
+                    V::load_first(from.add(whole), count - whole).store_first(to.add(whole), count - whole);
+                }
+            }
+            1 => to.copy_from_nonoverlapping(from, count),
+            0 if !STORE => std::slice::from_raw_parts_mut(register, count).fill(*memory),
+            _ => (0..count).for_each(|at| element::<T, STORE>(memory.offset(at as isize * step), register.add(at))),
+        }
+    }
+}
+
+impl Transfer {
+    pub unsafe fn load(&self, isa: Isa, size: usize) {
+        // SAFETY: the caller vouches for the transfer.
+        unsafe { isa.run(&Sized::<false>(self, size, View::NONE)) }
+    }
+
+    /// Stores the elements for which `guard`, unless it is [`View::NONE`], is true.
+    pub unsafe fn store(&self, isa: Isa, size: usize, guard: View) {
+        // SAFETY: the caller vouches for the transfer.
+        unsafe { isa.run(&Sized::<true>(self, size, guard)) }
+    }
+
+    #[inline(always)]
+    unsafe fn copy<V: Vector, T: Copy, const STORE: bool>(&self, guard: View) {
+        let Self { place, register, shape: [mut rows, mut columns] } = *self;
+        if place.tables[EACH].is_some() || !guard.start.is_null() {
+            // SAFETY: the caller vouches for the transfer.
+            return unsafe { self.one_by_one::<T, STORE>(guard) };
+        }
+        let dense = place.strides[ROWS] == place.strides[COLUMNS] * columns as isize
+            && register.stride == (columns * size_of::<T>()) as isize;
+        if dense && place.tables.iter().all(Option::is_none) {
+            (rows, columns) = (1, rows * columns);
+        }
+        let mut column = 0;
+        while column < columns {
+            // SAFETY: the caller vouches for every element, and only those are reached.
+            unsafe {
+                let (step, count) = self.run_from(column, columns);
+                let (start, register) = (
+                    place.start.cast::<T>().wrapping_offset(place.offset(COLUMNS, column)),
+                    register.from::<T>(0, column),
+                );
+                if count >= 8 || count >= rows {
+                    for row in 0..rows {
+                        line::<V, T, STORE>(
+                            start.wrapping_offset(place.offset(ROWS, row)),
+                            step,
+                            register.row(row),
+                            count,
+                        );
+                    }
+                } else {
+                    for at in 0..count {
+                        for row in 0..rows {
+                            let memory = start.wrapping_offset(place.offset(ROWS, row) + at as isize * step);
+                            element::<T, STORE>(memory, register.row::<T>(row).add(at));
+                        }
+                    }
+                }
+                column += count;
+            }
+        }
+    }
+
+    /// The distance between the columns from `first` on, and for how many it stays the same.
+    #[inline(always)]
+    unsafe fn run_from(&self, first: usize, end: usize) -> (isize, usize) {
+        if self.place.tables[COLUMNS].is_none() || first + 1 == end {
+            return (self.place.strides[COLUMNS], end - first);
+        }
+        // SAFETY: both columns are below `end`.
+        let step = |to: usize| unsafe { self.place.offset(COLUMNS, to) - self.place.offset(COLUMNS, to - 1) };
+        let stride = step(first + 1);
+        (stride, (first + 2..end).find(|&column| step(column) != stride).unwrap_or(end) - first)
+    }
+
+    #[inline(never)]
+    unsafe fn one_by_one<T: Copy, const STORE: bool>(&self, guard: View) {
+        let Self { place, register, shape: [rows, columns] } = *self;
+        for row in 0..rows {
+            // SAFETY: tables and guard have the transfer's shape, and the caller vouches for the elements.
+            unsafe {
+                let start = place.start.cast::<T>().wrapping_offset(place.offset(ROWS, row));
+                for column in (0..columns).filter(|&at| guard.start.is_null() || *guard.row::<i32>(row).add(at) != 0) {
+                    let listed = place.tables[EACH].map_or(0, |table| *table.row::<i64>(row).add(column));
+                    let memory = start.wrapping_offset(place.offset(COLUMNS, column) + listed as isize);
+                    element::<T, STORE>(memory, register.row::<T>(row).add(column));
+                }
+            }
+        }
+    }
+}

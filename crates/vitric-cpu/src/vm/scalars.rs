@@ -1,0 +1,138 @@
+//! Arithmetic that is written one element at a time: on integers, which the compiler vectorises, and on floats
+//! through the standard library.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::marker::PhantomData;
+
+use vitric_ir::{Binary, Compare, Nan, Unary};
+
+use super::lanes::{Function, Lanes};
+use crate::number::Number;
+use crate::simd::{Routine, Vector};
+
+pub struct Scalars<'a, T>(Function, &'a Lanes, PhantomData<T>);
+
+impl<'a, T: Number> Scalars<'a, T> {
+    pub fn new(function: Function, lanes: &'a Lanes) -> Self {
+        Self(function, lanes, PhantomData)
+    }
+
+    #[inline(always)]
+    unsafe fn compare(&self, relation: Compare) {
+        // SAFETY: the caller vouches for the lanes.
+        unsafe {
+            match relation {
+                Compare::Equal => self.1.zip(|a: T, b| i32::from(a == b)),
+                Compare::Greater => self.1.zip(|a: T, b| i32::from(a > b)),
+                Compare::GreaterEqual => self.1.zip(|a: T, b| i32::from(a >= b)),
+            }
+        }
+    }
+}
+
+impl<T: Number<Wide = f64>> Scalars<'_, T>
+where
+    f64: From<T>,
+{
+    /// Computes in `f64`, so that an `f32` result is rounded only once.
+    #[inline(never)]
+    pub unsafe fn floats(&self) {
+        let &Self(function, lanes, _) = self;
+        // SAFETY: the caller vouches for the lanes.
+        unsafe {
+            match function {
+                Function::Unary(function) => lanes.map(|x: T| T::narrow(unary(function, x.into()))),
+                Function::Binary(function) => lanes.zip(|a: T, b| T::narrow(binary(function, a.into(), b.into()))),
+                Function::Compare(relation) => self.compare(relation),
+                Function::Select => lanes.select::<T>(),
+                Function::FloorDiv => unreachable!("indices are integers"),
+            }
+        }
+    }
+}
+
+fn unary(function: Unary, x: f64) -> f64 {
+    match function {
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Trunc => x.trunc(),
+        Unary::Round => x.round_ties_even(),
+        Unary::Reciprocal => x.recip(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Rsqrt => x.sqrt().recip(),
+        Unary::Exp => x.exp(),
+        Unary::Expm1 => x.exp_m1(),
+        Unary::Log => x.ln(),
+        Unary::Log1p => x.ln_1p(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Atan => x.atan(),
+        Unary::Tanh => x.tanh(),
+        Unary::Sigmoid => ((-x).exp() + 1.0).recip(),
+        Unary::Erf => libm::erf(x),
+        Unary::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
+        Unary::GeluTanh => x * unary(Unary::Sigmoid, 2.0 * FRAC_2_PI.sqrt() * (x + 0.044_715 * x.powi(3))),
+        Unary::Not | Unary::Clz => unreachable!("{function:?} takes no floats"),
+    }
+}
+
+fn binary(function: Binary, a: f64, b: f64) -> f64 {
+    match function {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a / b,
+        Binary::Rem => a % b,
+        Binary::Pow => a.powf(b),
+        Binary::Max(nan) => a.greater(b, nan),
+        Binary::Min(nan) => a.lesser(b, nan),
+        _ => unreachable!("{function:?} takes no floats"),
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty, $unsigned:ty;)+) => {$(
+        impl Routine for Scalars<'_, $type> {
+            #[inline(always)]
+            unsafe fn run<V: Vector>(&self) {
+                type T = $type;
+                const BITS: $unsigned = T::BITS as $unsigned;
+                let &Self(function, lanes, _) = self;
+                let within = |count: T, shifted: T| if (count as $unsigned) < BITS { shifted } else { 0 };
+                // SAFETY: the caller vouches for the lanes.
+                unsafe {
+                    match function {
+                        Function::Unary(Unary::Neg) => lanes.map(T::wrapping_neg),
+                        Function::Unary(Unary::Abs) => lanes.map(T::wrapping_abs),
+                        Function::Unary(Unary::Not) => lanes.map(|x: T| !x),
+                        Function::Unary(Unary::Clz) => lanes.map(|x: T| x.leading_zeros() as T),
+                        Function::Binary(Binary::Add) => lanes.zip(T::wrapping_add),
+                        Function::Binary(Binary::Sub) => lanes.zip(T::wrapping_sub),
+                        Function::Binary(Binary::Mul) => lanes.zip(T::wrapping_mul),
+                        Function::Binary(Binary::Div) => lanes.zip(|a: T, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
+                        Function::Binary(Binary::Rem) => lanes.zip(|a: T, b| a.checked_rem(b).unwrap_or(0)),
+                        Function::Binary(Binary::Max(_)) => lanes.zip(|a: T, b| a.greater(b, Nan::Ignore)),
+                        Function::Binary(Binary::Min(_)) => lanes.zip(|a: T, b| a.lesser(b, Nan::Ignore)),
+                        Function::Binary(Binary::And) => lanes.zip(|a: T, b| a & b),
+                        Function::Binary(Binary::Or) => lanes.zip(|a: T, b| a | b),
+                        Function::Binary(Binary::Xor) => lanes.zip(|a: T, b| a ^ b),
+                        Function::Binary(Binary::ShiftLeft) => lanes.zip(|a: T, b| within(b, a.wrapping_shl(b as u32))),
+                        Function::Binary(Binary::ShiftRight) => lanes.zip(|a: T, b| a >> (b as $unsigned).min(BITS - 1)),
+                        Function::Binary(Binary::ShiftRightLogical) => {
+                            lanes.zip(|a: T, b| within(b, (a as $unsigned).wrapping_shr(b as u32) as T));
+                        }
+                        Function::Compare(relation) => self.compare(relation),
+                        Function::Select => lanes.select::<T>(),
+                        Function::FloorDiv => lanes.zip(|a: T, b| a.checked_div_euclid(b).unwrap_or(0)),
+                        Function::Unary(_) | Function::Binary(Binary::Pow) => {
+                            unreachable!("{function:?} takes no integers")
+                        }
+                    }
+                }
+            }
+        }
+    )+};
+}
+integers!(i32, u32; i64, u64;);
