@@ -58,6 +58,12 @@ impl Builder {
         self.constants.get(&value)
     }
 
+    /// The node that defines a value which is in scope. The search starts at the newest node.
+    pub fn producer(&self, value: Value) -> Option<&Node> {
+        let regions = self.open.iter().rev().chain([&self.graph.main]);
+        regions.flat_map(|region| region.nodes.iter().rev()).find(|node| node.results.contains(&value))
+    }
+
     /// Declares a size in `min..=max`, and gives its number. [`Graph::symbol`] turns that into an expression.
     pub fn symbol(&mut self, min: i64, max: i64) -> u32 {
         self.graph.symbols.push(Symbol { min, max });
