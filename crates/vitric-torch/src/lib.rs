@@ -1,1 +1,18 @@
-//! Internal to vitric: the .pt2 reader and the lowering of ATen operators.
+//! Reads PyTorch's exported programs, and lowers their ATen operators to vitric's graph.
+//!
+//! `pt2` knows the file, and turns each of its nodes into a call. `rules` knows the operators, and nothing of any
+//! file. Between them, `lower` binds arguments, makes in-place operators functional and checks the results.
+//!
+//! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
+
+mod argument;
+mod context;
+mod loops;
+mod lower;
+mod pt2;
+mod rules;
+mod storage;
+mod tensor;
+
+pub use pt2::read;
+pub use rules::{operators, signatures};

@@ -1,0 +1,163 @@
+//! The values that operators take and give, and their conversion to the types that rules ask for.
+
+use vitric_ir::{DType, Dim, Result, Value, bail, error};
+
+use crate::context::Context;
+use crate::storage::Handle;
+use crate::tensor::Tensor;
+
+/// An argument or a result of an ATen operator.
+#[derive(Clone, Debug)]
+pub enum Argument {
+    None,
+    Tensor(Handle),
+    Int(Dim),
+    Float(f64),
+    /// 0 or 1.
+    Bool(Dim),
+    /// A Python number that depends on data, as a value of rank 0.
+    Computed(Value),
+    Text(String),
+    DType(DType),
+    List(Vec<Argument>),
+}
+
+macro_rules! argument_from {
+    ($($value:ident: $type:ty => $argument:expr;)+) => {$(
+        impl From<$type> for Argument {
+            fn from($value: $type) -> Self {
+                $argument
+            }
+        }
+    )+};
+}
+argument_from! {
+    value: i64 => Self::Int(value.into());
+    value: f64 => Self::Float(value);
+    value: bool => Self::Bool(i64::from(value).into());
+    value: &str => Self::Text(value.into());
+}
+
+impl<const N: usize> From<[i64; N]> for Argument {
+    fn from(values: [i64; N]) -> Self {
+        Self::List(values.map(Self::from).into())
+    }
+}
+
+/// An argument that has no bearing on a rule's values, such as a device, or a dtype that the result declares anyway.
+pub struct Unused;
+
+/// A type that a rule can ask for.
+pub trait Parameter<'a>: Sized {
+    fn bind(cx: &'a Context, argument: &Argument) -> Result<Self>;
+}
+
+macro_rules! parameters {
+    ($cx:ident; $($type:ty, $what:literal { $($pattern:pat => $value:expr),+ })+) => {$(
+        impl<'a> Parameter<'a> for $type {
+            #[allow(unused_variables, unreachable_patterns, reason = "some types need the context or take anything")]
+            fn bind($cx: &'a Context, argument: &Argument) -> Result<Self> {
+                match argument {
+                    $($pattern => Ok($value),)+
+                    Argument::None => bail!(Invalid, "expected {}, got none", $what),
+                    _ => bail!(Unsupported, "it must be {}", $what),
+                }
+            }
+        }
+    )+};
+}
+
+fn fixed(size: &Dim) -> Result<i64> {
+    size.known().ok_or_else(|| error!(Unsupported, "it must not depend on a dynamic size"))
+}
+
+fn number(tensor: Tensor) -> Tensor {
+    Tensor { is_number: true, ..tensor }
+}
+
+parameters! { cx;
+    Unused, "anything" { _ => Unused }
+    Handle, "a tensor" { Argument::Tensor(handle) => *handle }
+    Tensor<'a>, "a tensor or a number" {
+        Argument::Tensor(handle) => cx.read(*handle),
+        Argument::Int(size) => number(cx.size(size)),
+        Argument::Float(value) => number(cx.scalar(DType::F64, *value)),
+        Argument::Bool(truth) => number(cx.size(truth).truth()),
+        Argument::Computed(value) => number(cx.tensor(*value))
+    }
+    Dim, "an integer" {
+        Argument::Int(size) | Argument::Bool(size) => size.clone(),
+        Argument::Computed(value) => cx.tensor(*value).read_size(i64::MIN, i64::MAX),
+        Argument::Tensor(handle) => cx.read(*handle).read_size(i64::MIN, i64::MAX)
+    }
+    i64, "a fixed integer" { Argument::Int(size) | Argument::Bool(size) => fixed(size)? }
+    usize, "a fixed integer" {
+        Argument::Int(size) => match fixed(size)? {
+            small @ 0..=0x7fff_ffff => small as usize,
+            other => bail!(Invalid, "{other} is out of range"),
+        }
+    }
+    f64, "a fixed number" {
+        Argument::Float(value) => *value,
+        Argument::Int(size) | Argument::Bool(size) => fixed(size)? as f64
+    }
+    bool, "a fixed bool" { Argument::Int(size) | Argument::Bool(size) => fixed(size)? != 0 }
+    String, "a string" { Argument::Text(text) => text.clone() }
+    DType, "a dtype" { Argument::DType(dtype) => *dtype }
+}
+
+impl<'a> Parameter<'a> for Argument {
+    fn bind(_: &'a Context, argument: &Argument) -> Result<Self> {
+        Ok(argument.clone())
+    }
+}
+
+impl<'a, T: Parameter<'a>> Parameter<'a> for Option<T> {
+    fn bind(cx: &'a Context, argument: &Argument) -> Result<Self> {
+        if let Argument::None = argument { Ok(None) } else { T::bind(cx, argument).map(Some) }
+    }
+}
+
+impl<'a, T: Parameter<'a>> Parameter<'a> for Vec<T> {
+    fn bind(cx: &'a Context, argument: &Argument) -> Result<Self> {
+        match argument {
+            Argument::List(items) => items.iter().map(|item| T::bind(cx, item)).collect(),
+            single => Ok(vec![T::bind(cx, single)?]),
+        }
+    }
+}
+
+/// One result of a rule.
+pub enum Outcome<'a> {
+    Tensor(Tensor<'a>),
+    Other(Argument),
+}
+
+/// What a rule may give: nothing, one result, or several, with lists flattened.
+pub trait Results<'a> {
+    fn outcomes(self) -> Vec<Outcome<'a>>;
+}
+
+macro_rules! results {
+    ($($value:ident: $type:ty => $outcomes:expr;)+) => {$(
+        impl<'a> Results<'a> for $type {
+            fn outcomes(self) -> Vec<Outcome<'a>> {
+                let $value = self;
+                $outcomes
+            }
+        }
+    )+};
+}
+results! {
+    _nothing: () => Vec::new();
+    tensor: Tensor<'a> => vec![Outcome::Tensor(tensor)];
+    tensors: Vec<Tensor<'a>> => tensors.into_iter().map(Outcome::Tensor).collect();
+    size: Dim => vec![Outcome::Other(Argument::Int(size))];
+    other: Argument => vec![Outcome::Other(other)];
+}
+
+impl<'a, const N: usize> Results<'a> for [Tensor<'a>; N] {
+    fn outcomes(self) -> Vec<Outcome<'a>> {
+        self.map(Outcome::Tensor).into()
+    }
+}

@@ -1,0 +1,120 @@
+//! The zip archive around a program. Its entries are slices of the file, so weights are never copied or read.
+
+use std::collections::HashMap;
+use std::io::Cursor;
+
+use bytes::Bytes;
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
+use vitric_ir::{Result, bail, ensure, error};
+use zip::{CompressionMethod, ZipArchive};
+
+use super::schema::{Payload, Payloads, Program};
+
+const OLD_FORMAT: &str =
+    "its weights are a pickle, which vitric never loads; export it again with PyTorch 2.11 or later";
+
+/// A program and the tensors that are stored with it.
+pub struct Archive {
+    pub program: Program,
+    /// By the tensor's name in the model: its description, and its whole storage.
+    pub payloads: HashMap<String, (Payload, Bytes)>,
+}
+
+/// The entries by their path inside the root folder.
+struct Entries(HashMap<String, Bytes>);
+
+impl Entries {
+    fn open(file: &Bytes) -> Result<Self> {
+        ensure!(
+            file.starts_with(b"PK"),
+            File,
+            "not a .pt2 file: expected the zip archive that torch.export.save writes"
+        );
+        let damaged = |cause| error!(File, "the .pt2 archive is truncated or damaged: {cause}");
+        let mut zip = ZipArchive::new(Cursor::new(&file[..])).map_err(damaged)?;
+        let mut entries = HashMap::new();
+        for index in 0..zip.len() {
+            let entry = zip.by_index_raw(index).map_err(damaged)?;
+            let path = String::from_utf8_lossy(entry.name_raw());
+            let stored = entry.compression() == CompressionMethod::Stored;
+            ensure!(
+                stored || !path.contains("/models/") && !path.contains("/data/"),
+                File,
+                "{path} is compressed, which torch.export.save never does; use the file as it was saved"
+            );
+            let start = entry.data_start().unwrap_or(u64::MAX);
+            let end = start.saturating_add(entry.compressed_size());
+            ensure!(end <= file.len() as u64, File, "the .pt2 archive is truncated: {path} runs past its end");
+            let name = path.split_once('/').map_or(&path[..], |(_, name)| name);
+            entries.insert(name.into(), file.slice(start as usize..end as usize));
+        }
+        Ok(Self(entries))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    fn get(&self, name: &str) -> Result<&Bytes> {
+        self.0.get(name).ok_or_else(|| error!(File, "the .pt2 archive lacks {name}"))
+    }
+
+    fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        serde_json::from_slice(self.get(name)?).map_err(|cause| error!(File, "{name} is damaged: {cause}"))
+    }
+
+    /// The name of the program to run.
+    fn model(&self) -> Result<&str> {
+        let names = self.0.keys().filter_map(|path| path.strip_prefix("models/")?.strip_suffix(".json"));
+        match names.sorted().collect_vec()[..] {
+            [only] => Ok(only),
+            ref names if names.contains(&"model") => Ok("model"),
+            [] if self.has("serialized_exported_program.json") => {
+                bail!(Unsupported, "this .pt2 file is too old: {OLD_FORMAT}")
+            }
+            [] if self.has("data.pkl") => {
+                bail!(
+                    File,
+                    "this is a pickle from torch.save or torch.jit.save; vitric needs a file from torch.export.save"
+                )
+            }
+            [] => bail!(File, "not a .pt2 file: the archive holds no exported program"),
+            ref names => {
+                bail!(Unsupported, "the archive holds several programs ({}); save one alone", names.join(", "))
+            }
+        }
+    }
+}
+
+impl Archive {
+    pub fn open(file: &Bytes) -> Result<Self> {
+        let entries = Entries::open(file)?;
+        let model = entries.model()?;
+        let little = entries.0.get("byteorder").is_none_or(|order| order.starts_with(b"little"));
+        ensure!(little, Unsupported, "the file was saved on a big-endian machine");
+        ensure!(
+            !entries.has(&format!("data/weights/{model}.pt")),
+            Unsupported,
+            "this .pt2 file is too old: {OLD_FORMAT}"
+        );
+        let program: Program = entries.json(&format!("models/{model}.json"))?;
+        let major = program.schema_version.major;
+        ensure!(
+            major == 8,
+            Unsupported,
+            "the file has version {major} of PyTorch's export schema; vitric reads version 8"
+        );
+
+        let mut payloads = HashMap::new();
+        for kind in ["weights", "constants"] {
+            let Payloads { config } = entries.json(&format!("data/{kind}/{model}_{kind}_config.json"))?;
+            for (name, mut payload) in config {
+                payload.path_name = format!("data/{kind}/{}", payload.path_name);
+                let storage = entries.get(&payload.path_name)?.clone();
+                payloads.insert(name, (payload, storage));
+            }
+        }
+        Ok(Self { program, payloads })
+    }
+}

@@ -1,0 +1,60 @@
+//! The reader of `.pt2` files, which `torch.export.save` writes.
+
+mod archive;
+mod control;
+pub mod expression;
+mod names;
+mod nodes;
+mod schema;
+mod signature;
+mod symbols;
+mod weights;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use itertools::Itertools;
+use vitric_ir::{Import, Result};
+
+pub use control::HIGHER_ORDER;
+
+use crate::context::Context;
+use archive::Archive;
+use symbols::Symbols;
+
+/// One pass over a program.
+struct Reader<'a> {
+    cx: &'a Context,
+    archive: &'a Archive,
+    symbols: Symbols<'a>,
+    unsupported: BTreeMap<String, Vec<String>>,
+}
+
+/// Reads a `.pt2` file. The graph's weights are slices of `bytes`.
+pub fn read(bytes: Bytes) -> Result<Import> {
+    let archive = Archive::open(&bytes)?;
+    // Nothing in the file says which buffers the program writes to. Lowering finds out, and if there are any it
+    // starts again with those as variables.
+    let mut variables = BTreeSet::new();
+    loop {
+        let cx = Context::default();
+        let symbols = Symbols::new(&archive.program.range_constraints);
+        let mut reader = Reader { cx: &cx, archive: &archive, symbols, unsupported: BTreeMap::new() };
+        let written = reader.program(&variables)?;
+        if written.is_subset(&variables) {
+            let version = archive.program.torch_version.split('.').take(2).join(".");
+            let mut operators = BTreeMap::new();
+            count_operators(&archive.program.graph_module.graph, &mut operators);
+            let (format, unsupported) = (format!("PyTorch {version} export"), reader.unsupported);
+            return Ok(Import { graph: cx.finish(), format, operators, needs: Vec::new(), unsupported });
+        }
+        variables.extend(written);
+    }
+}
+
+fn count_operators(graph: &schema::Graph, counts: &mut BTreeMap<String, usize>) {
+    for node in &graph.nodes {
+        *counts.entry(names::operator(node).into()).or_default() += 1;
+        control::subgraphs(node).into_iter().for_each(|inner| count_operators(inner, counts));
+    }
+}

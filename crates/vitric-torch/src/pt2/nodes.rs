@@ -1,0 +1,176 @@
+//! Turns the nodes of a graph into calls.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use vitric_ir::{DType, Dim, ErrorKind, Result, bail, ensure, error};
+
+use super::schema::{self, Arg, Float, Graph, Name, Node, Size};
+use super::{Reader, names};
+use crate::argument::Argument;
+use crate::lower::Declared;
+use crate::rules;
+
+/// A graph, and the values that its names have so far.
+pub struct Scope<'a> {
+    pub graph: &'a Graph,
+    pub values: HashMap<&'a str, Argument>,
+}
+
+fn float(value: &Float) -> Result<Argument> {
+    match value {
+        Float::Number(number) => Ok(Argument::Float(*number)),
+        Float::Text(text) => text.parse().map(Argument::Float).map_err(|_| error!(File, "{text} is not a number")),
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self { graph, values: HashMap::new() }
+    }
+
+    fn get(&self, name: &str) -> Result<Argument> {
+        self.values.get(name).cloned().ok_or_else(|| error!(File, "{name} is used, but never defined"))
+    }
+
+    pub fn resolve(&self, arg: &Arg) -> Result<Argument> {
+        Ok(match arg {
+            Arg::AsNone(_) | Arg::AsLayout(schema::STRIDED) => Argument::None,
+            Arg::AsTensor(Name { name }) | Arg::AsName(name) => self.get(name)?,
+            Arg::AsTensors(tensors) => {
+                Argument::List(tensors.iter().map(|tensor| self.get(&tensor.name)).try_collect()?)
+            }
+            Arg::AsInt(value) => (*value).into(),
+            Arg::AsInts(values) => Argument::List(values.iter().map(|&value| value.into()).collect()),
+            Arg::AsFloat(value) => float(value)?,
+            Arg::AsFloats(values) => Argument::List(values.iter().map(float).try_collect()?),
+            Arg::AsBool(value) => (*value).into(),
+            Arg::AsBools(values) => Argument::List(values.iter().map(|&value| value.into()).collect()),
+            Arg::AsString(text) => text.as_str().into(),
+            Arg::AsScalarType(code) => Argument::DType(schema::dtype(*code)?),
+            Arg::One(inner) => self.resolve(inner)?,
+            Arg::Several(items) => Argument::List(items.iter().map(|item| self.resolve(item)).try_collect()?),
+            Arg::AsLayout(_) => bail!(Unsupported, "sparse tensors"),
+            Arg::AsGraph(_) | Arg::Foreign(_) => {
+                bail!(Unsupported, "an argument that is a complex number or an object")
+            }
+        })
+    }
+
+    /// The expression of an integer or a bool.
+    fn expression(&self, name: Option<&str>) -> Option<(&'a Size, fn(Dim) -> Argument)> {
+        let integer = self.graph.sym_int_values.get(name?).map(|size| (size, Argument::Int as _));
+        integer.or(self.graph.sym_bool_values.get(name?).map(|truth| (truth, Argument::Bool as _)))
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// Notes something that vitric lacks, and a place where the model needs it.
+    pub(super) fn lacks(&mut self, what: String, place: &str) {
+        self.unsupported.entry(what).or_default().push(place.into());
+    }
+
+    /// Lowers all nodes of a graph. One that cannot be lowered is noted, and gives placeholders.
+    pub(super) fn nodes(&mut self, scope: &mut Scope<'a>) -> Result<()> {
+        for node in &scope.graph.nodes {
+            let origin = Arc::new(names::origin(node));
+            self.cx.build(|b| b.origin = origin.clone());
+            let outputs = node.outputs.iter().flat_map(Arg::names).collect_vec();
+            let results = self.node(scope, node, &outputs);
+            let results = match self.cx.status().and(results) {
+                Ok(results) => results,
+                // Once there is a placeholder, a size that does not fit may be its doing.
+                Err(error) if error.kind() == ErrorKind::Argument && self.unsupported.is_empty() => {
+                    return Err(error.at(origin));
+                }
+                Err(error) if error.kind() == ErrorKind::File => return Err(error.at(origin)),
+                Err(error) => {
+                    let what =
+                        [origin.operator.clone(), error.to_string()].iter().filter(|text| !text.is_empty()).join(": ");
+                    let place =
+                        [&origin.module, &origin.source, &origin.name].into_iter().find(|text| !text.is_empty());
+                    self.lacks(what, place.map_or("the model", |place| place));
+                    outputs.iter().map(|&name| self.placeholder(scope, name)).collect()
+                }
+            };
+            for (name, result) in outputs.into_iter().zip(results) {
+                if let Some(name) = name {
+                    let result = self.bind_symbols(scope, name, result);
+                    scope.values.insert(name, result);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, scope: &Scope<'a>, node: &'a Node, outputs: &[Option<&str>]) -> Result<Vec<Argument>> {
+        // PyTorch has already worked out the arithmetic on sizes, and recorded its result.
+        if let [name] = outputs
+            && let Some((expression, argument)) = scope.expression(*name)
+            && let Some(value) = self.symbols.value(expression)
+        {
+            return Ok(vec![argument(value)]);
+        }
+        let operator = names::operator(node);
+        if super::HIGHER_ORDER.contains(&operator) {
+            return self.higher_order(scope, node, outputs);
+        }
+        let Some(overload) = rules::find(operator) else { bail!(Unsupported, "") };
+        let given = node.inputs.iter().map(|input| {
+            let name = (input.kind != Some(1) && !input.name.is_empty()).then_some(input.name.as_str());
+            scope.resolve(&input.arg).map(|argument| (name, argument))
+        });
+        let given = given.try_collect()?;
+        let declared = self.declarations(scope, outputs)?;
+        let results = self.cx.call(overload, given, &declared)?;
+        ensure!(results.len() == outputs.len() || outputs.iter().all(Option::is_none), Invalid, "it lacks a result");
+        Ok(results)
+    }
+
+    /// What the file says of those results that are tensors.
+    pub(super) fn declarations(
+        &mut self,
+        scope: &Scope<'a>,
+        outputs: &[Option<&str>],
+    ) -> Result<Vec<Option<Declared>>> {
+        let metas = outputs.iter().map(|&name| scope.graph.tensor_values.get(name?));
+        metas.map(|meta| meta.map(|meta| self.symbols.declared(meta)).transpose()).collect()
+    }
+
+    /// Gives the file's symbols that depend on data the values that a result shows them to have.
+    pub(super) fn bind_symbols(&mut self, scope: &Scope<'a>, name: &str, result: Argument) -> Argument {
+        match (&result, scope.graph.sym_int_values.get(name), scope.graph.tensor_values.get(name)) {
+            (Argument::Tensor(handle), _, Some(meta)) => {
+                meta.sizes
+                    .iter()
+                    .zip(self.cx.read(*handle).shape())
+                    .for_each(|(size, value)| self.symbols.bind(size, &value));
+            }
+            (Argument::Int(value), Some(size), _) => self.symbols.bind(size, value),
+            (Argument::Computed(value), Some(size), _) => {
+                let (min, max) = self.symbols.range(size);
+                let value = self.cx.tensor(*value).read_size(min.min(max), max);
+                self.symbols.bind(size, &value);
+                return Argument::Int(value);
+            }
+            _ => {}
+        }
+        result
+    }
+
+    /// A value of the declared type, so that the rest of the model can still be checked.
+    pub(super) fn placeholder(&mut self, scope: &Scope<'a>, name: Option<&str>) -> Argument {
+        let cx = self.cx;
+        let mut size = |size| self.symbols.value(size).unwrap_or_else(|| cx.symbol(0, i64::MAX).1);
+        let result = match (name.and_then(|name| scope.graph.tensor_values.get(name)), scope.expression(name)) {
+            (Some(meta), _) => {
+                let dtype = schema::dtype(meta.dtype).unwrap_or(DType::F32);
+                Argument::Tensor(cx.allocate(cx.full(dtype, meta.sizes.iter().map(size).collect(), 0), None))
+            }
+            (_, Some((expression, argument))) => argument(size(expression)),
+            _ => Argument::Float(1.0),
+        };
+        cx.status().map_or(Argument::None, |()| result)
+    }
+}

@@ -1,0 +1,213 @@
+//! A program's inputs, weights, state and outputs.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use vitric_ir::{DType, Dim, Input, Op, Origin, Output, Result, Type, Value, bail, ensure, error};
+
+use super::nodes::Scope;
+use super::schema::{self, InputSpec, OutputSpec};
+use super::weights::Weight;
+use super::{Reader, names};
+use crate::argument::{Argument, Parameter};
+use crate::storage::Handle;
+use crate::tensor::Tensor;
+
+/// What a write to a tensor from outside the program changes.
+#[derive(Clone, Copy)]
+enum Owner {
+    Input(usize),
+    Variable(usize),
+    Constant,
+}
+
+/// A tensor that exists before the call.
+struct Outside<'a> {
+    name: &'a str,
+    owner: Owner,
+    handle: Handle,
+    initial: Value,
+}
+
+impl<'a> Reader<'a> {
+    /// Lowers the whole program, with the named weights as variables. Gives the names of those that it writes to.
+    pub(super) fn program(&mut self, variables: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+        let module = &self.archive.program.graph_module;
+        let (graph, signature) = (&module.graph, &module.signature);
+        let matches =
+            signature.input_specs.len() == graph.inputs.len() && signature.output_specs.len() == graph.outputs.len();
+        ensure!(matches, File, "the program's signature does not match its graph");
+
+        let (mut scope, mut outside, mut tied) = (Scope::new(graph), Vec::new(), HashMap::new());
+        for (spec, input) in signature.input_specs.iter().zip(&graph.inputs) {
+            let [Some(name)] = input.names()[..] else {
+                if let InputSpec::CustomObj { custom_obj_name } = spec {
+                    self.lacks("a custom object, which is a pickle".into(), custom_obj_name);
+                }
+                continue;
+            };
+            let argument = match spec {
+                InputSpec::Parameter { parameter_name: stored }
+                | InputSpec::Buffer { buffer_name: stored }
+                | InputSpec::TensorConstant { tensor_constant_name: stored } => {
+                    self.weight(&scope, name, stored, variables, &mut tied, &mut outside)
+                }
+                InputSpec::UserInput {} => self.input(&scope, name, &mut outside),
+                _ => Ok(Argument::None),
+            };
+            let argument = match argument {
+                Ok(argument) => argument,
+                Err(error) if error.kind() == vitric_ir::ErrorKind::Unsupported => {
+                    self.lacks(error.to_string(), name);
+                    self.placeholder(&scope, Some(name))
+                }
+                Err(error) => bail!(File, "{name}: {error}"),
+            };
+            scope.values.insert(name, argument);
+        }
+        self.nodes(&mut scope)?;
+        let origin = Origin { operator: "output".into(), ..Origin::default() };
+        self.cx.build(|b| b.origin = Arc::new(origin));
+        let named = self.outputs(&scope, &outside).map_err(|cause| error!(File, "the outputs: {cause}"))?;
+        self.write_back(&outside, named).map_err(|cause| error!(File, "the state: {cause}"))
+    }
+
+    fn input(&mut self, scope: &Scope<'a>, name: &'a str, outside: &mut Vec<Outside<'a>>) -> Result<Argument> {
+        let cx = self.cx;
+        if let Some(size) = scope.graph.sym_int_values.get(name) {
+            let size = self.symbols.input(cx, size)?;
+            cx.build(|b| {
+                b.input(Input { name: name.into(), size: Some(size.clone()) }, Type::new(DType::I64, Vec::new()))
+            })?;
+            return Ok(Argument::Int(size));
+        }
+        let Some(meta) = scope.graph.tensor_values.get(name) else {
+            let dtype = if scope.graph.sym_bool_values.contains_key(name) { DType::Bool } else { DType::F32 };
+            return cx.build(|b| b.input(name, Type::new(dtype, Vec::new()))).map(Argument::Computed);
+        };
+        let shape: Vec<Dim> = meta.sizes.iter().map(|size| self.symbols.input(cx, size)).try_collect()?;
+        let declared = self.symbols.declared(meta)?;
+        let owner = Owner::Input(cx.build(|b| b.graph().inputs.len()));
+        let initial = cx.build(|b| b.input(name, Type::new(declared.dtype, shape)))?;
+        let handle = cx.allocate(cx.tensor(initial), declared.layout);
+        outside.push(Outside { name, owner, handle, initial });
+        Ok(Argument::Tensor(handle))
+    }
+
+    /// `tied` has the tensors so far by the entry that stores them.
+    fn weight(
+        &mut self,
+        scope: &Scope<'a>,
+        name: &str,
+        stored: &'a str,
+        variables: &BTreeSet<String>,
+        tied: &mut HashMap<&'a str, (&'a schema::Payload, usize)>,
+        outside: &mut Vec<Outside<'a>>,
+    ) -> Result<Argument> {
+        let cx = self.cx;
+        let Some((payload, storage)) = self.archive.payloads.get(stored) else {
+            bail!(File, "the archive lacks {stored}")
+        };
+        let (weight, mutable) = (Weight::new(payload, storage)?, variables.contains(stored));
+        let &mut (first, position) = tied.entry(&payload.path_name).or_insert((payload, outside.len()));
+        if let Some(&Outside { owner, handle, initial, .. }) = outside.get(position).filter(|_| !storage.is_empty()) {
+            if first == payload {
+                outside.push(Outside { name: stored, owner, handle, initial });
+                return Ok(Argument::Tensor(handle));
+            }
+            let fixed = !mutable && matches!(owner, Owner::Constant);
+            ensure!(fixed, Unsupported, "a mutated buffer that shares its memory with a different view");
+        }
+        let origin = Origin { operator: "weight".into(), name: stored.into(), ..Origin::default() };
+        cx.build(|b| b.origin = Arc::new(origin));
+        let (owner, contents) = if mutable {
+            let id = weight.dense().map(|initial| cx.build(|b| b.variable(stored, initial)))?;
+            (Owner::Variable(id), cx.tensor(cx.build(|b| b.op(Op::VariableRead(id), &[]))?))
+        } else {
+            (Owner::Constant, weight.constant(cx)?)
+        };
+        let Some(meta) = scope.graph.tensor_values.get(name) else { bail!(File, "its type is not recorded") };
+        let declared = self.symbols.declared(meta)?;
+        ensure!(
+            declared.dtype == contents.dtype(),
+            File,
+            "it is stored as {}, but used as {}",
+            contents.dtype(),
+            declared.dtype
+        );
+        let contents = declared.conform(contents)?;
+        let handle = cx.allocate(contents, declared.layout);
+        outside.push(Outside { name: stored, owner, handle, initial: contents.value });
+        cx.status().map(|()| Argument::Tensor(handle))
+    }
+
+    /// Declares the model's own outputs, gives their names, and applies the mutations that are written as outputs.
+    fn outputs(&mut self, scope: &Scope<'a>, outside: &[Outside]) -> Result<HashSet<String>> {
+        let (cx, module) = (self.cx, &self.archive.program.graph_module);
+        let (mut keys, mut named) = (names::outputs(module).into_iter(), HashSet::new());
+        let results: Vec<Option<Tensor>> = module
+            .graph
+            .outputs
+            .iter()
+            .map(|output| match scope.resolve(output)? {
+                Argument::Text(_) => Ok(None),
+                other => Parameter::bind(cx, &other),
+            })
+            .try_collect()?;
+        for (spec, result) in module.signature.output_specs.iter().zip(results) {
+            match (spec, result) {
+                (OutputSpec::UserOutput {}, result) => {
+                    let key = keys.next().flatten().filter(|key| !named.contains(key));
+                    let Some(result) = result else { continue };
+                    let name = key.unwrap_or_else(|| unique(format!("output{}", named.len()), &named));
+                    let result = if result.is_number && result.is_float() { result.float() } else { result };
+                    cx.build(|b| b.output(name.as_str(), result.value));
+                    named.insert(name);
+                }
+                (
+                    OutputSpec::BufferMutation { buffer_name: name }
+                    | OutputSpec::ParameterMutation { parameter_name: name }
+                    | OutputSpec::UserInputMutation { user_input_name: name },
+                    Some(result),
+                ) => {
+                    let is_input = matches!(spec, OutputSpec::UserInputMutation { .. });
+                    let wanted = |own: &&Outside| own.name == name && matches!(own.owner, Owner::Input(_)) == is_input;
+                    match outside.iter().find(wanted).map(|own| (own.handle, cx.tensor(own.initial))) {
+                        Some((handle, old)) => cx.write(handle, result.cast(old.dtype()).expand(old.shape()))?,
+                        None => ensure!(!self.unsupported.is_empty(), File, "{name} is mutated, but is not an input"),
+                    }
+                }
+                (OutputSpec::Token {}, _) => {}
+                _ => self.lacks("losses and gradients; export the forward pass alone".into(), "the outputs"),
+            }
+        }
+        cx.status().map(|()| named)
+    }
+
+    /// Hands on what the program wrote to its inputs and weights, and gives the names of those weights.
+    fn write_back(&mut self, outside: &[Outside], mut named: HashSet<String>) -> Result<BTreeSet<String>> {
+        let (cx, mut written) = (self.cx, BTreeSet::new());
+        for own in outside.iter().unique_by(|own| own.initial) {
+            let value = cx.read(own.handle).value;
+            match own.owner {
+                _ if value == own.initial => {}
+                Owner::Input(position) => {
+                    let name = unique(own.name.into(), &named);
+                    named.insert(name.clone());
+                    cx.build(|b| b.output(Output { name, updates: Some(position) }, value));
+                }
+                Owner::Variable(id) => cx.build(|b| b.effect(Op::VariableWrite(id), &[value]))?,
+                Owner::Constant => drop(written.insert(own.name.into())),
+            }
+        }
+        Ok(written)
+    }
+}
+
+fn unique(mut name: String, taken: &HashSet<String>) -> String {
+    while taken.contains(&name) {
+        name.push('_');
+    }
+    name
+}

@@ -1,0 +1,194 @@
+//! The lowering of each operator, keyed by its ATen schema.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use vitric_ir::{Result, bail};
+
+use crate::argument::{Argument, Outcome};
+use crate::context::Context;
+
+/// Defines a module's `RULES`. Each is `"overloads"(parameters) => result;`.
+///
+/// Braces in the name list alternatives, as in a shell, and the namespace is `aten` unless one is written with `::`.
+/// The parameters are the schema's, in its order and with its defaults; `x` stands for the first of `self` and
+/// `input`. The compiler warns of one that the rule forgets, so one without effect is declared `_name: Unused`.
+/// `View` or `ViewOrCopy` before the name says that the result shares the memory of the first argument.
+macro_rules! rules {
+    ($cx:ident; $($($aliasing:ident)? $names:literal ($($name:ident: $type:ty $(= $default:expr)?),*) => $body:expr;)+) => {
+        pub const RULES: &[$crate::rules::Rule] = &[$($crate::rules::Rule {
+            names: $names,
+            aliasing: [$($crate::rules::Aliasing::$aliasing,)? $crate::rules::Aliasing::Fresh][0],
+            parameters: &[$((stringify!($name), concat!("" $(, stringify!($default))?))),*],
+            lower: |$cx, arguments| {
+                let mut arguments = $crate::rules::Binder($cx, arguments.iter());
+                $(let $name: $type = arguments.next(stringify!($name), None$(.or(Some($default.into())))?)?;)*
+                let results = $body;
+                Ok($crate::argument::Results::outcomes(results))
+            },
+        }),+];
+    };
+}
+
+macro_rules! modules {
+    ($($module:ident),+) => {
+        const MODULES: &[&[Rule]] = &[$($module::RULES),+];
+    };
+}
+
+mod activation;
+mod arithmetic;
+mod attention;
+mod compare;
+mod convolution;
+mod create;
+mod gather;
+mod join;
+mod norm;
+mod pool;
+mod product;
+pub mod quantized;
+mod reduce;
+mod scatter;
+mod sizes;
+mod view;
+mod window;
+
+modules!(
+    activation,
+    arithmetic,
+    attention,
+    compare,
+    convolution,
+    create,
+    gather,
+    join,
+    norm,
+    pool,
+    product,
+    quantized,
+    reduce,
+    scatter,
+    sizes,
+    view
+);
+
+/// What a model that draws random numbers or updates statistics is told.
+const TRAINING: &str = "training mode; call eval() on the model before exporting it";
+
+/// How a result relates to the memory of the first argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aliasing {
+    Fresh,
+    View,
+    /// A view if the strides allow one.
+    ViewOrCopy,
+    InPlace,
+}
+
+/// The lowering of the overloads that share a signature.
+pub struct Rule {
+    names: &'static str,
+    aliasing: Aliasing,
+    /// Each name, with the text of its default.
+    parameters: &'static [(&'static str, &'static str)],
+    /// Takes one argument for each parameter.
+    pub lower: for<'a> fn(&'a Context, &[Argument]) -> Result<Vec<Outcome<'a>>>,
+}
+
+impl Rule {
+    /// Puts arguments in the order of the parameters.
+    pub fn arrange(&self, given: Vec<(Option<&str>, Argument)>) -> Result<Vec<Argument>> {
+        let mut arguments = vec![Argument::None; self.parameters.len()];
+        for (position, (name, argument)) in given.into_iter().enumerate() {
+            let names = || self.parameters.iter().map(|(own, _)| own.trim_start_matches('_'));
+            let place = match name {
+                Some(name @ ("self" | "input")) => names().position(|own| own == "x" || own == name),
+                Some(name) => names().position(|own| own == name),
+                None => Some(position),
+            };
+            match place.and_then(|place| arguments.get_mut(place)) {
+                Some(slot) => *slot = argument,
+                None => bail!(Unsupported, "the argument {}", name.map_or(position.to_string(), String::from)),
+            }
+        }
+        Ok(arguments)
+    }
+}
+
+/// Hands a rule its arguments, one by one.
+struct Binder<'a, 'b>(&'a Context, std::slice::Iter<'b, Argument>);
+
+impl<'a> Binder<'a, '_> {
+    fn next<T: crate::argument::Parameter<'a>>(&mut self, name: &str, default: Option<Argument>) -> Result<T> {
+        let given = self.1.next().filter(|argument| !matches!(argument, Argument::None));
+        let argument = given.or(default.as_ref()).unwrap_or(&Argument::None);
+        T::bind(self.0, argument).map_err(|error| error.at(format_args!("argument {name}")))
+    }
+}
+
+/// One overload of an operator.
+#[derive(Clone, Copy)]
+pub struct Overload {
+    /// The name without namespace or overload.
+    pub operator: &'static str,
+    pub rule: &'static Rule,
+    pub aliasing: Aliasing,
+}
+
+/// All texts that a pattern with braces stands for.
+fn alternatives(pattern: &str) -> Vec<String> {
+    let Some((before, (inside, after))) = pattern.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?)))
+    else {
+        return vec![pattern.into()];
+    };
+    inside.split(',').flat_map(|choice| alternatives(&format!("{before}{choice}{after}"))).collect()
+}
+
+fn overload(rule: &'static Rule, name: &'static str) -> (String, Overload) {
+    let (namespace, name) = name.split_once("::").unwrap_or(("aten", name));
+    let (operator, variant) = name.split_once('.').unwrap_or((name, "default"));
+    let writes = if operator.starts_with("__") { operator.starts_with("__i") } else { operator.ends_with('_') };
+    let aliasing = match rule.aliasing {
+        Aliasing::Fresh if writes && namespace == "aten" => Aliasing::InPlace,
+        _ if operator.ends_with("_copy") => Aliasing::Fresh,
+        aliasing => aliasing,
+    };
+    let python = ["_operator", "math", "torch", "builtins"].contains(&namespace);
+    let name = if python { format!("{namespace}.{operator}") } else { format!("{namespace}.{operator}.{variant}") };
+    (name, Overload { operator, rule, aliasing })
+}
+
+/// Every overload as the rules spell it.
+static SPELLINGS: LazyLock<Vec<(String, &Rule)>> = LazyLock::new(|| {
+    let rules = MODULES.iter().copied().flatten();
+    rules.flat_map(|rule| rule.names.split(' ').flat_map(alternatives).map(move |name| (name, rule))).collect()
+});
+
+fn all() -> impl Iterator<Item = (String, Overload)> {
+    SPELLINGS.iter().map(|(name, rule)| overload(rule, name))
+}
+
+static TABLE: LazyLock<BTreeMap<String, Overload>> = LazyLock::new(|| all().collect());
+
+/// The overload with a name such as `aten.add.Tensor`.
+pub fn find(name: &str) -> Option<Overload> {
+    TABLE.get(name).copied()
+}
+
+/// The supported overloads, sorted.
+pub fn operators() -> Vec<String> {
+    TABLE.keys().cloned().chain(crate::pt2::HIGHER_ORDER.map(String::from)).sorted().collect()
+}
+
+/// Each overload that has a rule, with its parameters and defaults: `aten.add.Tensor(x, other, alpha=1)`.
+pub fn signatures() -> Vec<String> {
+    let parameter = |&(name, default): &(&str, &str)| {
+        let name = name.trim_start_matches('_');
+        if default.is_empty() { name.into() } else { format!("{name}={default}") }
+    };
+    let signature =
+        |(name, own): (String, Overload)| format!("{name}({})", own.rule.parameters.iter().map(parameter).format(", "));
+    all().map(signature).sorted().collect()
+}

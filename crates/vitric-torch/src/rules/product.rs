@@ -1,0 +1,84 @@
+//! Matrix products.
+
+use vitric_ir::{Combine, DType, Dim, Op, Result, bail, ensure};
+
+use super::arithmetic::join;
+use super::quantized;
+use crate::tensor::{Number, Tensor, broadcast, op_math, widened};
+
+rules! { cx;
+    "linear"(x: Tensor, weight: Tensor, bias: Option<Tensor>) => linear(x, weight, bias)?;
+    "matmul linalg_matmul vdot"(x: Tensor, other: Tensor) => matmul(x, other)?;
+    "mm bmm"(x: Tensor, mat2: Tensor) => matmul(x, mat2)?;
+    "_int_mm"(x: Tensor, mat2: Tensor) => x.apply(Op::MatMul(DType::I32.into()), &[mat2]);
+    "mv"(x: Tensor, vec: Tensor) => matmul(x, vec)?;
+    "dot"(x: Tensor, tensor: Tensor) => matmul(x, tensor)?;
+    "addmm{,_}"(x: Tensor, mat1: Tensor, mat2: Tensor, beta: Number = 1, alpha: Number = 1) => added(x, matmul(mat1, mat2)?, beta, alpha);
+    "addmv{,_}"(x: Tensor, mat: Tensor, vec: Tensor, beta: Number = 1, alpha: Number = 1) => added(x, matmul(mat, vec)?, beta, alpha);
+    "baddbmm{,_}"(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Number = 1, alpha: Number = 1) => added(x, matmul(batch1, batch2)?, beta, alpha);
+    "addbmm{,_}"(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Number = 1, alpha: Number = 1) => {
+        added(x, matmul(batch1.transpose(0, 1).merge(1..3), batch2.merge(0..2))?, beta, alpha)
+    };
+    "addr{,_}"(x: Tensor, vec1: Tensor, vec2: Tensor, beta: Number = 1, alpha: Number = 1) => {
+        added(x, vec1.cast(widened(cx.result_dtype())).unsqueeze(1) * vec2, beta, alpha)
+    };
+    "outer ger"(x: Tensor, vec2: Tensor) => join([x.unsqueeze(1), vec2], |a, b| a * b);
+    "linalg_multi_dot"(tensors: Vec<Tensor>) => {
+        let [first, rest @ ..] = &tensors[..] else { bail!(Invalid, "there is no matrix") };
+        rest.iter().try_fold(*first, |product, &next| product_in(widened(first.dtype()), product, next))?
+    };
+    "linalg_vecdot"(x: Tensor, y: Tensor, dim: i64 = -1) => {
+        let products = join([x, y], |a, b| a * b);
+        products.reduce(Combine::Sum, &products.axes(&[dim])?).squeeze(&[products.axis(dim)?])
+    };
+    "linalg_cross"(x: Tensor, other: Tensor, dim: i64 = -1) => cross(x, other, x.axis(dim)?);
+    "cross"(x: Tensor, other: Tensor, dim: Option<i64>) => {
+        cross(x, other, dim.map_or(Ok(x.shape().iter().position(|size| *size == 3).unwrap_or(0)), |dim| x.axis(dim))?)
+    };
+    "kron"(x: Tensor, other: Tensor) => {
+        let [a, b] = op_math([x, other]).map(|operand| operand.with_rank(x.rank().max(other.rank())));
+        let left = a.reshape(a.shape().into_iter().flat_map(|size| [size, Dim::ONE]).collect());
+        let right = b.reshape(b.shape().into_iter().flat_map(|size| [Dim::ONE, size]).collect());
+        (left * right).reshape(a.shape().iter().zip(b.shape()).map(|(a, b)| a * b).collect())
+    };
+}
+
+/// `x` times the transpose of `weight`, plus a bias, not yet rounded.
+pub fn linear<'a>(x: Tensor<'a>, weight: Tensor<'a>, bias: Option<Tensor<'a>>) -> Result<Tensor<'a>> {
+    let product = matmul(x, weight.ranked(1..=2)?.permute((0..weight.rank()).rev().collect()))?;
+    Ok(bias.map_or(product, |bias| product + bias))
+}
+
+/// `torch.matmul` in the dtype of the call's result, not yet rounded.
+pub fn matmul<'a>(a: Tensor<'a>, b: Tensor<'a>) -> Result<Tensor<'a>> {
+    product_in(a.cx.result_dtype(), a, b)
+}
+
+/// `torch.matmul` of operands in `dtype`, not yet rounded.
+pub fn product_in<'a>(dtype: DType, a: Tensor<'a>, b: Tensor<'a>) -> Result<Tensor<'a>> {
+    ensure!(a.rank() > 0 && b.rank() > 0, Invalid, "an operand has rank 0");
+    let dtype = if dtype == DType::Bool { DType::I32 } else { dtype };
+    let plain = |a: Tensor<'a>, b: Tensor<'a>| a.cast(dtype).apply(Op::MatMul(widened(dtype).into()), &[b.cast(dtype)]);
+    if b.rank() <= 2 {
+        // With one matrix on the right, every row on the left belongs to the same product.
+        let (rows, columns) = (a.merge(0..a.last()), b.along(0, 2));
+        let product = quantized::matmul(rows, columns, dtype).unwrap_or_else(|| plain(rows, columns));
+        return Ok(product.reshape(a.shape_splicing(a.last()..a.rank(), &b.shape()[1..])));
+    }
+    let rank = a.rank().max(b.rank());
+    let product = plain(a.with_rank(rank), b.with_rank(rank));
+    Ok(if a.rank() == 1 { product.squeeze(&[rank - 2]) } else { product })
+}
+
+/// `beta * x + alpha * product`. With a beta of 0, not even a NaN in `x` counts.
+fn added<'a>(x: Tensor<'a>, product: Tensor<'a>, beta: Number<'a>, alpha: Number<'a>) -> Tensor<'a> {
+    if beta.is(0.0) { product.scaled(alpha) } else { product.scaled(alpha) + x.cast(product.dtype()).scaled(beta) }
+}
+
+fn cross<'a>(a: Tensor<'a>, b: Tensor<'a>, axis: usize) -> Tensor<'a> {
+    let shape = broadcast([a.shape(), b.shape()]);
+    a.cx.guard_equal(shape.get(axis).unwrap_or(&Dim::ONE), &3.into());
+    let [a, b] = op_math([a, b]).map(|operand| operand.expand(shape.clone()));
+    let turned = |x: Tensor<'a>, by: usize| x.view_axis(axis, &[3.into()], |at| (&at[0] + by) % 3);
+    turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
+}

@@ -1,0 +1,165 @@
+//! Makes PyTorch's mutable, aliased tensors functional.
+//!
+//! Each PyTorch tensor is a chain of views of a *storage*, whose contents are one value of the graph. A write through
+//! any of them gives the storage a new value, and a later read applies the chain to that.
+
+use itertools::Itertools;
+use vitric_ir::{Dim, Op, Result, Value, bail, ensure};
+
+use crate::context::Context;
+use crate::tensor::{At, Tensor};
+
+/// A PyTorch tensor, whose contents may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(usize);
+
+/// Where PyTorch keeps a tensor's elements, counted in elements.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub strides: Vec<Dim>,
+    pub offset: Dim,
+}
+
+impl Layout {
+    /// Where the element at a position is.
+    pub fn address(&self, at: &[Dim]) -> Dim {
+        at.iter().zip(&self.strides).map(|(at, stride)| at * stride).sum::<Dim>() + &self.offset
+    }
+
+    /// The axes from the outermost in memory to the innermost, if the elements fill a block without gaps.
+    pub fn dense_order(&self, shape: &[Dim]) -> Option<Vec<usize>> {
+        let (mut order, mut stride) = (Vec::new(), Dim::ONE);
+        while order.len() < shape.len() {
+            let fits =
+                |axis: usize| shape[axis] == 1 || shape.contains(&Dim::ZERO) || self.strides.get(axis) == Some(&stride);
+            let axis = (0..shape.len()).rev().find(|&axis| !order.contains(&axis) && fits(axis))?;
+            stride = stride * &shape[axis];
+            order.insert(0, axis);
+        }
+        Some(order)
+    }
+}
+
+/// One view in a chain, with the shape of its operand.
+type Step = (Op, Vec<Dim>);
+
+#[derive(Clone)]
+struct Alias {
+    /// The tensor that owns the storage.
+    base: Handle,
+    chain: Vec<Step>,
+    /// The contents, if the storage still has the value `seen`.
+    value: Value,
+    seen: Value,
+    layout: Option<Layout>,
+}
+
+/// Every PyTorch tensor so far.
+#[derive(Default)]
+pub struct Store(Vec<Alias>);
+
+/// The position in the chain's first operand that a position in its result shows.
+fn source(chain: &[Step], at: Vec<Dim>) -> Option<Vec<Dim>> {
+    chain.iter().rev().try_fold(at, |at, (op, shape)| op.source(shape, &at))
+}
+
+/// The inverse of a permutation.
+pub fn inverse(order: &[usize]) -> Vec<usize> {
+    (0..order.len()).sorted_by_key(|&axis| order[axis]).collect()
+}
+
+impl Context {
+    fn alias(&self, handle: Handle) -> Alias {
+        self.store.borrow().0[handle.0].clone()
+    }
+
+    /// A tensor with a storage of its own.
+    pub fn allocate(&self, contents: Tensor, layout: Option<Layout>) -> Handle {
+        let aliases = &mut self.store.borrow_mut().0;
+        let base = Handle(aliases.len());
+        aliases.push(Alias { base, chain: Vec::new(), value: contents.value, seen: contents.value, layout });
+        base
+    }
+
+    /// A tensor that shares the storage of `parent` if `contents` are a view of it.
+    /// With `may_copy`, PyTorch's operator shares it only if the layouts agree, as `reshape` does.
+    pub fn derive(&self, parent: Handle, contents: Tensor, layout: Option<Layout>, may_copy: bool) -> Handle {
+        let parent = self.alias(parent);
+        let (mut chain, mut start) = (Vec::new(), contents);
+        while start.value != parent.value && start.value != parent.seen {
+            let Some((op, operand)) = start.producer().filter(|(op, _)| op.is_view() || matches!(op, Op::Bitcast(_)))
+            else {
+                return self.allocate(contents, layout);
+            };
+            chain.insert(0, (op, operand.shape()));
+            start = operand;
+        }
+        if let (true, Some(old), Some(new)) = (may_copy, &parent.layout, &layout) {
+            let at = Dim::vars(&contents.shape());
+            if source(&chain, at.clone()).is_none_or(|source| old.address(&source) != new.address(&at)) {
+                return self.allocate(contents, layout);
+            }
+        }
+        if start.value == parent.value {
+            chain.splice(..0, parent.chain);
+        }
+        let aliases = &mut self.store.borrow_mut().0;
+        aliases.push(Alias { base: parent.base, chain, value: contents.value, seen: parent.seen, layout });
+        Handle(aliases.len() - 1)
+    }
+
+    /// The contents of a tensor now.
+    pub fn read(&self, handle: Handle) -> Tensor<'_> {
+        let alias = self.alias(handle);
+        let storage = self.alias(alias.base).value;
+        if alias.seen == storage {
+            return self.tensor(alias.value);
+        }
+        let contents = alias.chain.into_iter().fold(self.tensor(storage), |x, (op, _)| x.apply(op, &[]));
+        self.remember(handle, contents.value, storage);
+        contents
+    }
+
+    fn remember(&self, handle: Handle, value: Value, seen: Value) {
+        let alias = &mut self.store.borrow_mut().0[handle.0];
+        (alias.value, alias.seen) = (value, seen);
+    }
+
+    /// Gives a tensor new contents, which all tensors that share its storage then show.
+    pub fn write(&self, handle: Handle, contents: Tensor) -> Result<()> {
+        let Alias { base, mut chain, .. } = self.alias(handle);
+        let mut new = contents;
+        // The last steps are undone for as long as they show every element, which may leave nothing to scatter.
+        while let Some((op, shape)) = chain.last() {
+            new = match op {
+                Op::Reshape(_) if chain.iter().all(|(op, _)| matches!(op, Op::Reshape(_) | Op::Transpose(_))) => {
+                    new.reshape(shape.clone())
+                }
+                Op::Transpose(order) => new.permute(inverse(order)),
+                _ => break,
+            };
+            chain.pop();
+        }
+        if !chain.is_empty() {
+            let Some(places) = source(&chain, Dim::vars(&new.shape())) else {
+                bail!(Unsupported, "a write through a view of another dtype")
+            };
+            new = self.read(base).scatter(new, places.into_iter().map(At::Mapped).collect(), None);
+        }
+        self.remember(base, new.value, new.value);
+        self.remember(handle, contents.value, new.value);
+        Ok(())
+    }
+
+    /// The storage of a tensor as a vector in PyTorch's order of memory, and the tensor's place in it.
+    pub fn memory(&self, handle: Handle) -> Result<(Tensor<'_>, Layout)> {
+        let alias = self.alias(handle);
+        let (Some(layout), Some(whole)) = (alias.layout, self.alias(alias.base).layout) else {
+            bail!(Unsupported, "strides that the model does not record")
+        };
+        let storage = self.read(alias.base);
+        let order = whole.dense_order(&storage.shape());
+        ensure!(order.is_some() && whole.offset == 0, Unsupported, "strides into a tensor that has gaps in memory");
+        Ok((storage.permute(order.unwrap_or_default()).flatten(), layout))
+    }
+}
