@@ -1,0 +1,9 @@
+//! The CPU device, on every instruction set that the processor has, against the reference.
+
+mod elementwise;
+mod layout;
+mod math;
+mod products;
+mod reductions;
+mod resources;
+mod support;

@@ -1,0 +1,69 @@
+//! The errors that `docs/cpu.md` states for the vector math.
+
+use vitric_ir::{DType, Result, Tensor, Unary};
+
+use crate::support::{Case, DEVICES, call};
+
+/// Special values, a sweep over all bit patterns, and a denser one over the sizes where functions bend.
+fn arguments() -> Vec<f32> {
+    let special = [0.0, 1.0, 88.72, 88.73, 103.9, f32::MIN_POSITIVE, f32::MAX, f32::INFINITY, f32::NAN];
+    let all = (0..f32::MAX.to_bits()).step_by(65_521);
+    let middling = (0.01f32.to_bits()..110f32.to_bits()).step_by(1009);
+    all.chain(middling).map(f32::from_bits).chain(special).flat_map(|x| [x, -x]).collect()
+}
+
+/// The greatest error, in units in the last place of `unit` of the argument and the exact result.
+fn worst_error(function: Unary, exact: fn(f64) -> f64, unit: fn(f64, f64) -> f64) -> Result<f64> {
+    let (arguments, mut case, mut worst) = (arguments(), Case::new(0), 0f64);
+    let x = case.given(Tensor::from_fn(DType::F32, vec![arguments.len()], |at| arguments[at].into()));
+    let y = case.map(function, &[x])?;
+    let (graph, inputs) = case.finish(&[y]);
+    let expected: Vec<f64> = arguments.iter().map(|&x| exact(x.into())).collect();
+    for cpu in &*DEVICES {
+        let results = call(&mut *cpu.compile(&graph)?.instantiate()?, &graph, &inputs, &mut [])?;
+        for ((&x, got), &expected) in arguments.iter().zip(results[0].iter().map(|y| y.float())).zip(&expected) {
+            let rounded = expected as f32;
+            if rounded.is_nan() {
+                assert!(got.is_nan(), "{function:?} of {x} is {got}");
+            } else if rounded.is_infinite() || x == 0.0 || x.is_infinite() {
+                assert_eq!((got as f32).to_bits(), rounded.to_bits(), "{function:?} of {x} is {got}");
+            } else {
+                assert!(got.is_finite(), "{function:?} of {x} is {got}");
+                let exponent = (unit(x.into(), expected) as f32).abs().max(f32::MIN_POSITIVE).to_bits() & 0x7f80_0000;
+                worst =
+                    worst.max((got - expected).abs() / f64::from(f32::from_bits(exponent)) / f64::from(f32::EPSILON));
+            }
+        }
+    }
+    Ok(worst)
+}
+
+#[test]
+fn errors_stay_within_the_stated_bounds() -> Result<()> {
+    type Bound = (Unary, fn(f64) -> f64, f64);
+    let of_the_result: [Bound; 11] = [
+        (Unary::Reciprocal, f64::recip, 0.5),
+        (Unary::Sqrt, f64::sqrt, 0.5),
+        (Unary::Rsqrt, |x| x.sqrt().recip(), 1.5),
+        (Unary::Exp, f64::exp, 1.5),
+        (Unary::Expm1, f64::exp_m1, 2.0),
+        (Unary::Log, f64::ln, 1.5),
+        (Unary::Log1p, f64::ln_1p, 2.0),
+        (Unary::Tanh, f64::tanh, 3.0),
+        (Unary::Sigmoid, |x| ((-x).exp() + 1.0).recip(), 3.0),
+        (Unary::Erf, libm::erf, 2.0),
+        (Unary::Sin, f64::sin, 0.5),
+    ];
+    let of_the_argument: [Bound; 2] = [
+        (Unary::Gelu, |x| x * libm::erfc(-x / 2f64.sqrt()) / 2.0, 2.0),
+        (Unary::GeluTanh, |x| x * (1.0 + (0.797_884_560_802_865 * (x + 0.044_715 * x.powi(3))).tanh()) / 2.0, 2.5),
+    ];
+    let units: [(&[Bound], fn(f64, f64) -> f64); 2] = [(&of_the_result, |_, y| y), (&of_the_argument, |x, _| x)];
+    for (bounds, unit) in units {
+        for &(function, exact, bound) in bounds {
+            let error = worst_error(function, exact, unit)?;
+            assert!(error <= bound, "{function:?} is off by {error} ULP");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! The tuned anchors. Most operands are whole numbers, so that the results must be exact.
+
+use vitric_ir::{
+    Binary, Combine, Composite, DType, Nan, Numeric, Op, Product, Result, Tensor, Unary, Value, WindowAxis,
+};
+
+use crate::support::{Case, window};
+
+fn random_product(case: &mut Case) -> (DType, Product) {
+    let dtype = case.pick(&[DType::F32, DType::F32, DType::F16, DType::BF16, DType::I8, DType::I8]);
+    let zero_points = [case.pick(&[0, -128, 127, 5]), case.pick(&[0, 0, -128, 127])];
+    (dtype, Product { output: dtype.register(), zero_points: if dtype.is_float() { [0; 2] } else { zero_points } })
+}
+
+/// Follows a result with a few of the steps that registers can take, and of those that they cannot.
+fn random_epilogue(case: &mut Case, mut y: Value) -> Result<Value> {
+    for _ in 0..case.rng.usize(..5) {
+        let (shape, dtype) = (case.ty(y).known_shape().unwrap(), case.dtype(y));
+        let (function, other) = match case.rng.u8(..9) {
+            0 => (Binary::Add, case.exact_input(dtype, &shape)),
+            1 | 2 => (case.pick(&[Binary::Add, Binary::Mul]), case.weights(dtype, &shape[shape.len() - 1..])),
+            3 | 4 => {
+                let functions = [Binary::Max(Nan::Propagate), Binary::Min(Nan::Propagate), Binary::Mul, Binary::Add];
+                let number = case.pick(&[-9, 0, 6]);
+                (case.pick(&functions), case.scalar(dtype, number))
+            }
+            kind => {
+                y = match kind {
+                    5 => case.map(Unary::Abs, &[y])?,
+                    6 => case.move_axis(y, 0, shape.len() - 1)?,
+                    _ => case.cast(y, DType::F32)?,
+                };
+                continue;
+            }
+        };
+        y = case.map(function, &[y, other])?;
+    }
+    Ok(y)
+}
+
+#[test]
+fn matrix_products_are_exact() -> Result<()> {
+    for seed in 0..250 {
+        let mut case = Case::new(seed);
+        let (dtype, product) = random_product(&mut case);
+        let (mut rows, mut depth) = (case.pick(&[1, 2, 3, 5, 7, 16, 35]), case.pick(&[1, 3, 16, 33]));
+        let mut columns = case.pick(&[1, 5, 16, 24, 47, 64, 130]);
+        match seed % 16 {
+            0 => rows = 300,
+            1 => depth = 1101,
+            2 => columns = 700,
+            _ => {}
+        }
+        let [left, right] = [(); 2].map(|()| [case.pick(&[1, 1, 2]), case.pick(&[1, 1, 3])]);
+        let a = case.exact_input(dtype, &[left[0], left[1], rows, depth]);
+        let b = if case.rng.bool() {
+            case.weights(dtype, &[right[0], right[1], depth, columns])
+        } else {
+            let b = case.weights(dtype, &[right[0], right[1], columns, depth]);
+            case.move_axis(b, 2, 3)?
+        };
+        let y = case.op(Op::MatMul(product), &[a, b])?;
+        let y = random_epilogue(&mut case, y)?;
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
+fn random_image(case: &mut Case, dtype: DType, channels: usize) -> (Value, Vec<WindowAxis>) {
+    let shape = [case.pick(&[1, 1, 2]), case.pick(&[1, 4, 7]), case.pick(&[1, 5, 16]), channels];
+    let axis = |&size| {
+        window(size, case.pick(&[1, 2, 3, 5]), case.pick(&[1, 1, 2]), case.pick(&[1, 1, 2]), case.pick(&[0, 1, 3]))
+    };
+    let window = shape[1..3].iter().map(axis).collect();
+    (case.exact_input(dtype, &shape), window)
+}
+
+#[test]
+fn convolutions_are_exact() -> Result<()> {
+    for seed in 0..300 {
+        let mut case = Case::new(seed);
+        let (dtype, product) = random_product(&mut case);
+        let (groups, inputs, outputs) = match seed % 4 {
+            0 => (case.pick(&[2, 16, 21, 70]), 1, 1),
+            1 => (3, case.pick(&[1, 6]), case.pick(&[2, 17])),
+            2 => (1, case.pick(&[1, 3, 8]), case.pick(&[1, 16, 70])),
+            _ => (1, case.pick(&[17, 70]), case.pick(&[3, 12])),
+        };
+        let (x, window) = random_image(&mut case, dtype, groups * inputs);
+        let weights = case.weights(dtype, &[groups * outputs, inputs, window[0].taps, window[1].taps]);
+        let weights = case.move_axis(weights, 1, 3)?;
+        let y = case.op(Op::Conv { window, groups, product }, &[x, weights])?;
+        let y = random_epilogue(&mut case, y)?;
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn pools_are_exact() -> Result<()> {
+    for seed in 0..60 {
+        let mut case = Case::new(seed);
+        let (dtype, channels) = (case.pick(&[DType::F32, DType::F16]), case.pick(&[1, 19, 64, 70]));
+        let (x, window) = random_image(&mut case, dtype, channels);
+        // 0 / 0 puts NaN here and there.
+        let ones = case.map(Binary::Div, &[x, x])?;
+        let x = if seed % 2 == 0 { case.map(Binary::Mul, &[x, ones])? } else { x };
+        let nan = case.pick(&[Nan::Propagate, Nan::Ignore]);
+        let combine = case.pick(&[Combine::Sum, Combine::Max(nan), Combine::Min(nan)]);
+        let y = case.op(Op::Pool { window, combine }, &[x])?;
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn transformed_convolutions_are_nearly_exact() -> Result<()> {
+    let sizes = [[1, 29, 30, 33, 70, 1], [2, 13, 11, 64, 40, 1], [1, 12, 13, 130, 130, 2], [1, 40, 38, 16, 24, 0]];
+    for (seed, [images, height, width, inputs, outputs, before]) in (0..).zip(sizes) {
+        let mut case = Case::new(seed);
+        let x = case.noisy_input(DType::F32, &[images, height, width, inputs]);
+        let weights = case.noise(DType::F32, &[outputs, 3, 3, inputs]);
+        let (weights, window) = (case.constant(weights), [height, width].map(|size| window(size, 3, 1, 1, before)));
+        let y = case.op(Op::Conv { window: window.into(), groups: 1, product: DType::F32.into() }, &[x, weights])?;
+        let y = case.map_scalar(Binary::Mul, y, (inputs as f64).sqrt().recip())?;
+        let y = if seed % 2 == 0 { y } else { case.map(Unary::Abs, &[y])? };
+        case.check(&[y], 2e-5)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn scaled_weights_are_exact() -> Result<()> {
+    for seed in 0..40 {
+        let mut case = Case::new(seed);
+        let (rows, columns) = (case.pick(&[1, 3, 50]), case.pick(&[5, 70]));
+        let (groups, group, dtype) =
+            (case.pick(&[1, 3, 9]), case.pick(&[1, 7, 32]), case.pick(&[DType::I8, DType::I4]));
+        let x = case.exact_input(DType::F32, &[rows, groups * group]);
+        let [weights, scales, zeros] = [(dtype, group), (DType::F32, 1), (DType::F32, 1)].map(|(dtype, each)| {
+            let tensor = case.exact(dtype, &[columns, groups * each]);
+            case.constant(tensor)
+        });
+        let y = case.op(Composite::ScaledMatMul, &[x, weights, scales, zeros])?;
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn attention_agrees_with_the_reference() -> Result<()> {
+    for seed in 0..80 {
+        let mut case = Case::new(seed);
+        let (batch, heads, sharing) = (case.pick(&[1, 2]), case.pick(&[1, 2]), case.pick(&[1, 3]));
+        let (queries, keys) = (case.pick(&[1, 5, 40]), case.pick(&[1, 7, 64, 150]));
+        let (depth, width) = (case.pick(&[3, 16]), case.pick(&[4, 70]));
+        let shapes = [[heads * sharing, queries, depth], [heads, keys, depth], [heads, keys, width]];
+        let mut operands = shapes.map(|[a, b, c]| case.noisy_input(DType::F32, &[batch, a, b, c])).to_vec();
+        let mask = [batch, heads * sharing, queries, keys].map(|size| case.pick(&[1, size, size]));
+        let hiding =
+            Tensor::from_fn(DType::F32, mask.to_vec(), |at| [f64::NEG_INFINITY, 0.5, -1e30][at * at % 7 % 3].into());
+        match seed % 3 {
+            0 => operands.push(case.exact_input(DType::Bool, &mask)),
+            1 => operands.push(case.given(hiding)),
+            _ => {}
+        }
+        let attention = Composite::Attention { scale: 0.7.into(), causal: case.rng.bool() };
+        let y = case.op(attention, &operands)?;
+        let y = if case.rng.bool() { case.move_axis(y, 1, 2)? } else { y };
+        case.check(&[y], 2e-6)?;
+    }
+    Ok(())
+}
