@@ -133,11 +133,16 @@ pub struct Backward {
     pub line: usize,
 }
 
+/// The one of the two transforms that turns `N` values into `M`.
+#[inline(always)]
+fn transform<V: Vector, const N: usize, const M: usize>(line: [V; SIDE]) -> [V; SIDE] {
+    if M == N { to_points::<V, N>(line) } else { to_pixels::<V, N>(line) }
+}
+
 /// Applies a transform down the columns of a square of `N`, and then along the `M` rows that gives.
 #[inline(always)]
 fn both_ways<V: Vector, const N: usize, const M: usize>(
     load: impl Fn(usize, usize) -> V,
-    transform: impl Fn([V; SIDE]) -> [V; SIDE],
     store: impl Fn(usize, usize, V),
 ) {
     let mut square = [[V::splat(0.0); SIDE]; SIDE];
@@ -146,12 +151,12 @@ fn both_ways<V: Vector, const N: usize, const M: usize>(
         for (row, vector) in line[..N].iter_mut().enumerate() {
             *vector = load(row, column);
         }
-        for (row, vector) in square[..M].iter_mut().zip(transform(line)) {
+        for (row, vector) in square[..M].iter_mut().zip(transform::<V, N, M>(line)) {
             row[column] = vector;
         }
     }
     for (row, &line) in square[..M].iter().enumerate() {
-        for (column, &vector) in transform(line)[..M].iter().enumerate() {
+        for (column, &vector) in transform::<V, N, M>(line)[..M].iter().enumerate() {
             store(row, column, vector);
         }
     }
@@ -168,7 +173,6 @@ impl Forward<'_> {
                 both_ways::<V, N, N>(
                     #[inline(always)]
                     |row, column| V::load_first(pixels[row][column].add(at), count),
-                    to_points::<V, N>,
                     #[inline(always)]
                     |row, column, point| point.store(points.add((row * N + column) * plane + at)),
                 );
@@ -187,7 +191,6 @@ impl Backward {
                 both_ways::<V, N, M>(
                     #[inline(always)]
                     |row, column| V::load(points.add((row * N + column) * plane + at)),
-                    to_pixels::<V, N>,
                     #[inline(always)]
                     |row, column, pixel| pixel.store(pixels.add(row * line + column * width + at)),
                 );

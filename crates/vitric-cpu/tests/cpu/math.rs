@@ -58,8 +58,8 @@ fn errors_stay_within_the_stated_bounds() -> Result<()> {
         (Unary::Gelu, |x| x * libm::erfc(-x / 2f64.sqrt()) / 2.0, 2.0),
         (Unary::GeluTanh, |x| x * (1.0 + (0.797_884_560_802_865 * (x + 0.044_715 * x.powi(3))).tanh()) / 2.0, 2.5),
     ];
-    let units: [(&[Bound], fn(f64, f64) -> f64); 2] = [(&of_the_result, |_, y| y), (&of_the_argument, |x, _| x)];
-    for (bounds, unit) in units {
+    let units: [fn(f64, f64) -> f64; 2] = [|_, y| y, |x, _| x];
+    for (bounds, unit) in [&of_the_result[..], &of_the_argument].into_iter().zip(units) {
         for &(function, exact, bound) in bounds {
             let error = worst_error(function, exact, unit)?;
             assert!(error <= bound, "{function:?} is off by {error} ULP");
