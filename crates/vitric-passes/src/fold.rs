@@ -1,0 +1,129 @@
+//! Computes, once, whatever depends on constants alone.
+//!
+//! All such values are gathered into one graph without inputs, which a fast device runs. Views of constants are left
+//! as they are, since they cost nothing and folding one would copy mapped weights.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use vitric_ir::{Atom, Builder, Coordinate, Dim, Graph, Node, Op, Program, Result, Tensor, Transfer, Value};
+
+/// A value of up to this many bytes is folded even if it is larger than the constants that it is made from.
+const SMALL: usize = 1 << 20;
+
+/// A value that depends on constants alone.
+#[derive(Clone, Copy)]
+struct Fixed<'a> {
+    node: &'a Node,
+    bytes: usize,
+    /// The bytes of the largest constant that it is made from.
+    source_bytes: usize,
+}
+
+/// A copy in which constants stand for the values that depend on constants alone. `compile` makes the program that
+/// computes them.
+pub fn fold_constants(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Program>>) -> Result<Graph> {
+    let fixed = fixed_values(graph);
+    let wanted = worth_folding(graph, &fixed);
+    if wanted.is_empty() {
+        return Ok(graph.clone());
+    }
+    let mut executor = compile(&subgraph(graph, &fixed, &wanted)?)?.instantiate()?;
+    executor.run(&mut [], Transfer::Host)?;
+    let positions: HashMap<Value, usize> =
+        wanted.iter().enumerate().map(|(position, &value)| (value, position)).collect();
+    graph.rewrite(&mut |rewriter, node| {
+        let Some((&value, &position)) = node.results.first().and_then(|result| positions.get_key_value(result)) else {
+            return Ok(None);
+        };
+        let ty = graph.ty(value);
+        let fill = |bytes: &mut [u8]| bytes.copy_from_slice(executor.output(position, bytes.len()));
+        Ok(ty.known_shape().map(|shape| vec![rewriter.new.constant(Tensor::filled(ty.dtype, shape, fill))]))
+    })
+}
+
+/// Whether a node, given constant operands, has the same result in every call.
+fn is_fixed(node: &Node, in_main: bool) -> bool {
+    let symbolic = |dim: &Dim| dim.any(&mut |atom| matches!(atom, Atom::Symbol { .. }));
+    match &node.op {
+        Op::Size(size) => !symbolic(size),
+        Op::Slice { start, .. } => !start.iter().any(symbolic),
+        Op::Pad(padding) => !padding.iter().flatten().any(symbolic),
+        // A bad index is an error only if its region runs.
+        Op::Gather { coordinates, .. } | Op::Scatter { coordinates, .. } => {
+            coordinates.iter().all(|c| if let Coordinate::Mapped(map) = c { !symbolic(map) } else { in_main })
+        }
+        Op::VariableRead(_) | Op::If | Op::While => false,
+        op => !op.has_effect(),
+    }
+}
+
+fn fixed_values(graph: &Graph) -> Vec<Option<Fixed<'_>>> {
+    let mut fixed: Vec<Option<Fixed<'_>>> = vec![None; graph.types.len()];
+    let main = graph.main.nodes.as_ptr_range();
+    for node in
+        graph.main.all_nodes().into_iter().filter(|node| is_fixed(node, main.contains(&std::ptr::from_ref(node))))
+    {
+        let ty = graph.ty(node.results[0]);
+        let sources = node.operands.iter().map(|operand| Some(fixed[operand.index()]?.source_bytes));
+        if let (Some(shape), Some(sources)) = (ty.known_shape(), sources.collect::<Option<Vec<usize>>>()) {
+            let bytes = shape.iter().product::<usize>() * ty.dtype.size();
+            let source_bytes =
+                if matches!(node.op, Op::Const(_)) { bytes } else { sources.into_iter().max().unwrap_or(0) };
+            fixed[node.results[0].index()] = Some(Fixed { node, bytes, source_bytes });
+        }
+    }
+    fixed
+}
+
+/// The fixed values that the rest of the graph uses, or the nearest ones behind them that are worth their memory.
+fn worth_folding(graph: &Graph, fixed: &[Option<Fixed<'_>>]) -> Vec<Value> {
+    // Each value to look at, and whether a kernel would have to store it on every call anyway.
+    let mut pending: Vec<(Value, bool)> = graph.main.results.iter().map(|&result| (result, false)).collect();
+    for node in graph.main.all_nodes() {
+        if node.results.first().is_none_or(|result| fixed[result.index()].is_none()) {
+            let stored = matches!(node.op, Op::MatMul(_) | Op::Conv { .. });
+            let yielded = node.regions.iter().flat_map(|region| &region.results);
+            pending.extend(node.operands.iter().chain(yielded).map(|&value| (value, stored)));
+        }
+    }
+    let (mut wanted, mut seen) = (Vec::new(), vec![[false; 2]; fixed.len()]);
+    while let Some((value, stored)) = pending.pop() {
+        let Some(Fixed { node, bytes, source_bytes }) = fixed[value.index()] else { continue };
+        if std::mem::replace(&mut seen[value.index()][usize::from(stored)], true) {
+            continue;
+        }
+        let free = match &node.op {
+            Op::Const(_) | Op::Iota(_) => true,
+            // A product reads its weights through strides, so any other map of them is better applied once.
+            Op::Gather { coordinates, shape } if stored => coordinates.iter().all(
+                |c| matches!(c, Coordinate::Mapped(map) if (0..shape.len()).all(|axis| map.stride(axis).is_some())),
+            ),
+            op => op.is_view(),
+        };
+        if !free && (stored || bytes <= SMALL.max(source_bytes)) {
+            wanted.push(value);
+        } else {
+            pending.extend(node.operands.iter().map(|&operand| (operand, stored)));
+        }
+    }
+    wanted.sort();
+    wanted.dedup();
+    wanted
+}
+
+/// A graph without inputs whose outputs are `wanted`.
+fn subgraph(graph: &Graph, fixed: &[Option<Fixed<'_>>], wanted: &[Value]) -> Result<Graph> {
+    let (mut builder, mut copies) = (Builder::new(), HashMap::new());
+    for node in
+        graph.main.all_nodes().into_iter().filter(|node| node.results.iter().any(|x| fixed[x.index()].is_some()))
+    {
+        builder.origin = node.origin.clone();
+        let operands: Vec<Value> = node.operands.iter().map(|operand| copies[operand]).collect();
+        copies.insert(node.results[0], builder.op(node.op.clone(), &operands)?);
+    }
+    wanted.iter().for_each(|value| builder.output("folded", copies[value]));
+    let mut subgraph = builder.finish();
+    subgraph.remove_unused();
+    Ok(subgraph)
+}

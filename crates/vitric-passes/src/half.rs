@@ -1,0 +1,27 @@
+//! Half precision on request.
+
+use vitric_ir::{Composite, DType, Graph, Op, Result};
+
+/// A copy in which the `f32` operands of products, convolutions and attention are rounded to `f16`.
+///
+/// Their sums and everything between them stay `f32`. A kernel stores only what its readers ask for, so weights and
+/// most activations end up stored as `f16`.
+pub fn halve_products(graph: &Graph) -> Result<Graph> {
+    graph.rewrite(&mut |rewriter, node| {
+        let rounded = match node.op {
+            Op::MatMul(_) | Op::Conv { .. } | Op::Composite(Composite::TransposeConv { .. }) => 2,
+            Op::Composite(Composite::Attention { .. }) => 3,
+            _ => return Ok(None),
+        };
+        let mut operands = rewriter.operands(node);
+        let b = &mut rewriter.new;
+        if b.dtype(operands[0]) != DType::F32 {
+            return Ok(None);
+        }
+        for operand in &mut operands[..rounded] {
+            *operand = b.cast(*operand, DType::F16)?;
+        }
+        let result = b.op(node.op.clone(), &operands)?;
+        Ok(Some(vec![b.cast(result, rewriter.old.ty(node.results[0]).dtype)?]))
+    })
+}
