@@ -1,2 +1,70 @@
-//! The vitric command.
-fn main() {}
+//! The `vitric` command.
+
+mod commands;
+mod files;
+mod options;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use vitric::{ErrorKind, Result};
+
+use crate::commands::{bench, devices, inspect, ops, profile, run};
+
+/// Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
+#[derive(Parser)]
+#[command(name = "vitric", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a model on inputs from files
+    Run(run::Run),
+    /// Time a model
+    Bench(bench::Bench),
+    /// Show where a model's time goes, kernel by kernel
+    Profile(profile::Profile),
+    /// Show a model's inputs, outputs, sizes and operators, and all that is unsupported
+    Inspect(inspect::Inspect),
+    /// List the devices of this machine
+    Devices,
+    /// The PyTorch operators that vitric runs
+    #[command(subcommand)]
+    Ops(ops::Ops),
+}
+
+/// Writes a line to standard output. A reader that has gone away, as `head` does, is not an error.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(files::failure("standard output", cause)),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error, if that can be done.
+fn note(text: impl std::fmt::Display) {
+    writeln!(io::stderr(), "{text}").ok();
+}
+
+fn main() -> ExitCode {
+    let done = match Cli::parse().command {
+        Command::Run(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
+        Command::Profile(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
+        Command::Devices => devices::execute(),
+        Command::Ops(command) => command.execute(),
+    };
+    let Err(error) = done else { return ExitCode::SUCCESS };
+    note(format_args!("error: {error}"));
+    ExitCode::from(match error.kind() {
+        ErrorKind::Invalid => 3,
+        ErrorKind::Unsupported => 4,
+        ErrorKind::Unpredictable => 5,
+        _ => 1,
+    })
+}

@@ -1,1 +1,36 @@
-//! Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
+//! Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU, with no Python and no vendor SDK.
+//!
+//! A [`Model`] is a file as it was read. Compiled for a [`Device`] it is a [`Compiled`], which holds the weights and
+//! is shared between threads. Each [`Function`] made from that has its own working memory and state.
+//!
+//! ```
+//! use vitric::{Device, Model, TensorView};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
+//! let model = Model::load("examples/digits/digits.pt2")?;
+//! let mut classify = model.compile(&Device::auto()?)?.instantiate()?;
+//!
+//! // A vertical stroke, two pixels wide.
+//! let pixels: Vec<f32> = (0..64).map(|i| if matches!(i % 8, 3 | 4) { 1.0 } else { 0.0 }).collect();
+//! let outputs = classify.call(&[TensorView::new(&pixels, &[1, 1, 8, 8])?.into()])?;
+//!
+//! assert_eq!(outputs.get("digit")?.as_slice::<i64>()?, [1]);
+//! # Ok::<(), vitric::Error>(())
+//! ```
+
+mod binder;
+mod compile;
+mod device;
+mod format;
+mod function;
+mod model;
+mod signature;
+mod tensor;
+
+pub use compile::{CompileOptions, Compiled, Precision};
+pub use device::{Device, DeviceId, DeviceInfo, DeviceOptions};
+pub use function::{Argument, Function, KernelTime, Outputs};
+pub use model::{Model, supported_operators};
+pub use signature::{Signature, Size, SizeRange, TensorInfo};
+pub use tensor::{Element, TensorView};
+pub use vitric_ir::{DType, Error, ErrorKind, Result};

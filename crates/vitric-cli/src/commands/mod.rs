@@ -1,0 +1,8 @@
+//! One module for each command.
+
+pub mod bench;
+pub mod devices;
+pub mod inspect;
+pub mod ops;
+pub mod profile;
+pub mod run;

@@ -1,0 +1,114 @@
+//! The arguments that several commands share.
+
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueEnum};
+use vitric::{CompileOptions, Device, DeviceId, DeviceOptions, Function, Model, Precision, Result, Signature};
+
+use crate::files::inputs::{self, Array};
+
+/// Which model.
+#[derive(Args)]
+pub struct ModelOptions {
+    /// The model: a .pt2 file from torch.export.save
+    pub model: PathBuf,
+}
+
+impl ModelOptions {
+    pub fn load(&self) -> Result<Model> {
+        Model::load(&self.model)
+    }
+
+    /// The model, unless it uses something unsupported.
+    pub fn load_supported(&self) -> Result<Model> {
+        let model = self.load()?;
+        model.check_supported().map_err(|error| error.at(self.model.display()))?;
+        Ok(model)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PrecisionName {
+    /// The model's own dtypes
+    Model,
+    /// f16 operands for products and convolutions, with f32 sums
+    Half,
+}
+
+/// Where and how to run it.
+#[derive(Args)]
+pub struct TargetOptions {
+    /// auto (a real GPU if there is one, else the CPU), cpu, vulkan, vulkan:N or reference
+    #[arg(long, default_value = "auto")]
+    device: DeviceId,
+    /// CPU threads [default: one for each processor]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    threads: Option<usize>,
+    /// The precision to compute in
+    #[arg(long, value_enum, default_value = "model")]
+    precision: PrecisionName,
+}
+
+impl TargetOptions {
+    /// Opens the device, and says which it is if the user left that open.
+    pub fn open(&self) -> Result<Device> {
+        let options = self.threads.into_iter().fold(DeviceOptions::default(), DeviceOptions::threads);
+        let device = Device::open_with(self.device, &options)?;
+        if self.device == DeviceId::Auto {
+            crate::note(format_args!("device: {device}"));
+        }
+        Ok(device)
+    }
+
+    pub fn prepare(&self, model: &Model, device: &Device) -> Result<Function> {
+        let precision = match self.precision {
+            PrecisionName::Model => Precision::Model,
+            PrecisionName::Half => Precision::Half,
+        };
+        model.compile_with(device, &CompileOptions::default().precision(precision))?.instantiate()
+    }
+}
+
+/// What to run it on.
+#[derive(Args)]
+pub struct InputOptions {
+    /// One input, as FILE.npy (in the model's order) or NAME=FILE.npy
+    #[arg(long, value_name = "[NAME=]FILE.npy", conflicts_with = "inputs")]
+    input: Vec<String>,
+    /// All inputs of one call, keyed by name or as input0, input1, ... Give it again for each further call
+    #[arg(long, value_name = "FILE.safetensors")]
+    pub inputs: Vec<PathBuf>,
+}
+
+impl InputOptions {
+    /// How many calls these are the inputs of.
+    pub fn calls(&self) -> usize {
+        self.inputs.len().max(1)
+    }
+
+    /// The inputs of one call, in the model's order.
+    pub fn read(&self, signature: &Signature, call: usize) -> Result<Vec<Array>> {
+        match self.inputs.get(call) {
+            Some(file) => inputs::from_safetensors(signature, file),
+            None => inputs::from_npy(signature, &self.input),
+        }
+    }
+
+    /// The inputs of the one call to time, made up if none are given.
+    pub fn read_or_make_up(&self, signature: &Signature) -> Result<Vec<Array>> {
+        if self.inputs.len() > 1 {
+            usage_error("only one call can be timed, so give --inputs once");
+        }
+        if self.input.is_empty() && self.inputs.is_empty() {
+            inputs::made_up(signature)
+        } else {
+            self.read(signature, 0)
+        }
+    }
+}
+
+/// Ends the program as for any other wrong command line.
+pub fn usage_error(message: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+}

@@ -1,0 +1,95 @@
+//! From a graph to a program for one device.
+
+use std::fmt;
+use std::sync::Arc;
+
+use vitric_ir::{Composite, Graph, Op, Program, Result};
+
+use crate::binder::Binder;
+use crate::device::Backend;
+use crate::{Device, Function, Signature};
+
+/// The precision that a model runs at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The model's own: `f32` means `f32`.
+    #[default]
+    Model,
+    /// The `f32` operands of products, convolutions and attention are stored as `f16`. Sums stay `f32`, and inputs
+    /// and outputs keep their dtypes. This lets a GPU use its matrix units. Values beyond 65504 overflow.
+    Half,
+}
+
+/// Settings for [`crate::Model::compile_with`].
+#[derive(Clone, Debug, Default)]
+pub struct CompileOptions {
+    precision: Precision,
+}
+
+impl CompileOptions {
+    /// Sets the precision.
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+}
+
+/// A model that is ready for one device, with its weights there. It is immutable, and a clone is cheap.
+#[derive(Clone)]
+pub struct Compiled {
+    program: Arc<dyn Program>,
+    pub(crate) binder: Arc<Binder>,
+    device: Device,
+}
+
+/// The graph as a fast device wants it. The reference device runs the graph as it was read, so it checks these passes.
+fn optimise(graph: &Graph, device: &Device) -> Result<Graph> {
+    // The expansion of a transposed convolution rearranges its weights, which is then folded too.
+    let graph =
+        graph.expand_composites(&|_, node| !matches!(node.op, Op::Composite(Composite::TransposeConv { .. })))?;
+    let graph = vitric_passes::share_equal_nodes(&graph)?;
+    vitric_passes::fold_constants(&graph, &|constants| device.host()?.compile(constants))
+}
+
+impl Compiled {
+    pub(crate) fn new(
+        graph: &Graph,
+        signature: Arc<Signature>,
+        device: &Device,
+        options: &CompileOptions,
+    ) -> Result<Self> {
+        let binder = Arc::new(Binder::new(graph, signature)?);
+        let halved =
+            (options.precision == Precision::Half).then(|| vitric_passes::halve_products(graph)).transpose()?;
+        let graph = halved.as_ref().unwrap_or(graph);
+        let program = match &device.backend {
+            Backend::Cpu(cpu) => cpu.compile(&optimise(graph, device)?)?,
+            Backend::Vulkan(gpu) => gpu.compile(&optimise(graph, device)?)?,
+            Backend::Reference => vitric_reference::compile(graph.clone())?,
+        };
+        Ok(Self { program, binder, device: device.clone() })
+    }
+
+    /// A function that runs the model, with working memory and state of its own. Make one for each thread.
+    pub fn instantiate(&self) -> Result<Function> {
+        Ok(Function::new(self.clone(), self.program.clone().instantiate()?))
+    }
+
+    /// The model's inputs, outputs and dynamic sizes.
+    pub fn signature(&self) -> &Signature {
+        &self.binder.signature
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+}
+
+impl fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiled").field("device", &self.device).field("signature", self.signature()).finish()
+    }
+}

@@ -1,0 +1,204 @@
+//! The places where a model can run.
+
+use std::fmt;
+use std::str::FromStr;
+
+use vitric_cpu::Cpu;
+use vitric_ir::{Error, Result, bail, ensure, error};
+use vitric_vulkan::{Adapter, AdapterKind, Gpu};
+
+/// Names a device. As text it is `auto`, `cpu`, `vulkan`, `vulkan:N` or `reference`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceId {
+    /// A real GPU if there is one, and otherwise the CPU. Never a software Vulkan driver.
+    #[default]
+    Auto,
+    /// The processor.
+    Cpu,
+    /// The Vulkan device with this number in [`Device::list`] or, without a number, the best one.
+    Vulkan(Option<usize>),
+    /// A slow, plain interpreter that computes in `f64`, to compare the others with.
+    Reference,
+}
+
+/// Settings for [`Device::open_with`].
+#[derive(Clone, Debug, Default)]
+pub struct DeviceOptions {
+    threads: Option<usize>,
+}
+
+/// A device that [`Device::list`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// What opens it.
+    pub id: DeviceId,
+    /// Its make and kind.
+    pub description: String,
+    /// Why it cannot be opened, if it cannot.
+    pub unusable: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Cpu(Cpu),
+    Vulkan(Gpu),
+    Reference,
+}
+
+/// An open device. A clone is cheap, and is the same device.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) backend: Backend,
+    threads: Option<usize>,
+}
+
+impl DeviceOptions {
+    /// The most threads that may be asked for.
+    const MOST_THREADS: usize = 1024;
+
+    /// Sets the number of CPU threads, from 1 to 1024. The default is one for each processor available.
+    #[must_use]
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+}
+
+/// The usable adapter of the best kind, and the first among equals.
+fn best(adapters: &[Adapter]) -> Option<&Adapter> {
+    adapters.iter().filter(|adapter| adapter.unusable.is_none()).min_by_key(|adapter| match adapter.kind {
+        AdapterKind::Discrete => 0,
+        AdapterKind::Integrated => 1,
+        AdapterKind::Other => 2,
+        AdapterKind::Software => 3,
+    })
+}
+
+fn describe(adapter: &Adapter) -> String {
+    let kind = match adapter.kind {
+        AdapterKind::Discrete => "discrete GPU",
+        AdapterKind::Integrated => "integrated GPU",
+        AdapterKind::Other => "GPU",
+        AdapterKind::Software => "software driver",
+    };
+    format!("{}, {kind}, {}", adapter.name, adapter.driver)
+}
+
+const REFERENCE: &str = "the plain interpreter";
+
+impl Device {
+    /// A real GPU if there is one, and otherwise the CPU. The device shows which it is.
+    pub fn auto() -> Result<Self> {
+        Self::open(DeviceId::Auto)
+    }
+
+    /// Opens a device.
+    pub fn open(id: DeviceId) -> Result<Self> {
+        Self::open_with(id, &DeviceOptions::default())
+    }
+
+    /// As [`Self::open`], with options.
+    pub fn open_with(id: DeviceId, options: &DeviceOptions) -> Result<Self> {
+        let (threads, most) = (options.threads, DeviceOptions::MOST_THREADS);
+        let count = threads.unwrap_or(1);
+        ensure!((1..=most).contains(&count), Argument, "expected 1 to {most} threads, got {count}");
+        let backend = match id {
+            DeviceId::Auto => {
+                let adapters = vitric_vulkan::adapters().unwrap_or_default();
+                let gpu = best(&adapters).filter(|adapter| !matches!(adapter.kind, AdapterKind::Software));
+                return Self::open_with(gpu.map_or(DeviceId::Cpu, |gpu| DeviceId::Vulkan(Some(gpu.index))), options);
+            }
+            DeviceId::Cpu => Backend::Cpu(Cpu::new(threads)?),
+            DeviceId::Vulkan(Some(index)) => Backend::Vulkan(Gpu::open(index)?),
+            // Without a usable adapter, opening the first one says why.
+            DeviceId::Vulkan(None) => {
+                Backend::Vulkan(Gpu::open(best(&vitric_vulkan::adapters()?).map_or(0, |a| a.index))?)
+            }
+            DeviceId::Reference => Backend::Reference,
+        };
+        Ok(Self { backend, threads })
+    }
+
+    /// Every device of this machine. Without a Vulkan driver there is one entry for Vulkan, which says so.
+    pub fn list() -> Vec<DeviceInfo> {
+        let entry = |id, found: Result<String>| DeviceInfo {
+            id,
+            unusable: found.as_ref().err().map(Error::to_string),
+            description: found.unwrap_or_default(),
+        };
+        let mut devices = vec![entry(DeviceId::Cpu, Cpu::new(None).map(|cpu| cpu.describe()))];
+        match vitric_vulkan::adapters() {
+            Ok(adapters) => devices.extend(adapters.iter().map(|adapter| DeviceInfo {
+                id: DeviceId::Vulkan(Some(adapter.index)),
+                description: describe(adapter),
+                unusable: adapter.unusable.clone(),
+            })),
+            Err(error) => devices.push(entry(DeviceId::Vulkan(None), Err(error))),
+        }
+        devices.push(entry(DeviceId::Reference, Ok(REFERENCE.into())));
+        devices
+    }
+
+    /// Which device this is. It is never [`DeviceId::Auto`], and a Vulkan device has its number.
+    pub fn id(&self) -> DeviceId {
+        match &self.backend {
+            Backend::Cpu(_) => DeviceId::Cpu,
+            Backend::Vulkan(gpu) => DeviceId::Vulkan(Some(gpu.adapter().index)),
+            Backend::Reference => DeviceId::Reference,
+        }
+    }
+
+    /// The processor that prepares a model for this device.
+    pub(crate) fn host(&self) -> Result<Cpu> {
+        if let Backend::Cpu(cpu) = &self.backend { Ok(cpu.clone()) } else { Cpu::new(self.threads) }
+    }
+}
+
+/// Shows the device's id and make.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let description = match &self.backend {
+            Backend::Cpu(cpu) => cpu.describe(),
+            Backend::Vulkan(gpu) => describe(gpu.adapter()),
+            Backend::Reference => REFERENCE.into(),
+        };
+        write!(f, "{} ({description})", self.id())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.pad("auto"),
+            Self::Cpu => f.pad("cpu"),
+            Self::Vulkan(None) => f.pad("vulkan"),
+            Self::Vulkan(Some(index)) => f.pad(&format!("vulkan:{index}")),
+            Self::Reference => f.pad("reference"),
+        }
+    }
+}
+
+impl FromStr for DeviceId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.split_once(':') {
+            None if text == "auto" => Self::Auto,
+            None if text == "cpu" => Self::Cpu,
+            None if text == "vulkan" => Self::Vulkan(None),
+            None if text == "reference" => Self::Reference,
+            Some(("vulkan", number)) => Self::Vulkan(Some(
+                number.parse().map_err(|_| error!(Argument, "expected a number after `vulkan:`, got `{number}`"))?,
+            )),
+            _ => bail!(Argument, "expected auto, cpu, vulkan, vulkan:N or reference, got `{text}`"),
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! A model as it was read, before any device is chosen.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use vitric_ir::{Import, Result, ensure};
+
+use crate::{CompileOptions, Compiled, Device, Signature, format};
+
+/// A model that has been read and verified, and belongs to no device. A clone is cheap.
+#[derive(Clone)]
+pub struct Model {
+    import: Arc<Import>,
+    signature: Arc<Signature>,
+}
+
+/// The PyTorch operators that vitric runs, in alphabetical order.
+pub fn supported_operators() -> Vec<String> {
+    vitric_torch::operators()
+}
+
+impl Model {
+    /// Reads a `.pt2` file that `torch.export.save` wrote.
+    ///
+    /// The weights are mapped, not read, so the file must not be changed in place while the model or anything made
+    /// from it is in use. Replacing or deleting it is harmless.
+    ///
+    /// A model that uses something unsupported still loads, so that it can be inspected. Compiling it fails.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        format::read(path).and_then(Self::new).map_err(|error| error.at(path.display()))
+    }
+
+    fn new(mut import: Import) -> Result<Self> {
+        if import.unsupported.is_empty() {
+            import.graph.verify()?;
+            import.graph.remove_unused();
+        }
+        Ok(Self { signature: Arc::new(Signature::of(&import.graph)), import: Arc::new(import) })
+    }
+
+    /// The model's inputs, outputs and dynamic sizes.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// What the file says of itself, as headings and texts: its format first. The wording is for people.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        let needs = self.import.needs.iter().map(|(heading, text)| (heading.as_str(), text.as_str()));
+        [("format", self.import.format.as_str())].into_iter().chain(needs)
+    }
+
+    /// Each operator in the file, and how often it occurs.
+    pub fn operators(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.import.operators.iter().map(|(name, &count)| (name.as_str(), count))
+    }
+
+    /// Fails if the model uses anything that vitric lacks. The error lists all of it, with counts and modules.
+    pub fn check_supported(&self) -> Result<()> {
+        const SHOWN: usize = 4;
+        let lines = self.import.unsupported.iter().map(|(what, places)| {
+            let named = places.iter().filter(|place| !place.is_empty()).unique().collect_vec();
+            let mut line = format!("\n  {what} ({} use{}", places.len(), if places.len() == 1 { "" } else { "s" });
+            if !named.is_empty() {
+                line += &format!(", in {}", named.iter().take(SHOWN).format(", "));
+            }
+            if named.len() > SHOWN {
+                line += &format!(" and {} more", named.len() - SHOWN);
+            }
+            line + ")"
+        });
+        ensure!(
+            self.import.unsupported.is_empty(),
+            Unsupported,
+            "the model uses what vitric does not support:{}",
+            lines.format("")
+        );
+        Ok(())
+    }
+
+    /// The lowered graph as text. It is for people to read, and its form may change.
+    pub fn graph_text(&self) -> Result<String> {
+        self.check_supported().map(|()| self.import.graph.to_string())
+    }
+
+    /// Compiles the model for a device, at the model's own precision.
+    pub fn compile(&self, device: &Device) -> Result<Compiled> {
+        self.compile_with(device, &CompileOptions::default())
+    }
+
+    /// As [`Self::compile`], with options.
+    pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Compiled> {
+        self.check_supported()?;
+        Compiled::new(&self.import.graph, self.signature.clone(), device, options)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("signature", &self.signature).finish_non_exhaustive()
+    }
+}
