@@ -1,0 +1,13 @@
+//! Generated tests, which compare a device with the reference interpreter.
+//!
+//! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
+
+mod case;
+mod cases;
+mod data;
+mod random;
+
+pub use case::{Case, Compile, check_all};
+pub use cases::operator_cases;
+pub use data::Data;
+pub use random::random_case;
