@@ -1,1 +1,20 @@
-//! Internal to vitric: MLIR's text syntax, without any dialect.
+//! MLIR's text syntax, without any dialect.
+//!
+//! The generic form is read for every operation. Of the custom forms, those of modules and functions are read, and
+//! the layout that most dialects share: operands, attributes, a signature, regions.
+//!
+//! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
+
+mod attribute;
+mod cursor;
+mod operation;
+mod syntax;
+mod types;
+
+pub use cursor::{Error, Position};
+pub use syntax::{Argument, Attribute, Dictionary, File, Operation, Quoted, Region, Type};
+
+/// Reads a file. A custom form is tried only for operations of `dialects`.
+pub fn parse<'a>(bytes: &'a [u8], dialects: &'a [&'a str]) -> Result<File<'a>, Error> {
+    cursor::Cursor::new(bytes, dialects)?.file()
+}
