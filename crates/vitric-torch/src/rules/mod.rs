@@ -43,36 +43,33 @@ mod attention;
 mod compare;
 mod convolution;
 mod create;
+mod cumulative;
+mod distance;
+mod einsum;
 mod gather;
 mod join;
 mod norm;
+mod pad;
 mod pool;
 mod product;
 pub mod quantized;
+mod recurrent;
 mod reduce;
+mod resize;
+mod sample;
 mod scatter;
 mod sizes;
+mod sort;
+mod special;
+mod transcendental;
 mod view;
 mod window;
 
-modules!(
-    activation,
-    arithmetic,
-    attention,
-    compare,
-    convolution,
-    create,
-    gather,
-    join,
-    norm,
-    pool,
-    product,
-    quantized,
-    reduce,
-    scatter,
-    sizes,
-    view
-);
+modules! {
+    activation, arithmetic, attention, compare, convolution, create, cumulative, distance, einsum, gather,
+    join, norm, pad, pool, product, quantized, recurrent, reduce, resize, sample,
+    scatter, sizes, sort, special, transcendental, view
+}
 
 /// What a model that draws random numbers or updates statistics is told.
 const TRAINING: &str = "training mode; call eval() on the model before exporting it";

@@ -1,0 +1,157 @@
+//! Interpolation to another size, one axis at a time. Coordinates are rounded to `f32` wherever PyTorch's are.
+
+use vitric_ir::{DType, Dim, Result, ensure, error};
+
+use crate::argument::Unused;
+use crate::tensor::{Operand, Tensor};
+
+type Scale = Option<f64>;
+type Scales = Option<Vec<Scale>>;
+
+/// The longest axis whose nearest neighbours are compared with a closed form.
+const MOST_COMPARED: usize = 1 << 16;
+
+rules! { cx;
+    "upsample_nearest{1,2,3}d.vec _upsample_nearest_exact{1,2,3}d.vec"(x: Tensor, _output_size: Unused, scale_factors: Scales) => resize(x, false, scale_factors)?;
+    "upsample_{linear1d,bilinear2d,bicubic2d,trilinear3d}.vec _upsample_bi{linear,cubic}2d_aa.vec"(x: Tensor, _output_size: Unused, align_corners: bool, scale_factors: Scales) => {
+        resize(x, align_corners, scale_factors)?
+    };
+    "upsample_nearest1d _upsample_nearest_exact1d"(x: Tensor, _output_size: Unused, scales: Scale) => resize(x, false, Some(vec![scales]))?;
+    "upsample_nearest2d _upsample_nearest_exact2d"(x: Tensor, _output_size: Unused, scales_h: Scale, scales_w: Scale) => resize(x, false, Some(vec![scales_h, scales_w]))?;
+    "upsample_nearest3d _upsample_nearest_exact3d"(x: Tensor, _output_size: Unused, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
+        resize(x, false, Some(vec![scales_d, scales_h, scales_w]))?
+    };
+    "upsample_linear1d"(x: Tensor, _output_size: Unused, align_corners: bool, scales: Scale) => resize(x, align_corners, Some(vec![scales]))?;
+    "upsample_bi{linear,cubic}2d _upsample_bi{linear,cubic}2d_aa"(x: Tensor, _output_size: Unused, align_corners: bool, scales_h: Scale, scales_w: Scale) => {
+        resize(x, align_corners, Some(vec![scales_h, scales_w]))?
+    };
+    "upsample_trilinear3d"(x: Tensor, _output_size: Unused, align_corners: bool, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
+        resize(x, align_corners, Some(vec![scales_d, scales_h, scales_w]))?
+    };
+}
+
+/// Resizes to the declared shape, by the method in the operator's name.
+fn resize(x: Tensor, corners: bool, scales: Scales) -> Result<Tensor> {
+    let named = |word| x.cx.operator.get().contains(word);
+    ensure!(named("nearest") || x.is_float(), Unsupported, "interpolation of integers");
+    (2..x.ranked(3..)?.rank()).rev().try_fold(x, |x, axis| {
+        let output =
+            x.cx.declared_size(axis)
+                .ok_or_else(|| error!(Unsupported, "a dynamic size times a factor that is not a binary fraction"))?;
+        let factor = scales.as_ref().and_then(|scales| *scales.get(axis - 2)?).filter(|&factor| factor > 0.0);
+        let axis = Axis { x, axis, input: x.size(axis), output, corners, factor };
+        Ok(match () {
+            _ if named("nearest") => axis.nearest(named("exact")),
+            _ if axis.input == axis.output && (named("linear") || named("_aa")) => x,
+            _ if named("_aa") => axis.smoothed(named("cubic")),
+            _ if named("cubic") => axis.cubic(),
+            _ => axis.linear(),
+        })
+    })
+}
+
+/// Keys's cubic kernel with the parameter `a`, at a distance below 2.
+pub fn cubic_weight(distance: Tensor, a: f64) -> Tensor {
+    let near = (distance * (a + 2.0) - (a + 3.0)) * distance * distance + 1;
+    near.only(distance.lt(1), ((distance * a - 5.0 * a) * distance + 8.0 * a) * distance - 4.0 * a)
+}
+
+struct Axis<'a> {
+    x: Tensor<'a>,
+    axis: usize,
+    input: Dim,
+    output: Dim,
+    corners: bool,
+    factor: Option<f64>,
+}
+
+impl<'a> Axis<'a> {
+    /// The distance in the input between two outputs, as a fraction.
+    fn ratio(&self) -> [Dim; 2] {
+        if self.corners {
+            [&self.input - 1, (&self.output - 1).greater(&Dim::ONE)]
+        } else {
+            [self.input.clone(), self.output.clone()]
+        }
+    }
+
+    fn known_step(&self) -> Option<f64> {
+        let [input, output] = self.ratio().map(|size| size.known());
+        let given = self.factor.filter(|_| !self.corners).map(f64::recip);
+        given.or(input.zip(output).map(|(input, output)| input as f64 / output as f64))
+    }
+
+    fn step(&self) -> Tensor<'a> {
+        let (like, [input, output]) = (self.x.float(), self.ratio());
+        let step = self.known_step().map_or_else(|| (&input).like(like) / &output, |step| step.like(like));
+        if self.corners && !Dim::new(2).at_most(&self.output) {
+            step.only(self.x.cx.size(&self.output).gt(1), 0)
+        } else {
+            step
+        }
+    }
+
+    /// The number of each output.
+    fn outputs(&self) -> Tensor<'a> {
+        self.x.cx.iota(&self.output).like(self.x.float())
+    }
+
+    /// Where each output lies in the input.
+    fn centres(&self) -> Tensor<'a> {
+        if self.corners { self.outputs() * self.step() } else { (self.outputs() + 0.5) * self.step() - 0.5 }
+    }
+
+    /// The elements at whole places, with the edges repeated.
+    fn at(&self, places: Tensor<'a>) -> Tensor<'a> {
+        self.x.take(self.axis, places.cast(DType::I32).max(0).min(&(&self.input - 1)))
+    }
+
+    fn weighted(&self, places: Tensor<'a>, weights: Tensor<'a>) -> Tensor<'a> {
+        self.at(places).float() * weights.along(self.axis, self.x.rank() + weights.rank() - 1)
+    }
+
+    fn nearest(&self, exact: bool) -> Tensor<'a> {
+        let source = |at: &Dim| (at * 2 + i64::from(exact)) * &self.input / (&self.output * 2);
+        let offset = if exact { 0.5 } else { 0.0 };
+        // A view is faster than an index, and serves wherever rounding does not move a neighbour.
+        let is_view = match (self.output.size().filter(|&size| size <= MOST_COMPARED), self.known_step()) {
+            (Some(size), Some(step)) if self.input.known().is_some() => {
+                (0..size).all(|at| source(&at.into()) == ((at as f32 + offset) * step as f32) as i64)
+            }
+            _ => [1, 2, 4, 8, 16, 32]
+                .into_iter()
+                .any(|k| &self.input * k == self.output && self.factor.is_none_or(|f| f == f64::from(k))),
+        };
+        if is_view {
+            self.x.view_axis(self.axis, std::slice::from_ref(&self.output), |at| source(&at[0]))
+        } else {
+            self.at((self.outputs() + f64::from(offset)) * self.step())
+        }
+    }
+
+    fn linear(&self) -> Tensor<'a> {
+        let centres = self.centres().max(0);
+        let (left, part) = (centres.floor(), centres - centres.floor());
+        self.weighted(left, 1.0 - part) + self.weighted(left + 1, part)
+    }
+
+    fn cubic(&self) -> Tensor<'a> {
+        let (left, part) = (self.centres().floor(), self.centres() - self.centres().floor());
+        let tap = |tap: i32| self.weighted(left + tap, cubic_weight((part - tap).abs(), -0.75));
+        tap(-1) + tap(0) + tap(1) + tap(2)
+    }
+
+    /// With antialiasing: the kernel is stretched over all the inputs that an output stands for.
+    fn smoothed(&self, cubic: bool) -> Tensor<'a> {
+        let (radius, [input, output]) = (if cubic { 2 } else { 1 }, self.ratio());
+        let reach = self.known_step().map_or_else(|| input.div_ceil(output), |step| (step.ceil() as i64).into());
+        let (stretch, centres) = (self.step().max(1), ((self.outputs() + 0.5) * self.step()).unsqueeze(1));
+        let taps = self.x.cx.iota(&(reach.greater(&Dim::ONE) * (2 * radius) + 1));
+        let places = (centres - stretch * radius + 0.5).floor().max(0) + taps;
+        let distance = ((places - centres + 0.5) / stretch).abs();
+        let weights = if cubic { cubic_weight(distance, -0.5) } else { 1.0 - distance };
+        let weights = weights.only(distance.lt(radius) & places.lt(&self.input), 0);
+        let total = weights.sum(&[1]);
+        self.weighted(places, weights / total.unless(total.eq(0), 1)).sum(&[self.axis + 1]).squeeze(&[self.axis + 1])
+    }
+}

@@ -1,0 +1,130 @@
+//! Roots, exponentials, logarithms, trigonometry, and functions of a float's bits.
+
+use std::f64::consts::{FRAC_PI_2, LN_2, LOG2_E, LOG10_E, PI};
+
+use vitric_ir::{DType, Numeric};
+
+use super::activation::on;
+use super::arithmetic::join_floats;
+use crate::tensor::{Tensor, common};
+
+rules! { cx;
+    "sqrt{,_}"(x: Tensor) => x.float().sqrt();
+    "rsqrt{,_}"(x: Tensor) => x.float().rsqrt();
+    "reciprocal{,_}"(x: Tensor) => x.float().recip();
+    "hypot{,_}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| {
+        let (long, short) = (a.abs().max(b.abs()), a.abs().min(b.abs()));
+        (long * ((short / long).square() + 1).sqrt()).unless(long.eq(0), 0).unless(a.is_infinite() | b.is_infinite(), f64::INFINITY)
+    });
+    "exp{,_}"(x: Tensor) => x.float().exp();
+    "exp2{,_} special_exp2"(x: Tensor) => exp2(x.float());
+    "expm1{,_} special_expm1"(x: Tensor) => x.float().expm1();
+    "log{,_}"(x: Tensor) => x.float().log();
+    "log2{,_}"(x: Tensor) => exact_at_powers(x.float(), 2.0, LOG2_E);
+    "log10{,_}"(x: Tensor) => exact_at_powers(x.float(), 10.0, LOG10_E);
+    "log1p{,_} special_log1p"(x: Tensor) => x.float().log1p();
+    "logaddexp"(x: Tensor, other: Tensor) => join_floats([x, other], log_add_exp);
+    "logaddexp2"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| a.max(b) + exp2(negative_distance(a, b)).log1p() * LOG2_E);
+    "logit{,_} special_logit"(x: Tensor, eps: Option<f64>) => on(x, |x| {
+        let x = eps.filter(|&eps| eps >= 0.0).map_or(x, |eps| x.min(1.0 - eps).unless(x.lt(eps), eps));
+        (x / (1.0 - x)).log()
+    });
+    "xlogy{,_}.{Tensor,Scalar_Other} xlogy.Scalar_Self special_xlogy{,.self_scalar,.other_scalar}"(x: Tensor, other: Tensor) => {
+        join_floats([x, other], |a, b| (a * b.log()).unless(a.eq(0) & b.eq(b), 0))
+    };
+    "special_xlog1py{,.self_scalar,.other_scalar}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| (a * b.log1p()).unless(a.eq(0) & b.eq(b), 0));
+    "special_entr"(x: Tensor) => on(x, |x| (-x * x.log()).unless(x.eq(0), 0).unless(x.lt(0), f64::NEG_INFINITY));
+
+    "sin{,_}"(x: Tensor) => x.float().sin();
+    "cos{,_}"(x: Tensor) => x.float().cos();
+    "tan{,_}"(x: Tensor) => on(x, |x| x.sin() / x.cos());
+    "sinc{,_} special_sinc"(x: Tensor) => on(x, |x| ((x * PI).sin() / (x * PI)).unless(x.eq(0), 1));
+    "{asin,arcsin}{,_}"(x: Tensor) => on(x, |x| (x / ((1.0 - x) * (x + 1)).sqrt()).atan());
+    "{acos,arccos}{,_}"(x: Tensor) => on(x, |x| ((1.0 - x) / (x + 1)).sqrt().atan() * 2);
+    "{atan,arctan}{,_}"(x: Tensor) => x.float().atan();
+    "{atan2,arctan2}{,_}"(x: Tensor, other: Tensor) => join_floats([x, other], atan2);
+    "sinh{,_}"(x: Tensor) => on(x, |x| {
+        let grown = x.abs().expm1();
+        with_sign(((grown + grown / (grown + 1)) * 0.5).unless(x.abs().gt(20), half_exp(x.abs())), x)
+    });
+    "cosh{,_}"(x: Tensor) => on(x, |x| half_exp(x) + half_exp(-x));
+    "{asinh,arcsinh}{,_}"(x: Tensor) => on(x, |x| {
+        with_sign(log_of_large(x.abs(), x.abs() + x.square() / ((x.square() + 1).sqrt() + 1)), x)
+    });
+    "{acosh,arccosh}{,_}"(x: Tensor) => on(x, |x| log_of_large(x, x - 1 + (x - 1).sqrt() * (x + 1).sqrt()));
+    "{atanh,arctanh}{,_}"(x: Tensor) => on(x, |x| (x.log1p() - (-x).log1p()) * 0.5);
+    "deg2rad{,_}"(x: Tensor) => x.float() * (PI / 180.0);
+    "rad2deg{,_}"(x: Tensor) => x.float() * (180.0 / PI);
+    "angle"(x: Tensor) => on(x, |x| x.unless(x.lt(0), PI).unless(x.ge(0), 0));
+
+    "signbit"(x: Tensor) => if x.is_float() { bits(x.float()).lt(0) } else { x.wide().lt(0) };
+    "copysign{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| with_sign(a.abs(), b));
+    "ldexp.Tensor ldexp_"(x: Tensor, other: Tensor) => x.cast(cx.result_dtype()).float() * exp2(other.cast(cx.result_dtype()).float());
+    "frexp.Tensor"(x: Tensor) => frexp(x.float());
+    "nextafter{,_}"(x: Tensor, other: Tensor) => {
+        let [from, to] = common([x, other]);
+        let next = (bits(from) + 1).only(from.lt(to) ^ from.lt(0), bits(from) - 1).bitcast(from.dtype());
+        let least = ((bits(to) & bits(to).dtype().limits().0) | 1).bitcast(from.dtype());
+        next.unless(from.eq(0), least).unless(from.eq(to), to).unless(from.is_nan() | to.is_nan(), f64::NAN)
+    };
+}
+
+/// The bits of a float, as a signed integer.
+fn bits(x: Tensor) -> Tensor {
+    x.bitcast([DType::I8, DType::I16, DType::I32, DType::I64][x.dtype().size().ilog2() as usize])
+}
+
+/// A magnitude with the sign bit of `sign`.
+pub fn with_sign<'a>(magnitude: Tensor<'a>, sign: Tensor<'a>) -> Tensor<'a> {
+    magnitude.unless(bits(sign).lt(0), -magnitude)
+}
+
+fn exp2(x: Tensor) -> Tensor {
+    x.cx.scalar(x.dtype(), 2).pow(x)
+}
+
+/// A logarithm that is whole at powers of its base, since models take the floor of it to choose a level or a bucket.
+fn exact_at_powers(x: Tensor, base: f64, per_natural: f64) -> Tensor {
+    let logarithm = x.log() * per_natural;
+    logarithm.unless(x.cx.scalar(x.dtype(), base).pow(logarithm.round()).eq(x), logarithm.round())
+}
+
+/// `exp(x) / 2`, which is finite for a little longer than `exp(x)`.
+fn half_exp(x: Tensor) -> Tensor {
+    let root = (x * 0.5).exp();
+    root * 0.5 * root
+}
+
+/// `log(1 + rest)`, where that tends to `log(2 * x)` and `rest` would overflow.
+fn log_of_large<'a>(x: Tensor<'a>, rest: Tensor<'a>) -> Tensor<'a> {
+    rest.log1p().unless(x.gt(1e9), x.log() + LN_2)
+}
+
+/// `-|a - b|`, which is 0 for equal infinities.
+fn negative_distance<'a>(a: Tensor<'a>, b: Tensor<'a>) -> Tensor<'a> {
+    (-(a - b).abs()).unless(a.eq(b), 0)
+}
+
+pub fn log_add_exp<'a>(a: Tensor<'a>, b: Tensor<'a>) -> Tensor<'a> {
+    a.max(b) + negative_distance(a, b).exp().log1p()
+}
+
+fn atan2<'a>(y: Tensor<'a>, x: Tensor<'a>) -> Tensor<'a> {
+    let (rise, run) = (y.abs(), x.abs());
+    // Equal lengths include two infinities, whose quotient is NaN.
+    let acute = (rise / run).atan().unless(rise.eq(run), FRAC_PI_2 / 2.0).unless(rise.eq(0) & run.eq(0), 0);
+    with_sign(acute.unless(bits(x).lt(0), PI - acute), y)
+}
+
+/// A fraction in `0.5..1` and a power of two.
+fn frexp(x: Tensor) -> [Tensor; 2] {
+    let (fraction_bits, half): (i64, i64) = if x.dtype() == DType::F64 { (52, 1022) } else { (23, 126) };
+    // Scaling first makes subnormal numbers normal.
+    let tiny = x.abs().lt(1e-30);
+    let word = bits(x.unless(tiny, x * 2f64.powi(64)));
+    let field = word & ((2 * half + 3) << fraction_bits);
+    let exponent = field / (1i64 << fraction_bits) - half - tiny.cast(word.dtype()) * 64;
+    let fraction = ((word ^ field) | (half << fraction_bits)).bitcast(x.dtype());
+    let ordinary = x.is_finite() & x.ne(0);
+    [fraction.only(ordinary, x), exponent.only(ordinary, 0)]
+}
