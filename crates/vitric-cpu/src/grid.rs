@@ -46,6 +46,23 @@ impl Walk {
         offset + position as isize * outermost
     }
 
+    /// Whether the offsets are those from 0 up to the count, in some order.
+    pub fn is_dense(&self) -> bool {
+        let below =
+            |stride: isize| self.axes.iter().filter(|axis| axis.1 < stride).map(|axis| axis.0).product::<usize>();
+        let distinct = |stride: isize| self.axes.iter().filter(|axis| axis.1 == stride).count() == 1;
+        self.axes.iter().all(|&(_, stride)| stride == below(stride) as isize && distinct(stride))
+    }
+
+    /// The position that has an offset, in a dense walk.
+    #[inline]
+    pub fn position(&self, offset: usize) -> usize {
+        if self.axes.len() == 1 {
+            return offset;
+        }
+        self.axes.iter().fold(0, |position, &(extent, stride)| position * extent + offset / stride as usize % extent)
+    }
+
     /// The offsets from position `first` on.
     pub fn fill(&self, mut first: usize, mut offsets: &mut [i64]) {
         let (extent, stride) = self.axes.last().copied().unwrap_or((usize::MAX, 0));

@@ -61,6 +61,10 @@ impl Vector for Avx2 {
         [fn] equals(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
         [fn] select(mask: __m256, if_true: Self, if_false: Self) -> Self =
             Self(_mm256_blendv_ps(if_false.0, if_true.0, mask));
+        [fn] interleave(self, other: Self) -> [Self; 2] = {
+            let (low, high) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
+            [Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high))]
+        };
 
         [fn] to_int(self) -> Self = Self::of(_mm256_cvttps_epi32(self.0));
         [fn] to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.int()));

@@ -78,6 +78,11 @@ impl Vector for Avx512 {
         [fn] equals(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
         [fn] select(mask: __mmask16, if_true: Self, if_false: Self) -> Self =
             Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0));
+        [fn] interleave(self, other: Self) -> [Self; 2] = {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            [Self(_mm512_permutex2var_ps(self.0, low, other.0)), Self(_mm512_permutex2var_ps(self.0, high, other.0))]
+        };
 
         [fn] to_int(self) -> Self = Self::of(_mm512_cvttps_epi32(self.0));
         [fn] to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.int()));

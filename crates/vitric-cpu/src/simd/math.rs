@@ -31,6 +31,13 @@ fn exp_moderate<V: Vector>(x: V) -> V {
     (rest + V::splat(1.0)).scale(n)
 }
 
+/// `2^x` for a magnitude below 250, or NaN.
+#[inline(always)]
+fn exp2_moderate<V: Vector>(x: V) -> V {
+    let n = x.round();
+    polynomial(x - n, [1.0, 0.693147, 0.24022245, 0.055507075, 0.009671361, 0.0013271061]).scale(n)
+}
+
 /// `exp(x)`, but 0 below `least`. Those lanes are kept out of the arithmetic, where underflow is very slow.
 #[inline(always)]
 pub fn exp_from<V: Vector>(x: V, least: f32) -> V {
@@ -127,7 +134,7 @@ pub fn gelu<V: Vector>(x: V) -> V {
         2.012_648_1e-7,
     ];
     let (limit, zero) = (V::splat(6.0), V::splat(0.0));
-    let tail = exp_moderate(polynomial(limit.min(x.abs()), tail) * V::splat(std::f32::consts::LN_2));
+    let tail = exp2_moderate(polynomial(limit.min(x.abs()), tail));
     let tail = V::select(x.abs().less(limit), tail, zero);
     x * V::select(x.less(zero), tail, V::splat(1.0) - tail)
 }

@@ -59,6 +59,8 @@ pub trait Vector:
     fn at_most(self, other: Self) -> Self::Mask;
     fn equals(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
+    /// The lanes of the two in turn.
+    fn interleave(self, other: Self) -> [Self; 2];
 
     /// From floats to integers, towards zero. A lane that does not fit gets any value.
     fn to_int(self) -> Self;
@@ -122,6 +124,18 @@ pub trait Vector:
         }
         lanes[0]
     }
+}
+
+/// Transposes the square that the first `V::LANES` vectors form.
+#[inline(always)]
+pub fn transposed<V: Vector>(mut square: [V; MAX_LANES]) -> [V; MAX_LANES] {
+    for _ in 0..V::LANES.ilog2() {
+        let before = square;
+        for row in 0..V::LANES / 2 {
+            [square[2 * row], square[2 * row + 1]] = before[row].interleave(before[row + V::LANES / 2]);
+        }
+    }
+    square
 }
 
 /// Code that is compiled once for each instruction set. `run`, and all that it calls with vectors, must be

@@ -156,6 +156,12 @@ impl Vector for Portable {
     }
 
     #[inline]
+    fn interleave(self, other: Self) -> [Self; 2] {
+        let (a, b) = (self.0, other.0);
+        [Self([a[0], b[0], a[1], b[1]]), Self([a[2], b[2], a[3], b[3]])]
+    }
+
+    #[inline]
     fn less(self, other: Self) -> [bool; 4] {
         lanes!(i => self.0[i] < other.0[i])
     }

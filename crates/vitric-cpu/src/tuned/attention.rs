@@ -7,9 +7,9 @@ use vitric_ir::Dim;
 use vitric_plan::Strided;
 
 use super::CACHE;
-use super::epilogue::{Epilogue, Finish, Step, steps};
+use super::epilogue::{Epilogue, Step, steps};
 use super::input::{Element, Input};
-use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word, evenly};
+use super::tile::{HEIGHT, Tile, Tiles, evenly};
 use super::weights::{Weights, matrices};
 use crate::frame::{Binder, Frame, Launch, chunks, extent};
 use crate::grid::{Grid, Walk};
@@ -94,21 +94,15 @@ impl Attention {
         let (keys, width) = (&self.keys.weights.matrices, frame.isa.panel());
         let start = frame.at::<u8>(self.query.origin).wrapping_offset(self.heads.offset(head));
         let (query, tiles) = (View { start, stride: self.query.strides[2] }, Tiles::new(queries.len()));
-        let segments = [evenly(query.stride)];
+        let (segments, first) = ([evenly(query.stride)], head * self.queries + queries.start);
+        let mut tile = Tile { segments: &segments, depth: keys.run(), ..Tile::new(frame, width) };
+        tile.finish.steps = &self.steps;
+        let aim = |tile: &mut Tile, _, row| tile.base = query.row(queries.start + row);
         for columns in chunks(0..keys.columns.min(seen.next_multiple_of(width)), width) {
-            let weights = self.keys.panel(frame, head, columns.start);
-            for own in (0..tiles.count).map(|tile| tiles.rows(tile)) {
-                let plain =
-                    Finish::plain(frame, own.len(), columns.len(), scores.from::<f32>(own.start, columns.start));
-                let corner = [head * self.queries + queries.start + own.start, columns.start];
-                let finish = Finish { corner, steps: &self.steps, ..plain };
-                let base = query.row(queries.start + own.start);
-                // SAFETY: the queries and the keys exist, and `bind` reserved their scores.
-                unsafe {
-                    Tile { base, segments: &segments, depth: keys.run(), weights, ..Tile::empty(finish) }
-                        .compute(frame.isa)
-                };
-            }
+            tile.weights = self.keys.panel(frame, head, columns.start);
+            (tile.finish.corner[1], tile.finish.columns) = (columns.start, columns.len());
+            // SAFETY: the queries and the keys exist, and `bind` reserved their scores.
+            unsafe { tile.sweep(first, tiles, 0..tiles.count, scores.from::<f32>(0, columns.start), &aim) };
         }
     }
 
@@ -140,14 +134,10 @@ impl Attention {
             self.dot_products(frame, head, &queries, seen, scores);
             self.score(frame, first..first + queries.len(), seen, scores);
             frame.isa.run(&Softmax { scores, rows: queries.len(), columns: seen });
+            let mut tile = Tile { segments: &segments, depth: seen, ..Tile::new(frame, values) };
             for columns in chunks(0..values, frame.isa.panel()) {
-                let (operation, weights) =
-                    (Operation::Product(Word::Float), self.values.panel(frame, head, columns.start));
-                self.epilogue.tiles(frame, first, tiles, &columns, |tile, finish| {
-                    let (base, ahead) = (scores.row(tiles.rows(tile).start), Ahead::NOTHING);
-                    Tile { operation, base, segments: &segments, depth: seen, weights, ahead, finish }
-                        .compute(frame.isa);
-                });
+                tile.weights = self.values.panel(frame, head, columns.start);
+                self.epilogue.sweep(&mut tile, first, tiles, &columns, |tile, _, row| tile.base = scores.row(row));
             }
         }
     }

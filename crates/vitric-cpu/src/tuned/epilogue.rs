@@ -6,7 +6,7 @@ use std::ops::Range;
 use vitric_ir::{Binary, DType, Nan};
 use vitric_plan::{Expr, ExprId};
 
-use super::tile::{HEIGHT, Tiles, WIDEST};
+use super::tile::{HEIGHT, Tile, Tiles, WIDEST};
 use crate::frame::{Address, Binder, Frame, chunks};
 use crate::grid::Grid;
 use crate::simd::Vector;
@@ -93,7 +93,6 @@ fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId) -> Option<Ste
 }
 
 /// The end of one tile. To be valid, the carry and the output must cover it, and it must lie in the steps' grid.
-#[derive(Clone, Copy)]
 pub struct Finish<'a> {
     pub frame: &'a Frame<'a>,
     /// The tile's first row and column in the grid.
@@ -106,13 +105,7 @@ pub struct Finish<'a> {
     pub output: View,
 }
 
-impl<'a> Finish<'a> {
-    /// Stores the sums as they are.
-    #[inline(always)]
-    pub fn plain(frame: &'a Frame, rows: usize, columns: usize, output: View) -> Self {
-        Self { frame, corner: [0; 2], rows, columns, carry: View::NONE, steps: &[], output }
-    }
-
+impl Finish<'_> {
     /// One of the `W` vectors of a row. The last has only the lanes that the tile has.
     #[inline(always)]
     pub unsafe fn load<V: Vector, const W: usize>(&self, row: *const f32, column: usize) -> V {
@@ -148,7 +141,7 @@ impl<'a> Finish<'a> {
     }
 
     #[inline(always)]
-    pub unsafe fn apply<V: Vector, const R: usize, const W: usize>(self, mut tile: [[V; W]; R], integers: bool) {
+    pub unsafe fn apply<V: Vector, const R: usize, const W: usize>(&self, mut tile: [[V; W]; R], integers: bool) {
         /// Replaces each vector of the tile.
         macro_rules! each {
             (|$x:ident| $value:expr) => {
@@ -176,14 +169,15 @@ impl<'a> Finish<'a> {
                     Step::ToFloat => each!(|x| x.to_float()),
                 }
             }
+            let Self { output, rows, columns, .. } = *self;
             for (row, vectors) in tile.iter().enumerate() {
-                let start = self.output.row::<f32>(row.min(self.rows - 1));
+                let start = output.row::<f32>(row.min(rows - 1));
                 for (column, vector) in vectors.iter().enumerate() {
                     let first = column * V::LANES;
                     if column + 1 < W {
                         vector.store(start.add(first));
                     } else {
-                        vector.store_first(start.add(first), self.columns - first);
+                        vector.store_first(start.add(first), columns - first);
                     }
                 }
             }
@@ -218,34 +212,35 @@ impl Epilogue {
         Self { steps, outlet }
     }
 
-    /// Has `compute` make each tile of the rows from `first` on, within one panel, and stores them.
+    /// Computes and stores the tiles of the rows from `first` on, within one panel. `aim` is as for [`Tile::sweep`].
     ///
     /// # Safety
-    /// The tiles must lie in the grid, and `compute` must apply the finish that it is given.
+    /// The tiles must lie in the grid, and be safe to compute once they are aimed.
     #[inline(always)]
-    pub unsafe fn tiles(
-        &self,
-        frame: &Frame,
+    pub unsafe fn sweep<'a>(
+        &'a self,
+        tile: &mut Tile<'a>,
         first: usize,
         tiles: Tiles,
         columns: &Range<usize>,
-        mut compute: impl FnMut(usize, Finish),
+        aim: impl Fn(&mut Tile<'a>, usize, usize),
     ) {
-        for group in chunks(0..tiles.count, BLOCK / WIDEST / HEIGHT) {
-            let rows = tiles.rows(group.start).start..tiles.rows(group.end - 1).end;
-            let output = match self.outlet {
-                Outlet::Direct(plane) => plane.view(frame, [first + rows.start, columns.start]),
-                Outlet::Program { block, .. } => View::new(frame.own::<f32>(block), columns.len()),
-            };
-            for tile in group {
-                let own = tiles.rows(tile);
-                let plain =
-                    Finish::plain(frame, own.len(), columns.len(), output.from::<f32>(own.start - rows.start, 0));
-                compute(tile, Finish { corner: [first + own.start, columns.start], steps: &self.steps, ..plain });
-            }
-            if let Outlet::Program { stores, .. } = &self.outlet {
-                // SAFETY: the group's tiles have just filled the block.
-                unsafe { stores.run(frame, &[first + rows.start..first + rows.end, columns.clone()], &[output]) };
+        let frame = tile.finish.frame;
+        (tile.finish.steps, tile.finish.columns, tile.finish.corner[1]) = (&self.steps, columns.len(), columns.start);
+        // SAFETY: the caller vouches for the tiles, and a group of them fits the block.
+        unsafe {
+            match self.outlet {
+                Outlet::Direct(plane) => {
+                    tile.sweep(first, tiles, 0..tiles.count, plane.view(frame, [first, columns.start]), &aim);
+                }
+                Outlet::Program { ref stores, block } => {
+                    let block = View::new(frame.own::<f32>(block), columns.len());
+                    for group in chunks(0..tiles.count, BLOCK / WIDEST / HEIGHT) {
+                        let rows = first + tiles.rows(group.start).start..first + tiles.rows(group.end - 1).end;
+                        tile.sweep(first, tiles, group, block, &aim);
+                        stores.run(frame, &[rows, columns.clone()], &[block]);
+                    }
+                }
             }
         }
     }

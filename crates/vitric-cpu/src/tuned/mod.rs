@@ -4,6 +4,7 @@ mod attention;
 mod blocking;
 mod epilogue;
 mod input;
+mod narrow;
 mod pack;
 mod product;
 mod tile;

@@ -1,7 +1,5 @@
 //! The layout of right operands: panels as wide as a tile, each a contiguous run of rows.
 
-use std::ops::Range;
-
 use half::{bf16, f16};
 use vitric_ir::DType;
 
@@ -9,7 +7,7 @@ use super::tile::Word;
 use super::transform::Variant;
 use crate::frame::chunks;
 use crate::grid::Walk;
-use crate::simd::{Isa, Routine, Vector};
+use crate::simd::{Isa, MAX_LANES, Routine, Vector, transposed};
 
 /// What a panel holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,6 +141,7 @@ impl Routine for Panel<'_> {
                 }),
                 (_, DType::F16) => self.floats(f16::to_f32),
                 (_, DType::BF16) => self.floats(bf16::to_f32),
+                _ if matrices.depth.is_dense() => self.transpose::<V>(),
                 _ => self.floats(|x: f32| x),
             }
             if let Form::Winograd(variant) = matrices.form {
@@ -153,6 +152,32 @@ impl Routine for Panel<'_> {
 }
 
 impl Panel<'_> {
+    /// Packs `f32` whose columns are each contiguous, in whatever order, a square of vectors at a time.
+    #[inline(always)]
+    unsafe fn transpose<V: Vector>(&self) {
+        let Matrices { ref depth, column_stride, .. } = *self.matrices;
+        let (from, to, length) = (self.from.cast::<f32>(), self.to.cast::<f32>(), depth.count());
+        for steps in chunks(0..length, V::LANES) {
+            let mut rows = [0; MAX_LANES];
+            rows.iter_mut().zip(steps.clone()).for_each(|(row, offset)| *row = depth.position(offset));
+            for first in (0..self.width).step_by(V::LANES) {
+                let mut square = [V::splat(0.0); MAX_LANES];
+                // SAFETY: the caller vouches for the matrices, and the panel has whole vectors of columns.
+                unsafe {
+                    for (lane, vector) in square[..V::LANES].iter_mut().enumerate() {
+                        let column = (first + lane).min(self.columns - 1) as isize;
+                        *vector = V::load_first(from.offset(column * column_stride).add(steps.start), steps.len());
+                    }
+                    for (step, vector) in transposed(square)[..V::LANES].iter().enumerate() {
+                        if step < steps.len() {
+                            vector.store(to.add(rows[step] * self.width + first));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn floats<A: Copy, R>(&self, convert: impl Fn(A) -> R) {
         let (to, width) = (self.to.cast::<R>(), self.width);
@@ -200,51 +225,6 @@ impl Panel<'_> {
                 unsafe {
                     let value = *table.cast::<f32>().add((first + column) * groups + row / 2);
                     *self.to.cast::<f32>().add(row * self.width + column) = value;
-                }
-            }
-        }
-    }
-}
-
-/// Turns some rows of a narrow panel into floats. To be safe, `to` must have room for them.
-pub struct Widen<'a> {
-    pub matrices: &'a Matrices,
-    pub panel: *const u8,
-    pub width: usize,
-    pub rows: Range<usize>,
-    pub to: *mut f32,
-}
-
-impl Routine for Widen<'_> {
-    #[inline(always)]
-    unsafe fn run<V: Vector>(&self) {
-        let &Self { matrices, panel, width, ref rows, to } = self;
-        // SAFETY: the caller vouches for the panel and the room.
-        unsafe {
-            let data = panel.add(width * matrices.bytes_before(0));
-            let Form::Scaled { group } = matrices.form else {
-                let from = data.cast::<u16>().add(rows.start * width);
-                for at in (0..rows.len() * width).step_by(V::LANES) {
-                    crate::simd::prefetch(from.wrapping_add(at).wrapping_byte_add(4096).cast());
-                    let half = from.add(at);
-                    if matrices.dtype == DType::F16 { V::load_f16(half) } else { V::load_bf16(half) }.store(to.add(at));
-                }
-                return;
-            };
-            let nibbles = matrices.dtype == DType::I4;
-            for number in rows.start / group..rows.end.div_ceil(group) {
-                for column in (0..width).step_by(V::LANES) {
-                    let scales = panel.cast::<f32>().add(2 * number * width + column);
-                    let (scale, zero) = (V::load(scales), V::load(scales.add(width)));
-                    for row in rows.start.max(number * group)..rows.end.min((number + 1) * group) {
-                        let from = data.add((row >> usize::from(nibbles)) * width + column);
-                        crate::simd::prefetch(from.wrapping_add(8192));
-                        let mut weights = V::load_i8(from.cast());
-                        if nibbles {
-                            weights = weights.shift_left(28 - 4 * (row % 2) as i32).shift_right(28);
-                        }
-                        ((weights.to_float() - zero) * scale).store(to.add((row - rows.start) * width + column));
-                    }
                 }
             }
         }

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::blocking::{Problem, Stretch, Tasks, stretches};
-use super::epilogue::{Epilogue, Finish};
+use super::epilogue::Epilogue;
 use super::input::Input;
-use super::pack::{Form, Widen};
+use super::narrow::{Narrow, Purpose};
+use super::pack::Form;
 use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word};
 use super::weights::Weights;
 use super::window::{Rows, Source};
@@ -37,6 +38,8 @@ pub struct Product {
     epilogue: Epilogue,
     tasks: Tasks,
     stretches: Vec<Stretch>,
+    /// Whether a single row meets narrow weights, which then need no microkernel.
+    streams: bool,
     /// Offsets in the scratch memory: of each tile's [`Source`], of the room for those, of the sums that are carried
     /// from one stretch to the next, and of widened weights.
     sources: usize,
@@ -64,7 +67,9 @@ impl Product {
         let matrices = operands.weights.as_ref().map(|weights| &weights.matrices);
         let narrow = matrices.is_some_and(|matrices| !matches!(matrices.form, Form::Words(_)));
         let run = matrices.map_or(1, |matrices| matrices.run());
+        let streams = narrow && rows == 1 && segments == 1;
         let (deepest, tallest) = match operands.operation {
+            Operation::Product(_) if streams => (run, HEIGHT),
             Operation::Product(_) if narrow && rows < 8 * HEIGHT => (4096 / isa.panel(), 8 * HEIGHT),
             Operation::Product(_) => (knob("KC", 512), knob("TALL", 264)),
             _ => (segments, 5 * HEIGHT),
@@ -86,7 +91,8 @@ impl Product {
             sources: binder.scratch.take::<Source>(tallest / HEIGHT),
             room: binder.scratch.take::<u32>(tallest / HEIGHT * operands.rows.room()),
             carried: binder.scratch.take::<f32>(if stretches.len() > 1 { tallest * widest * isa.panel() } else { 0 }),
-            widened: binder.scratch.take::<f32>(if narrow { deepest * isa.panel() } else { 0 }),
+            widened: binder.scratch.take::<f32>(if narrow && !streams { deepest } else { 1 } * isa.panel()),
+            streams,
             operands,
             tasks,
             stretches,
@@ -135,7 +141,7 @@ impl Product {
         }
     }
 
-    /// The words that a pass multiplies by, and the bytes that each row of them takes in the panel.
+    /// The words that a pass multiplies by, or the sums if it streams, and the bytes of one row of the panel.
     unsafe fn weights(&self, frame: &Frame, pass: &Pass, width: usize) -> (*const f32, usize) {
         let Some(Weights { matrices, .. }) = &self.operands.weights else { return (std::ptr::null(), 0) };
         let rows = self.stretches[pass.stretch].rows.clone();
@@ -143,8 +149,13 @@ impl Product {
             return (pass.panel.wrapping_add(width * matrices.bytes_before(rows.start)).cast(), 4 * width);
         }
         let to = frame.own(self.widened);
-        // SAFETY: `bind` reserved room for a stretch.
-        unsafe { frame.isa.run(&Widen { matrices, panel: pass.panel, width, rows, to }) };
+        let Source { base, segments } = pass.sources[0];
+        // SAFETY: a source has a segment, and `bind` reserved room for the sums or for a stretch.
+        unsafe {
+            let left = base.wrapping_offset((*segments)[0]).cast();
+            let purpose = if self.streams { Purpose::Multiply(left) } else { Purpose::Widen };
+            frame.isa.run(&Narrow { matrices, panel: pass.panel, width, rows, purpose, to });
+        }
         (to, width * (matrices.bytes_before(2) - matrices.bytes_before(0)) / 2)
     }
 
@@ -160,30 +171,29 @@ impl Product {
         let carried = View::new(pass.carried, width);
         let carry = match operation {
             _ if pass.stretch > 0 => carried,
+            _ if self.streams => View::new(weights.cast_mut(), 0),
             Operation::Product(Word::Quad) => View::new(pass.panel.cast_mut(), 0),
             _ => View::NONE,
         };
-        let compute = |tile: usize, finish: Finish| {
-            let (source, depth, ahead) = (pass.sources[tile], words.len(), ahead.nth(tile, steps.len()));
-            let finish = Finish { carry: carry.from::<f32>(tiles.rows(tile).start, 0), ..finish };
+        let depth = if self.streams { 0 } else { words.len() };
+        let mut tile = Tile { operation, depth, weights, ahead, ..Tile::new(frame, width) };
+        tile.finish.carry = carry;
+        let aim = |tile: &mut Tile, number: usize, row: usize| {
+            let source = pass.sources[number];
             // SAFETY: `locate` has listed every segment of the tile.
-            unsafe {
-                let (base, segments) = (
-                    source.base.wrapping_add(skipped),
-                    from_raw_parts(source.segments.add(segments.start), segments.len()),
-                );
-                Tile { operation, base, segments, depth, weights, ahead, finish }.compute(frame.isa);
-            }
+            tile.segments = unsafe { from_raw_parts(source.segments.add(segments.start), segments.len()) };
+            tile.base = source.base.wrapping_add(skipped);
+            (tile.ahead.start, tile.finish.carry.start) = (ahead.share(number, steps.len()), carry.row(row));
         };
-        if pass.stretch + 1 < self.stretches.len() {
-            for (tile, own) in (0..tiles.count).map(|tile| (tile, tiles.rows(tile))) {
-                compute(tile, Finish::plain(frame, own.len(), width, carried.from::<f32>(own.start, 0)));
+        let [row, column] = batch_step.map(|step| step * pass.batch);
+        let columns = column + pass.columns.start..column + pass.columns.end;
+        // SAFETY: these are the batch's own rows and columns of the grid, and `bind` reserved the carried sums.
+        unsafe {
+            if pass.stretch + 1 < self.stretches.len() {
+                tile.sweep(0, tiles, 0..tiles.count, carried, &aim);
+            } else {
+                self.epilogue.sweep(&mut tile, row + pass.rows.start, tiles, &columns, aim);
             }
-        } else {
-            let [row, column] = batch_step.map(|step| step * pass.batch);
-            let columns = column + pass.columns.start..column + pass.columns.end;
-            // SAFETY: these are the batch's own rows and columns of the grid.
-            unsafe { self.epilogue.tiles(frame, row + pass.rows.start, tiles, &columns, compute) };
         }
     }
 }

@@ -1,9 +1,13 @@
 //! The microkernels. Each keeps a tile of a few rows and a few vectors in registers, from zero to its store.
 
+use std::ops::Range;
+
 use vitric_ir::{Combine, Nan};
 
 use super::epilogue::Finish;
+use crate::frame::Frame;
 use crate::simd::{Isa, MAX_LANES, Routine, Vector, prefetch};
+use crate::vm::View;
 
 /// The most rows in a tile. Six leave registers for the weights on every instruction set.
 pub const HEIGHT: usize = 6;
@@ -59,10 +63,10 @@ impl Ahead {
         Self { start, step: bytes.div_ceil(tiles.count).min(64) }
     }
 
-    /// The share of one of those tiles, each of which takes `steps`.
+    /// Where the share of one of those tiles starts, if each takes `steps`.
     #[inline(always)]
-    pub fn nth(self, tile: usize, steps: usize) -> Self {
-        Self { start: self.start.wrapping_add(tile * steps * self.step), ..self }
+    pub fn share(self, tile: usize, steps: usize) -> *const u8 {
+        self.start.wrapping_add(tile * steps * self.step)
     }
 }
 
@@ -83,15 +87,40 @@ pub struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    /// A tile that is only its finish's carry.
+    /// A product of no segments, which would be stored as it is.
     #[inline(always)]
-    pub fn empty(finish: Finish<'a>) -> Self {
-        let (operation, base) = (Operation::Product(Word::Float), std::ptr::null());
+    pub fn new(frame: &'a Frame, columns: usize) -> Self {
+        let (operation, base, none) = (Operation::Product(Word::Float), std::ptr::null(), View::NONE);
+        let finish = Finish { frame, corner: [0; 2], rows: 0, columns, carry: none, steps: &[], output: none };
         Self { operation, base, segments: &[], depth: 0, weights: base.cast(), ahead: Ahead::NOTHING, finish }
     }
 
+    /// Computes `some` of the tiles of the grid's rows from `first` on, into successive rows of `output`. Before
+    /// each, `aim` gets its number and its first row among the tiles, and points it at its operands.
+    ///
+    /// One `Tile` is changed in place, because a copy would have to wait for all the stores of the tile before.
     #[inline(always)]
-    pub unsafe fn compute(&self, isa: Isa) {
+    pub unsafe fn sweep(
+        &mut self,
+        first: usize,
+        tiles: Tiles,
+        some: Range<usize>,
+        output: View,
+        aim: &impl Fn(&mut Self, usize, usize),
+    ) {
+        self.finish.output = output;
+        for number in some {
+            let rows = tiles.rows(number);
+            (self.finish.corner[0], self.finish.rows) = (first + rows.start, rows.len());
+            aim(self, number, rows.start);
+            // SAFETY: the caller vouches for the tile, now that it is aimed.
+            unsafe { self.compute(self.finish.frame.isa) };
+            self.finish.output.start = self.finish.output.row(rows.len());
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn compute(&self, isa: Isa) {
         // SAFETY: the caller vouches for the tile.
         unsafe {
             match (self.finish.columns - 1) >> isa.lanes().ilog2() {
@@ -275,7 +304,7 @@ impl Tiles {
     }
 
     #[inline(always)]
-    pub fn rows(&self, tile: usize) -> std::ops::Range<usize> {
+    pub fn rows(&self, tile: usize) -> Range<usize> {
         let start = |tile: usize| tile * self.height + tile.min(self.taller);
         start(tile)..start(tile + 1)
     }

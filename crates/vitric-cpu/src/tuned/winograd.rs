@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use vitric_plan::{Body, Conv};
 
-use super::epilogue::{Epilogue, Finish};
+use super::epilogue::Epilogue;
 use super::input::{Element, Input};
-use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word, evenly};
+use super::tile::{Ahead, HEIGHT, Tile, Tiles, evenly};
 use super::transform::{Backward, Forward, SIDE, Variant};
 use super::weights::Weights;
 use super::window::Axis;
@@ -132,21 +132,18 @@ impl Winograd {
         let (depth, width) = (self.padding.len(), columns.len().next_multiple_of(frame.isa.lanes()));
         let (tiles, segments) = (Tiles::new(rows), [evenly(4 * pitch as isize)]);
         let panel = self.weights.panel(frame, 0, columns.start).cast::<f32>();
+        let mut tile = Tile { segments: &segments, depth, ..Tile::new(frame, width) };
         for point in 0..self.variant.points() {
             let points = View::new(frame.own::<f32>(self.points).wrapping_add(point * plane(rows, pitch)), pitch);
             let products = View::new(frame.own::<f32>(self.products).wrapping_add(point * plane(rows, width)), width);
             let weights = panel.wrapping_add(point * depth * width);
             let ahead = Ahead::spread(weights.wrapping_add(depth * width).cast(), 4 * width, tiles);
-            for tile in 0..tiles.count {
-                let own = tiles.rows(tile);
-                let finish = Finish::plain(frame, own.len(), width, products.from::<f32>(own.start, 0));
-                let (operation, base, ahead) =
-                    (Operation::Product(Word::Float), points.row(own.start), ahead.nth(tile, depth));
-                // SAFETY: the planes have these rows, and the panel has these weights.
-                unsafe {
-                    Tile { operation, base, segments: &segments, depth, weights, ahead, finish }.compute(frame.isa)
-                };
-            }
+            (tile.weights, tile.ahead.step) = (weights, ahead.step);
+            let aim = |tile: &mut Tile, number, row| {
+                (tile.base, tile.ahead.start) = (points.row(row), ahead.share(number, depth));
+            };
+            // SAFETY: the planes have these rows, and the panel has these weights.
+            unsafe { tile.sweep(0, tiles, 0..tiles.count, products, &aim) };
         }
     }
 
@@ -177,11 +174,12 @@ impl Winograd {
                     line,
                 });
             }
+            let mut tile = Tile::new(frame, width);
             for row in 0..size.min(y.outputs - top) {
                 let first = (image * y.outputs + top + row) * x.outputs + left;
-                self.epilogue.tiles(frame, first, tiles, columns, |tile, finish| {
-                    let carry = View::new(pixels.add(row * line), width).from::<f32>(tiles.rows(tile).start, 0);
-                    Tile::empty(Finish { carry, ..finish }).compute(frame.isa);
+                let carry = View::new(pixels.add(row * line), width);
+                self.epilogue.sweep(&mut tile, first, tiles, columns, |tile, _, row| {
+                    tile.finish.carry = carry.from::<f32>(row, 0);
                 });
             }
         }

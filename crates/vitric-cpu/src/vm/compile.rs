@@ -271,13 +271,38 @@ impl<'a, 'b> Compiler<'a, 'b> {
             taken[register].1 = until;
             steps.push((value, taken[register].0));
         }
-        Program { views: binder.scratch.take::<View>(instructions.len()), instructions, steps, result }
+        Program {
+            views: binder.scratch.take::<View>(instructions.len()),
+            homes: homes(&instructions),
+            instructions,
+            steps,
+            result,
+        }
     }
 }
 
+/// A value is computed straight into its buffer if nothing else in the program touches that.
+fn homes(instructions: &[Instruction]) -> Vec<Option<Access>> {
+    let mut homes = vec![None; instructions.len()];
+    for instruction in instructions {
+        if let (Op::Store(access), &[value]) = (&instruction.op, &instruction.operands[..]) {
+            let others = instructions.iter().filter_map(Instruction::access);
+            let alone = others.filter(|other| other.address.buffer == access.address.buffer).count() == 1;
+            if alone && access.tables == [None; 3] {
+                homes[value] = Some(access.clone());
+            }
+        }
+    }
+    homes
+}
+
 impl Instruction {
+    fn access(&self) -> Option<&Access> {
+        if let Op::Load { access, .. } | Op::Store(access) = &self.op { Some(access) } else { None }
+    }
+
     fn uses(&self) -> impl Iterator<Item = Value> {
-        let tables = if let Op::Load { access, .. } | Op::Store(access) = &self.op { access.tables } else { [None; 3] };
+        let tables = self.access().map_or([None; 3], |access| access.tables);
         self.operands.iter().copied().chain(tables.into_iter().flatten())
     }
 }

@@ -108,6 +108,8 @@ pub struct Program {
     instructions: Vec<Instruction>,
     /// The instructions that run, each with the offset of its register in the scratch memory.
     steps: Vec<(Value, usize)>,
+    /// For each value, a store whose elements it may be computed into.
+    homes: Vec<Option<Access>>,
     /// The offset of the views of all values.
     views: usize,
     result: Option<Value>,
@@ -142,7 +144,7 @@ impl Program {
             let register = View { start: frame.own(register), stride: (shape[COLUMNS] * size) as isize };
             let step = Step { frame, block, views, instruction, shape, register };
             // SAFETY: the register holds a block, and the caller vouches for the rest.
-            views[value] = unsafe { step.execute(self, inputs) };
+            views[value] = unsafe { step.execute(self, self.homes[value].as_ref(), inputs) };
         }
         self.result.map_or(View::NONE, |value| views[value])
     }
@@ -164,7 +166,7 @@ impl Step<'_> {
     }
 
     #[inline(always)]
-    unsafe fn execute(&self, program: &Program, inputs: &[View]) -> View {
+    unsafe fn execute(&self, program: &Program, home: Option<&Access>, inputs: &[View]) -> View {
         let Self { instruction, shape: [rows, columns], register, .. } = *self;
         let size = instruction.dtype.size();
         // SAFETY: operands have the instruction's shape, and the plan keeps every index within its buffer.
@@ -178,7 +180,10 @@ impl Step<'_> {
                 Op::Input(input) => return self.fetch(Place::of(inputs[*input], size), true),
                 Op::Load { access, borrow } => return self.fetch(self.place(access), *borrow),
                 Op::Store(access) => {
-                    self.transfer(self.place(access), self.operand(0)).store(self.frame.isa, size, self.operand(1));
+                    let (place, value) = (self.place(access), self.operand(0));
+                    if place.start != value.start {
+                        self.transfer(place, value).store(self.frame.isa, size, self.operand(1));
+                    }
                 }
                 Op::Spread => return self.spread(program.instructions[instruction.operands[0]].varies),
                 Op::Arithmetic(arithmetic) => {
@@ -186,9 +191,11 @@ impl Step<'_> {
                     let dense = |&value: &Value| {
                         self.views[value].stride == (columns * program.instructions[value].dtype.size()) as isize
                     };
-                    let flat = instruction.operands.iter().all(dense);
+                    let output = home.and_then(|home| self.in_place(&self.place(home))).unwrap_or(register);
+                    let flat = output.stride == register.stride && instruction.operands.iter().all(dense);
                     let (rows, count) = if flat { (1, rows * columns) } else { (rows, columns) };
-                    arithmetic.apply(self.frame.isa, &Lanes { output: register, inputs, rows, count });
+                    arithmetic.apply(self.frame.isa, &Lanes { output, inputs, rows, count });
+                    return output;
                 }
                 &Op::Checked { size, wrap, check } => self.check(size, wrap, check),
             }
@@ -196,6 +203,7 @@ impl Step<'_> {
         register
     }
 
+    #[inline(always)]
     fn place(&self, access: &Access) -> Place {
         let [row, column] = [ROWS, COLUMNS].map(|side| self.block[side].start as isize * access.strides[side]);
         let offset = (row + column) * self.instruction.dtype.size() as isize;
@@ -210,12 +218,20 @@ impl Step<'_> {
         Transfer { place, register, shape: self.shape }
     }
 
+    /// The elements at a place, if they can be a value where they are.
+    #[inline(always)]
+    fn in_place(&self, place: &Place) -> Option<View> {
+        let runs = place.strides[COLUMNS] == 1 && place.tables.iter().all(Option::is_none);
+        let view = View { start: place.start, stride: place.strides[ROWS] * self.instruction.dtype.size() as isize };
+        (runs && self.shape[COLUMNS].is_multiple_of(MAX_LANES)).then_some(view)
+    }
+
     /// The elements at a place: where they are if that is allowed, and otherwise in the register.
+    #[inline(always)]
     unsafe fn fetch(&self, place: Place, borrow: bool) -> View {
         let size = self.instruction.dtype.size();
-        let runs = place.strides[COLUMNS] == 1 && place.tables.iter().all(Option::is_none);
-        if borrow && runs && self.shape[COLUMNS].is_multiple_of(MAX_LANES) {
-            return View { start: place.start, stride: place.strides[ROWS] * size as isize };
+        if let Some(view) = self.in_place(&place).filter(|_| borrow) {
+            return view;
         }
         // SAFETY: the caller vouches for the place.
         unsafe { self.transfer(place, self.register).load(self.frame.isa, size) };
