@@ -2,6 +2,15 @@
 //!
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
+mod builder;
+mod context;
+mod evaluate;
 mod hardware;
+mod kernels;
+mod math;
+mod shader;
+mod storage;
+mod team;
 
 pub use hardware::{FloatControls, Hardware, MatrixShape};
+pub use shader::{CHECK_WORDS, Code, DIRECT_PARAMETERS, Packing, Parameter, Shader, Source};

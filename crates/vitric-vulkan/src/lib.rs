@@ -3,11 +3,22 @@
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
 mod driver;
+mod memory;
+mod parallel;
+mod program;
+mod recording;
+mod runner;
+mod schedule;
+mod upload;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 pub use driver::{Adapter, AdapterKind};
 use driver::{Device, Instance};
+pub use program::Compiled;
+pub use runner::Runner;
+pub use schedule::{Access, Dispatch};
 use vitric_ir::{Graph, Program, Result};
 pub use vitric_spirv::Hardware;
 
@@ -59,8 +70,18 @@ impl Gpu {
         self.device.instance.messages()
     }
 
+    /// How many pipelines have been compiled on this device.
+    pub fn pipelines_compiled(&self) -> usize {
+        self.device.compiled.load(Ordering::Relaxed)
+    }
+
     /// Plans a verified graph, compiles its kernels and uploads its weights.
-    pub fn compile(&self, _graph: &Graph) -> Result<Arc<dyn Program>> {
-        vitric_ir::bail!(Unsupported, "there are no Vulkan kernels")
+    pub fn compile(&self, graph: &Graph) -> Result<Arc<dyn Program>> {
+        Ok(self.load(graph)?)
+    }
+
+    /// As [`Self::compile`], for those who want a [`Runner`].
+    pub fn load(&self, graph: &Graph) -> Result<Arc<Compiled>> {
+        Compiled::new(self.device.clone(), vitric_plan::plan(graph, self.hardware())?).map(Arc::new)
     }
 }

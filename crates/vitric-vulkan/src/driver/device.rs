@@ -1,9 +1,11 @@
 //! An open device and its one queue.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 
 use ash::{ext, khr, vk};
 use vitric_ir::{Result, bail};
+use vitric_spirv::DIRECT_PARAMETERS;
 
 use super::instance::offers;
 use super::physical::Physical;
@@ -15,6 +17,10 @@ pub struct Device {
     pub(super) raw: ash::Device,
     /// Vulkan leaves it to us to keep threads from using a queue at once.
     pub(super) queue: Mutex<vk::Queue>,
+    /// The layout of every pipeline: push constants, and no descriptors.
+    pub(super) layout: vk::PipelineLayout,
+    /// How many pipelines have been made.
+    pub compiled: AtomicUsize,
     pub physical: Physical,
     pub instance: Instance,
 }
@@ -38,7 +44,15 @@ impl Device {
         let raw = create(&instance, &physical)?;
         // SAFETY: the device was created with one queue of this family.
         let queue = Mutex::new(unsafe { raw.get_device_queue(physical.family, 0) });
-        Ok(Self { raw, queue, physical, instance })
+        let (layout, compiled) = Default::default();
+        let mut device = Self { raw, queue, layout, compiled, physical, instance };
+        let size = 8 * (DIRECT_PARAMETERS as u32 + 1);
+        let ranges = [vk::PushConstantRange { stage_flags: vk::ShaderStageFlags::COMPUTE, offset: 0, size }];
+        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
+        // SAFETY: every device has this many bytes of push constants.
+        device.layout =
+            unsafe { device.raw.create_pipeline_layout(&info, None) }.map_err(failed("set up the device"))?;
+        Ok(device)
     }
 }
 
@@ -82,6 +96,9 @@ fn create(instance: &Instance, physical: &Physical) -> Result<ash::Device> {
 impl Drop for Device {
     fn drop(&mut self) {
         // SAFETY: all that was made from the device is gone, and every submission was waited for.
-        unsafe { self.raw.destroy_device(None) };
+        unsafe {
+            self.raw.destroy_pipeline_layout(self.layout, None);
+            self.raw.destroy_device(None);
+        }
     }
 }

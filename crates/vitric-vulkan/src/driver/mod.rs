@@ -1,14 +1,22 @@
 //! Safe owners of Vulkan objects. Every call into the driver is made in this module.
 #![allow(unsafe_code)]
 
+mod buffer;
+mod commands;
 mod device;
 mod instance;
 mod physical;
+mod pipeline;
+mod timestamps;
 
 use ash::vk;
+pub use buffer::{ALIGNMENT, Buffer, Side};
+pub use commands::{Commands, Recorder};
 pub use device::Device;
 pub use instance::Instance;
 pub use physical::{Adapter, AdapterKind};
+pub use pipeline::Pipeline;
+pub use timestamps::Timestamps;
 use vitric_ir::{Error, error};
 
 /// Turns the failure of a Vulkan call into an error that says what was being done.

@@ -1,0 +1,17 @@
+//! A small language for compute shaders, embedded in Rust.
+//!
+//! Each operation on a [`Val`] appends to the shader that this thread is building, so `a * b + 1` means here what it
+//! does in GLSL, while Rust's own loops and branches run at generation time and unroll.
+
+mod flow;
+mod matrix;
+mod memory;
+mod module;
+mod value;
+
+pub use flow::{Var, barrier, for_range, repeat, return_if, unrolled, when};
+pub use matrix::{Role, multiply_add};
+pub use memory::{Pointer, Shared, builtin, push_constant};
+pub use module::{Settings, build, has_float16, require};
+pub use rspirv::spirv::{BuiltIn, Capability};
+pub use value::{Operand, Ty, Val, int};

@@ -1,0 +1,232 @@
+//! What all kernels share: parameters, their place in the grid, and index arithmetic.
+//!
+//! Kernels do their index arithmetic on [`Dim`]s, whose variables stand for values of the shader. Splitting an index
+//! into coordinates and joining it again then cancels before any code is made, and it can be proved that an access is
+//! in range, or that neighbouring lanes read neighbouring elements.
+
+use std::cell::RefCell;
+
+use itertools::Itertools;
+use vitric_ir::{Atom, Dim, Result, Term, ensure};
+use vitric_plan::Body;
+
+use crate::builder::{self, BuiltIn, Capability, Operand, Pointer, Settings, Ty, Val, builtin, int, return_if};
+use crate::{DIRECT_PARAMETERS, Hardware, Parameter, Shader, Source};
+
+/// The shape of a dispatch.
+pub struct Launch {
+    /// The size of a workgroup: a power of two, and no less than a subgroup.
+    pub threads: usize,
+    pub groups: Dim,
+    /// Whether cooperative matrices are used.
+    pub matrices: bool,
+    pub method: String,
+}
+
+impl Launch {
+    /// Enough workgroups of `threads` for `items`, of which each takes `share`.
+    pub fn covering(items: &Dim, share: usize, threads: usize) -> Self {
+        Self { threads, groups: items.div_ceil(share), matrices: false, method: String::new() }
+    }
+}
+
+/// One shader, while it is built.
+pub struct Context<'a> {
+    pub body: &'a Body,
+    pub constant: &'a [bool],
+    pub hardware: &'a Hardware,
+    pub threads: usize,
+    /// This invocation's number in its workgroup. A subgroup has consecutive numbers.
+    pub thread: Dim,
+    /// This workgroup's number.
+    pub group: Dim,
+    variables: RefCell<Vec<Val>>,
+    parameters: RefCell<Vec<Parameter>>,
+}
+
+fn position_or_push<T: PartialEq>(list: &RefCell<Vec<T>>, item: T) -> usize {
+    let mut list = list.borrow_mut();
+    list.iter().position(|known| *known == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
+
+/// A value that a size with symbols in it might well take, to choose between ways of dividing work.
+pub fn typical(size: &Dim) -> usize {
+    let symbol = |atom: &Atom| if let Atom::Symbol { min, max, .. } = *atom { min.max(64).min(max) } else { 0 };
+    size.evaluate_with(&symbol).clamp(1, i32::MAX.into()) as usize
+}
+
+/// Whether it can be proved that `size` is a multiple of `factor`.
+pub fn divisible(size: &Dim, factor: usize) -> bool {
+    size % factor == 0
+}
+
+impl Source<'_> {
+    /// The size of a workgroup that is as near to `wanted` as the device allows.
+    pub(crate) fn threads(&self, wanted: usize) -> usize {
+        wanted.next_power_of_two().min(self.hardware.threads).max(self.hardware.subgroup.unwrap_or(1))
+    }
+
+    /// Builds a shader in which every workgroup runs `main`.
+    pub(crate) fn shader(self, launch: Launch, main: impl FnOnce(&Context)) -> Result<Shader> {
+        let Self { body, constant, hardware } = self;
+        let Launch { threads, groups, matrices, method } = launch;
+        let (variables, parameters) = Default::default();
+        let mut cx =
+            Context { body, constant, hardware, threads, thread: Dim::ZERO, group: Dim::ZERO, variables, parameters };
+        let (words, needs) = builder::build(Settings { hardware, threads, matrices }, || {
+            cx.thread = cx.locate_thread();
+            cx.group = cx.locate_group(&groups);
+            main(&cx);
+        });
+        for (capability, has, ty, feature) in [
+            (Capability::Int64, hardware.int64, "i64", "shaderInt64"),
+            (Capability::Float64, hardware.float64, "f64", "shaderFloat64"),
+        ] {
+            ensure!(has || !needs.contains(&capability), Unsupported, "the device has no {ty} (it lacks {feature})");
+        }
+        Ok(Shader { words, parameters: cx.parameters.into_inner(), groups, method })
+    }
+}
+
+impl Context<'_> {
+    fn locate_thread(&self) -> Dim {
+        let Some(size) = self.hardware.subgroup else {
+            return self.variable(builtin(BuiltIn::LocalInvocationIndex), self.threads);
+        };
+        builder::require(Capability::GroupNonUniform);
+        let subgroup = self.variable(builtin(BuiltIn::SubgroupId), self.threads / size);
+        subgroup * size + self.variable(builtin(BuiltIn::SubgroupLocalInvocationId), size)
+    }
+
+    fn locate_group(&self, groups: &Dim) -> Dim {
+        let (id, row) = (builtin(BuiltIn::WorkgroupId).parts(), self.hardware.groups);
+        if groups.at_most(i64::from(row)) {
+            return self.variable(id[0], groups);
+        }
+        self.variable_or_return(id[1] * row + id[0], groups)
+    }
+
+    /// The two words of a parameter.
+    pub fn parameter(&self, parameter: Parameter) -> Val {
+        let position = position_or_push(&self.parameters, parameter);
+        match position.checked_sub(DIRECT_PARAMETERS) {
+            None => builder::push_constant(position),
+            Some(spilt) => {
+                let rest = Pointer { address: builder::push_constant(DIRECT_PARAMETERS), writable: false };
+                rest.load(Ty::Words(2), int(spilt))
+            }
+        }
+    }
+
+    /// A variable that stands for `value`, which must be in `0..extent`.
+    pub fn variable(&self, value: Val, extent: impl Into<Dim>) -> Dim {
+        match value.known {
+            Some(number) => number.into(),
+            None => Dim::var(position_or_push(&self.variables, value), &extent.into()),
+        }
+    }
+
+    /// As [`Self::variable`], but an invocation whose value is out of range ends here.
+    fn variable_or_return(&self, value: Val, extent: &Dim) -> Dim {
+        return_if(!value.within(self.index(extent)));
+        self.variable(value, extent)
+    }
+
+    /// This invocation's number in the whole grid. Those from `count` on end here.
+    pub fn invocation(&self, count: &Dim) -> Dim {
+        let number = &self.group * self.threads + &self.thread;
+        if number.at_most(count - 1) {
+            self.settle(&number, count)
+        } else {
+            self.variable_or_return(self.index(&number), count)
+        }
+    }
+
+    /// One variable for an index that is in `0..extent`, which keeps what is made of it small.
+    pub fn settle(&self, index: &Dim, extent: &Dim) -> Dim {
+        self.variable(self.index(index), extent)
+    }
+
+    /// An index brought into `0..extent`, and whether it was there already. It must not be negative.
+    pub fn clamp(&self, index: &Dim, extent: &Dim) -> (Dim, Val) {
+        let inside = self.inside(index, extent);
+        (self.variable(inside.select(self.index(index), 0), extent), inside)
+    }
+
+    /// Whether an index is in `0..extent`.
+    pub fn inside(&self, index: &Dim, extent: &Dim) -> Val {
+        if Dim::ZERO.at_most(index) && index.at_most(extent - 1) {
+            true.of(Ty::Bool)
+        } else {
+            self.index(index).within(self.index(extent))
+        }
+    }
+
+    /// Runs `body` for `start`, `start + step` and so on, below `end`.
+    pub fn for_range(&self, start: &Dim, end: &Dim, step: usize, body: impl FnOnce(Dim)) {
+        builder::for_range(self.index(start), self.index(end), step, |at| body(self.variable(at, end)));
+    }
+
+    /// The value of an index, as `I32`.
+    pub fn index(&self, index: &Dim) -> Val {
+        self.integer(index, Ty::I32)
+    }
+
+    /// The value of an index, as `I32` or `I64`.
+    pub fn integer(&self, index: &Dim, ty: Ty) -> Val {
+        let product = |term: &Term| term.factors.iter().fold(1.of(ty), |product, atom| product * self.atom(atom, ty));
+        // The oldest variables come first, so that what does not change in a loop is summed outside it.
+        let terms = index.terms().iter().sorted_by_cached_key(|term| newest_variable(term));
+        let sum = terms.map(|term| product(term) * term.coefficient).reduce(|sum, term| sum + term);
+        sum.map_or_else(|| index.offset().of(ty), |sum| sum + index.offset())
+    }
+
+    fn atom(&self, atom: &Atom, ty: Ty) -> Val {
+        match atom {
+            Atom::Symbol { id, .. } => {
+                let words = self.parameter(Parameter::Symbol(*id));
+                if ty == Ty::I64 { words.bitcast(ty) } else { words.parts()[0] }
+            }
+            Atom::Var { id, .. } => self.variables.borrow()[*id as usize].convert(ty),
+            Atom::Data { .. } => unreachable!("an index that is data is replaced by its value first"),
+            // Sums and products may wrap, but these three need their operands whole.
+            Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) if ty == Ty::I32 && (is_wide(a) || is_wide(b)) => {
+                self.atom(atom, Ty::I64).convert(ty)
+            }
+            Atom::Div(a, b) => {
+                let (dividend, divisor) = (self.integer(a, ty), self.integer(b, ty));
+                let divisor = if Dim::ONE.at_most(b) { divisor } else { divisor.max(1) };
+                if Dim::ZERO.at_most(a) {
+                    return dividend / divisor;
+                }
+                // Flipping every bit of a negative number, before and after, rounds it down.
+                let sign = dividend.shift_signed(ty.size() * 8 - 1);
+                ((dividend ^ sign) / divisor) ^ sign
+            }
+            Atom::Min(a, b) => self.integer(a, ty).min(self.integer(b, ty)),
+            Atom::Max(a, b) => self.integer(a, ty).max(self.integer(b, ty)),
+        }
+    }
+}
+
+/// Whether an expression holds a number that 32 bits do not.
+fn is_wide(index: &Dim) -> bool {
+    let numbers = index.terms().iter().map(|term| term.coefficient);
+    numbers.chain([index.offset()]).any(|number| i32::try_from(number).is_err())
+}
+
+fn newest_variable(term: &Term) -> Option<u32> {
+    let mut newest = None;
+    for factor in &term.factors {
+        factor.any(&mut |atom| {
+            if let Atom::Var { id, .. } = *atom {
+                newest = newest.max(Some(id));
+            }
+            false
+        });
+    }
+    newest
+}

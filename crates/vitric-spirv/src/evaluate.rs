@@ -1,0 +1,141 @@
+//! A kernel's scalar expressions and stores, at a few points side by side.
+
+use itertools::Itertools;
+use vitric_ir::view::unflatten;
+use vitric_ir::{Atom, Dim};
+use vitric_plan::{Expr, ExprId, Typed};
+
+use crate::Parameter;
+use crate::builder::{Operand, Pointer, Ty, Val, int, when};
+use crate::context::{Context, divisible};
+use crate::math::{self, narrow::narrow};
+use crate::storage::Place;
+
+/// How many points an invocation takes at once, where it can.
+pub const LANES: usize = 4;
+
+/// [`LANES`] if `size` is a multiple of that, and 1 otherwise.
+pub fn lanes_for(size: &Dim) -> usize {
+    if divisible(size, LANES) { LANES } else { 1 }
+}
+
+/// The coordinates in `shape` of the `lanes` positions that make up the run of this `number`.
+pub fn run_of(number: &Dim, lanes: usize, shape: &[Dim]) -> Vec<Vec<Dim>> {
+    (0..lanes).map(|lane| unflatten(number * lanes + lane, shape)).collect()
+}
+
+/// The same `outer` coordinates in front of each of `inner`.
+pub fn nested(outer: &[Dim], inner: Vec<Vec<Dim>>) -> Vec<Vec<Dim>> {
+    inner.into_iter().map(|inner| [outer, &inner].concat()).collect()
+}
+
+/// The expressions at some points, one in each lane. Lanes that read or write neighbouring elements share an access.
+pub struct Lanes<'a> {
+    cx: &'a Context<'a>,
+    /// For each lane, the values of the kernel's variables.
+    points: Vec<Vec<Dim>>,
+    /// The anchor's results, each for all lanes.
+    results: Vec<Vec<Val>>,
+    /// Each expression for all lanes, or nothing if it has not been needed.
+    values: Vec<Vec<Val>>,
+}
+
+impl Context<'_> {
+    /// The expressions at these points, which must be in range.
+    pub fn at(&self, points: Vec<Vec<Dim>>) -> Lanes<'_> {
+        Lanes { cx: self, points, results: Vec::new(), values: vec![Vec::new(); self.body.exprs.len()] }
+    }
+
+    fn checked(&self, index: Val, size: &Dim, wrap: bool, check: Option<usize>) -> Val {
+        let size = self.integer(size, index.ty);
+        let wrapped = if wrap { index.lt(0).select(index + size, index) } else { index };
+        let inside = wrapped.within(size);
+        if let Some(check) = check {
+            when(!inside, || {
+                let mut record = [vec![int(1), int(0)], index.to_words()].concat();
+                if index.ty == Ty::I32 {
+                    record.push(index.shift_signed(31));
+                }
+                let reports = Pointer { address: self.parameter(Parameter::Checks), writable: true };
+                reports.store(int(check), Val::vector(&record));
+            });
+        }
+        inside.select(wrapped, 0)
+    }
+}
+
+impl Lanes<'_> {
+    /// Gives the anchor's next result, for each lane.
+    #[must_use]
+    pub fn with(mut self, result: Vec<Val>) -> Self {
+        self.results.push(result);
+        self
+    }
+
+    /// Gives the anchor's next results, which are the same in all lanes.
+    #[must_use]
+    pub fn with_shared(self, results: &[Val]) -> Self {
+        let lanes = self.points.len();
+        results.iter().fold(self, |all, &result| all.with(vec![result; lanes]))
+    }
+
+    /// An expression in each lane.
+    pub fn value(&mut self, id: ExprId) -> Vec<Val> {
+        self.compute([id]);
+        self.values[id].clone()
+    }
+
+    /// Carries out the kernel's stores. All their loads come first, so that these are in flight together.
+    pub fn store(mut self) {
+        let body = self.cx.body;
+        self.compute(body.stored());
+        for store in &body.stores {
+            let valid = |lane: usize| store.guard.map_or(true.of(Ty::Bool), |guard| self.values[guard][lane]);
+            let places =
+                self.indices(&store.index).enumerate().map(|(lane, index)| Place { index, valid: valid(lane) });
+            self.cx.storage(store.slot).store(&places.collect_vec(), &self.values[store.value]);
+        }
+    }
+
+    fn compute(&mut self, roots: impl IntoIterator<Item = ExprId>) {
+        let body = self.cx.body;
+        for id in body.reachable(roots) {
+            if self.values[id].is_empty() {
+                self.values[id] = self.expression(&body.exprs[id]);
+            }
+        }
+    }
+
+    /// An index of the kernel in each lane, in terms of the shader's variables.
+    fn indices(&self, index: &Dim) -> impl Iterator<Item = Dim> {
+        self.points.iter().enumerate().map(move |(lane, point)| {
+            index.replace(&|atom| match atom {
+                Atom::Var { id, .. } => Some(point[*id as usize].clone()),
+                Atom::Data { id, extent } => {
+                    Some(self.cx.variable(self.values[*id as usize][lane].convert(Ty::I32), extent))
+                }
+                _ => None,
+            })
+        })
+    }
+
+    fn expression(&self, Typed { expr, dtype }: &Typed) -> Vec<Val> {
+        let (cx, ty) = (self.cx, math::register(*dtype));
+        let each = |lane: &dyn Fn(&dyn Fn(ExprId) -> Val) -> Val| {
+            (0..self.points.len()).map(|at| lane(&|id| self.values[id][at])).collect()
+        };
+        match *expr {
+            Expr::Const(value) => each(&|_| math::constant(value, *dtype)),
+            Expr::Index(ref index) => self.indices(index).map(|index| cx.integer(&index, ty)).collect(),
+            Expr::Load { slot, ref index } => cx.storage(slot).load(self.indices(index)),
+            Expr::Result(result) => self.results[result].clone(),
+            Expr::Unary(function, x) => each(&|of| math::unary(function, of(x))),
+            Expr::Binary(function, a, b) => each(&|of| math::binary(function, of(a), of(b))),
+            Expr::Compare(relation, a, b) => each(&|of| math::compare(relation, of(a), of(b))),
+            Expr::Select(condition, a, b) => each(&|of| of(condition).select(of(a), of(b))),
+            Expr::Convert(x) => each(&|of| math::convert(of(x), ty)),
+            Expr::Narrow(dtype, x) => each(&|of| narrow(dtype, of(x))),
+            Expr::Checked { index, ref size, wrap, check } => each(&|of| cx.checked(of(index), size, wrap, check)),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! An operand of a product, seen as rows that run along the axis that is summed.
+
+use itertools::Itertools;
+use vitric_ir::Dim;
+use vitric_plan::Scales;
+
+use crate::builder::Val;
+use crate::context::{Context, divisible};
+use crate::storage::{Fetched, Place, Storage};
+
+/// Finds the element at a row and a depth.
+pub type Locate<'a> = Box<dyn Fn(&Dim, &Dim) -> Place + 'a>;
+
+/// A matrix in device memory, of `rows` by `depth`. Beyond its depth, and where it is padding, it reads as zeros.
+pub struct Matrix<'a> {
+    pub storage: Storage<'a>,
+    pub rows: Dim,
+    pub depth: Dim,
+    pub locate: Locate<'a>,
+    /// Whether it is neighbouring rows, and not depths, that are neighbours in memory.
+    pub transposed: bool,
+    /// Taken from each integer element.
+    pub zero_point: i32,
+    /// With the number of groups in a row.
+    pub scales: Option<(&'a Scales, Dim)>,
+}
+
+/// A few elements of one row, on their way from memory.
+pub struct Piece {
+    pub elements: Fetched,
+    zero_point: i32,
+    /// The zero and the scale of each element.
+    scaling: Option<Vec<(Val, Val)>>,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn new(storage: Storage<'a>, [rows, depth]: [Dim; 2], locate: impl Fn(&Dim, &Dim) -> Place + 'a) -> Self {
+        Self { storage, rows, depth, locate: Box::new(locate), transposed: false, zero_point: 0, scales: None }
+    }
+
+    /// Starts to load a row's piece of this `number`, where each piece has `lanes` elements.
+    pub fn fetch(&self, cx: &Context, row: &Dim, number: &Dim, lanes: usize) -> Piece {
+        let (number, inside) = cx.clamp(number, &self.depth.div_ceil(lanes));
+        let depths = (0..lanes).map(|lane| &number * lanes + lane).collect_vec();
+        // Lanes that are inside or outside together are tested together, so that they can share a load.
+        let together =
+            (0..=lanes.ilog2()).map(|power| 1 << power).rfind(|&run| divisible(&self.depth, run)).unwrap_or(1);
+        let place = |lane: usize| {
+            let Place { index, valid } = (self.locate)(row, &depths[lane]);
+            Place { index, valid: valid & inside & cx.inside(&depths[lane / together * together], &self.depth) }
+        };
+        let elements = self.storage.fetch(&(0..lanes).map(place).collect_vec());
+        let scaling = self.scales.as_ref().map(|(scales, groups)| {
+            let groups = || depths.iter().map(|depth| row * groups + (depth / scales.group).lesser(&(groups - 1)));
+            cx.storage(scales.zeros).load(groups()).into_iter().zip(cx.storage(scales.scales).load(groups())).collect()
+        });
+        Piece { elements, zero_point: self.zero_point, scaling }
+    }
+}
+
+impl Piece {
+    /// The numbers to multiply, as `F32` or `I32`.
+    pub fn values(&self) -> Vec<Val> {
+        let number = |(lane, (element, valid)): (usize, (Val, Val))| {
+            let value = match self.scaling.as_ref().map(|scaling| scaling[lane]) {
+                Some((zero, scale)) => (element.convert(zero.ty) - zero) * scale,
+                None if element.ty.is_float() => element,
+                None => element - self.zero_point,
+            };
+            valid.select(value, 0)
+        };
+        self.elements.unpack().enumerate().map(number).collect()
+    }
+}

@@ -1,0 +1,26 @@
+//! Matrix products, and convolutions as products whose left operand is never written out.
+
+mod accumulator;
+mod matrix;
+mod panel;
+mod problem;
+mod tile;
+mod tiled;
+mod vector;
+
+use itertools::Itertools;
+pub use problem::{Contraction, Problem};
+pub use tile::TileChoice;
+use vitric_ir::Result;
+
+use crate::{Code, Source};
+
+pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
+    let problem = Problem::new(source, contraction);
+    if let Some(rows) = problem.rows.size().filter(|&rows| rows <= vector::MOST_ROWS) {
+        return vector::shader(source, &problem, rows).map(Code::from);
+    }
+    let choice = TileChoice::new(source.hardware, &problem);
+    let shaders = choice.tiles.iter().map(|tile| tiled::shader(source, &problem, tile)).try_collect()?;
+    Ok(Code { shaders, tiles: Some(choice) })
+}

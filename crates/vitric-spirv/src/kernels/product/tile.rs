@@ -1,0 +1,197 @@
+//! How a workgroup divides its tile of a product, and which tile suits a size.
+
+use std::fmt;
+
+use itertools::{Itertools, iproduct};
+use vitric_ir::{DType, Dim};
+
+use super::panel::Panel;
+use super::problem::Problem;
+use crate::builder::Shared;
+use crate::context::typical;
+use crate::{Hardware, MatrixShape};
+
+/// What a worker is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    /// One invocation, which multiplies numbers.
+    Invocation,
+    /// A subgroup of this size, which multiplies cooperative matrices.
+    Subgroup { size: usize, shape: MatrixShape },
+}
+
+impl Unit {
+    /// The best unit for operands of these dtypes.
+    pub fn of(hardware: &Hardware, dtypes: [DType; 2]) -> Self {
+        match hardware.subgroup.zip(hardware.matrix) {
+            Some((size, shape)) if dtypes == [DType::F16; 2] => Self::Subgroup { size, shape },
+            _ => Self::Invocation,
+        }
+    }
+
+    pub fn threads(self) -> usize {
+        if let Self::Subgroup { size, .. } = self { size } else { 1 }
+    }
+
+    /// The rows, columns and depth of one step on one fragment.
+    pub fn shape(self) -> MatrixShape {
+        if let Self::Subgroup { shape, .. } = self { shape } else { [1, 1, 4] }
+    }
+
+    /// The elements in a chunk of a panel.
+    pub fn lanes(self) -> usize {
+        if self == Self::Invocation { 4 } else { 8 }
+    }
+}
+
+/// The part of a product that one workgroup sums.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tile {
+    pub unit: Unit,
+    /// Its rows and columns.
+    pub size: [usize; 2],
+    /// Those of one worker.
+    pub each: [usize; 2],
+    /// How many workers share the depth of each sum. This is what keeps a workgroup busy on a small tile.
+    pub splits: usize,
+    /// The depth of one stage.
+    pub depth: usize,
+    /// How many stages shared memory holds. With two, a stage needs one barrier instead of two.
+    pub buffers: usize,
+    /// In how many bands the sums pass through shared memory.
+    pub rounds: usize,
+}
+
+impl Tile {
+    /// The tile with these sizes, if they fit each other and the device.
+    pub fn new(
+        hardware: &Hardware,
+        unit: Unit,
+        size: [usize; 2],
+        each: [usize; 2],
+        threads: usize,
+        depth: usize,
+    ) -> Option<Self> {
+        let [m, n, k] = unit.shape();
+        let mut tile = Self { unit, size, each, splits: 1, depth, buffers: 1, rounds: 1 };
+        let nests =
+            [(m, 0), (n, 1)].iter().all(|&(least, side)| each[side] >= least && size[side].is_multiple_of(each[side]));
+        if !nests || threads > hardware.threads || !threads.is_multiple_of(tile.threads()) {
+            return None;
+        }
+        tile.splits = threads / tile.threads();
+        let room = hardware.shared_bytes / Shared::CHUNK_BYTES;
+        tile.buffers = (room / tile.stage_chunks()).clamp(1, 2);
+        while tile.shared_chunks() > room && tile.rounds < tile.fragments()[0] {
+            tile.rounds *= 2;
+        }
+        (depth.is_multiple_of(k * tile.splits) && tile.shared_chunks() <= room).then_some(tile)
+    }
+
+    /// The rows and columns of workers in one split.
+    pub fn workers(&self) -> [usize; 2] {
+        [0, 1].map(|side| self.size[side] / self.each[side])
+    }
+
+    /// The rows and columns of fragments that one worker holds.
+    pub fn fragments(&self) -> [usize; 2] {
+        [0, 1].map(|side| self.each[side] / self.unit.shape()[side])
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers().iter().product::<usize>() * self.splits * self.unit.threads()
+    }
+
+    /// The chunks in a row of a stage.
+    pub fn width(&self) -> usize {
+        self.depth / self.unit.lanes()
+    }
+
+    pub fn stage_chunks(&self) -> usize {
+        Panel::chunks(self.size[0] + self.size[1], self.width())
+    }
+
+    /// The chunks that the sums take, in one round.
+    pub fn sum_chunks(&self) -> usize {
+        Panel::chunks(self.size[0] / self.rounds * self.splits, self.size[1] / 4)
+    }
+
+    pub fn shared_chunks(&self) -> usize {
+        (self.buffers * self.stage_chunks()).max(self.sum_chunks())
+    }
+
+    /// An estimate of the cycles that a product of `[batches, rows, columns, depth]` takes.
+    fn cost(&self, processors: usize, [batches, rows, columns, depth]: [usize; 4]) -> f64 {
+        let groups = batches * rows.div_ceil(self.size[0]) * columns.div_ceil(self.size[1]);
+        let (turns, stages) = (groups.div_ceil(processors) as f64, depth.div_ceil(self.depth).max(1) as f64);
+        let area = (self.size[0] * self.size[1]) as f64;
+        let loaded = ((self.size[0] + self.size[1]) * self.width()) as f64;
+        let reread = area * self.width() as f64 * (1.0 / self.each[0] as f64 + 1.0 / self.each[1] as f64);
+        let (rate, reads) = if self.unit == Unit::Invocation { (110.0, 16.0) } else { (1000.0, 8.0) };
+        let stage = loaded / 3.0 + (area * self.depth as f64 / rate).max(reread / reads);
+        let ending = area * self.splits as f64 / 12.0 + area / 8.0;
+        let busy = turns * (stages * stage + ending);
+        busy + (turns / 3.0).ceil() * (stages * 300.0 + 1500.0 + self.rounds as f64 * 500.0)
+    }
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { size: [rows, columns], each: [each_rows, each_columns], depth, splits, .. } = self;
+        write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits}")
+    }
+}
+
+fn candidates(hardware: &Hardware, unit: Unit) -> Vec<Tile> {
+    const SIDES: [usize; 4] = [16, 32, 64, 128];
+    /// The most chunks that an invocation holds on their way to shared memory.
+    const MOST_IN_FLIGHT: usize = 8;
+    let shares: &[[usize; 2]] = match unit {
+        Unit::Invocation => &[[2, 4], [4, 4], [8, 4], [8, 8]],
+        Unit::Subgroup { size: 32.., .. } => &[[16, 16], [32, 16], [16, 32], [32, 32], [64, 32], [64, 64]],
+        Unit::Subgroup { .. } => &[[8, 8], [16, 8], [16, 16]],
+    };
+    let all = iproduct!(SIDES, SIDES, shares, [128, 256], [8, 16, 32, 64, 128, 256, 512]);
+    all.filter_map(|(rows, columns, &each, threads, depth)| {
+        Tile::new(hardware, unit, [rows, columns], each, threads, depth)
+    })
+    .filter(|tile| (tile.size[0] + tile.size[1]) * tile.width() <= MOST_IN_FLIGHT * tile.threads())
+    .collect()
+}
+
+/// The tiles that a product is compiled for.
+#[derive(Clone, Debug)]
+pub struct TileChoice {
+    pub(super) tiles: Vec<Tile>,
+    processors: usize,
+    /// The batches, rows, columns and depth.
+    sizes: [Dim; 4],
+}
+
+fn cheapest(tiles: &[Tile], processors: usize, sizes: [usize; 4]) -> usize {
+    tiles.iter().map(|tile| tile.cost(processors, sizes)).position_min_by(f64::total_cmp).unwrap_or(0)
+}
+
+impl TileChoice {
+    /// The best tile or, where the rows are symbolic, the best for few, for some and for many.
+    pub(super) fn new(hardware: &Hardware, problem: &Problem) -> Self {
+        let sizes = [&problem.batches, &problem.rows, &problem.columns, &problem.depth].map(Dim::clone);
+        let (processors, all) = (hardware.processors, candidates(hardware, Unit::of(hardware, problem.dtypes)));
+        let (fewest, most) = problem.rows.interval();
+        let best_for = |rows: i64| {
+            let mut sizes = sizes.each_ref().map(typical);
+            sizes[1] = typical(&rows.max(fewest).min(most).into());
+            all[cheapest(&all, processors, sizes)].clone()
+        };
+        Self { tiles: [128, 1024, 16384].into_iter().map(best_for).unique().collect(), processors, sizes }
+    }
+
+    /// The position of the best at these values of the symbols.
+    pub fn best(&self, symbols: &[i64]) -> usize {
+        cheapest(
+            &self.tiles,
+            self.processors,
+            self.sizes.each_ref().map(|size| typical(&size.evaluate(symbols).into())),
+        )
+    }
+}

@@ -1,0 +1,92 @@
+//! What goes into the generator, what comes out, and how a shader is called.
+
+use vitric_ir::{Dim, Result};
+use vitric_plan::{Body, Slot};
+
+use crate::{Hardware, kernels};
+
+/// A shader's parameters are 8 bytes each, and this many of them are push constants. If there are more, the next
+/// push constant is the address of an array of the rest. That makes the 128 bytes that every device has.
+pub const DIRECT_PARAMETERS: usize = 15;
+
+/// The words that each of a kernel's checks has at [`Parameter::Checks`]. A check that fails sets the first to 1, and
+/// the last two to the index, as an `i64`.
+pub const CHECK_WORDS: usize = 4;
+
+/// How a constant is rearranged for the kernel that reads it: a strided view, copied in row-major order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Packing {
+    /// The position of the view's first element.
+    pub offset: i64,
+    /// The size and the stride of each axis of the view.
+    pub axes: Vec<(usize, i64)>,
+    /// How many of the last axes make one row.
+    pub row_axes: usize,
+    /// The elements from one packed row to the next. Zeros fill the gap.
+    pub pitch: usize,
+}
+
+/// Something that a shader is told at each dispatch. Addresses are multiples of 16, and so are the sizes behind them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Parameter {
+    /// The address of a slot's buffer.
+    Buffer(Slot),
+    /// The address of a packed copy of a slot's constant.
+    Packed(Slot, Packing),
+    /// The value of a symbol.
+    Symbol(u32),
+    /// The address where failed checks are reported.
+    Checks,
+}
+
+/// A compute shader. If the device has a [`Hardware::subgroup`], it must run with full subgroups of that size.
+#[derive(Clone, Debug)]
+pub struct Shader {
+    /// The SPIR-V module, whose entry point is `main`.
+    pub words: Vec<u32>,
+    /// What it must be told, in order.
+    pub parameters: Vec<Parameter>,
+    /// How many workgroups it needs. The grid is rows of [`Hardware::groups`], and the last row may be too long.
+    pub groups: Dim,
+    /// A few words on how it divides the work, for profiles.
+    pub method: String,
+}
+
+/// The shaders for one kernel. Each is right at all sizes, but where these are symbolic each is fast at only some.
+#[derive(Clone, Debug)]
+pub struct Code {
+    /// There is at least one.
+    pub shaders: Vec<Shader>,
+    pub(crate) tiles: Option<kernels::TileChoice>,
+}
+
+impl Code {
+    /// The position of the shader to run at these values of the symbols.
+    pub fn choose(&self, sizes: &[i64]) -> usize {
+        self.tiles.as_ref().map_or(0, |tiles| tiles.best(sizes))
+    }
+}
+
+impl From<Shader> for Code {
+    fn from(shader: Shader) -> Self {
+        Self { shaders: vec![shader], tiles: None }
+    }
+}
+
+/// All that decides a kernel's code.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// The kernel.
+    pub body: &'a Body,
+    /// For each slot, whether it holds a constant, which can be packed.
+    pub constant: &'a [bool],
+    /// The device.
+    pub hardware: &'a Hardware,
+}
+
+impl Source<'_> {
+    /// Generates the code. It is an error if the kernel needs a type that the device lacks.
+    pub fn generate(self) -> Result<Code> {
+        kernels::generate(self)
+    }
+}

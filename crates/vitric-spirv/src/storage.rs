@@ -1,0 +1,203 @@
+//! Loads and stores of elements. No kernel knows how a tensor is held in memory.
+
+use itertools::Itertools;
+use vitric_ir::{DType, Dim};
+use vitric_plan::{Slot, Strided};
+
+use crate::builder::{Operand, Pointer, Ty, Val, int, when};
+use crate::context::{Context, divisible};
+use crate::math::narrow::{pack, unpack};
+use crate::{Packing, Parameter};
+
+/// The most bytes in one access.
+pub const WIDEST: usize = 16;
+
+/// An element to read or write.
+#[derive(Clone)]
+pub struct Place {
+    pub index: Dim,
+    /// If false, the index may be anything, and the element is not written, or reads as padding.
+    pub valid: Val,
+}
+
+impl From<Dim> for Place {
+    fn from(index: Dim) -> Self {
+        Self { index, valid: true.of(Ty::Bool) }
+    }
+}
+
+/// An array of elements in device memory.
+#[derive(Clone, Copy)]
+pub struct Storage<'a> {
+    cx: &'a Context<'a>,
+    pointer: Pointer,
+    pub dtype: DType,
+}
+
+/// Neighbouring elements that one access has loaded.
+struct Run {
+    words: Val,
+    count: usize,
+    valid: Val,
+}
+
+/// Elements on their way from memory. Nothing waits for them until they are unpacked.
+pub struct Fetched {
+    dtype: DType,
+    runs: Vec<Run>,
+}
+
+/// The position of the element that has these coordinates.
+pub fn locate(view: &Strided, coordinates: &[Dim]) -> Dim {
+    coordinates.iter().zip(&view.strides).map(|(at, stride)| at * stride).sum::<Dim>() + &view.offset
+}
+
+impl Context<'_> {
+    /// The buffer in a slot.
+    pub fn storage(&self, slot: Slot) -> Storage<'_> {
+        self.storage_at(slot, Parameter::Buffer(slot))
+    }
+
+    fn storage_at(&self, slot: Slot, parameter: Parameter) -> Storage<'_> {
+        let pointer = Pointer { address: self.parameter(parameter), writable: self.body.writes(slot) };
+        Storage { cx: self, pointer, dtype: self.body.slots[slot] }
+    }
+
+    /// A view of `shape` that, if it is of a constant, is packed with its axes in this `order`. The last `row_axes`
+    /// of those make a row, which is padded with zeros. It gives what to read, how, and the length of a padded row.
+    pub fn packed(
+        &self,
+        view: &Strided,
+        shape: &[Dim],
+        order: &[usize],
+        row_axes: usize,
+    ) -> Option<(Storage<'_>, Strided, usize)> {
+        let offset = view.offset.known().filter(|_| self.constant[view.slot])?;
+        let outer = order.len() - row_axes;
+        let axis = |(position, &axis): (usize, &usize)| match view.strides[axis].known()? {
+            0 if position < outer => Some((1, 0)),
+            stride => Some((shape[axis].size()?, stride)),
+        };
+        let axes: Vec<(usize, i64)> = order.iter().enumerate().map(axis).collect::<Option<_>>()?;
+        let row: usize = axes[outer..].iter().map(|&(size, _)| size).product();
+        let pitch = row.next_multiple_of(WIDEST / self.body.slots[view.slot].size());
+        let (mut strides, mut step) = (vec![Dim::ZERO; order.len()], 1);
+        for (position, &(size, _)) in axes.iter().enumerate().rev() {
+            strides[order[position]] = if size == 1 && position < outer { Dim::ZERO } else { step.into() };
+            step = if position == outer { pitch } else { step * size };
+        }
+        let storage =
+            self.storage_at(view.slot, Parameter::Packed(view.slot, Packing { offset, axes, row_axes, pitch }));
+        Some((storage, Strided { slot: view.slot, offset: Dim::ZERO, strides }, pitch))
+    }
+}
+
+impl Storage<'_> {
+    /// Splits places into the longest runs that one access can take: aligned, neighbouring, and valid together.
+    fn runs<'p>(&self, mut places: &'p [Place]) -> Vec<&'p [Place]> {
+        let mut runs = Vec::new();
+        while let Some(first) = places.first() {
+            let follows =
+                |(lane, place): &(usize, &Place)| place.valid == first.valid && place.index == &first.index + *lane;
+            let neighbours = places.iter().take(WIDEST / self.dtype.size()).enumerate().take_while(follows).count();
+            let mut count = 1 << neighbours.ilog2();
+            while !divisible(&first.index, count) {
+                count /= 2;
+            }
+            let (run, rest) = places.split_at(count);
+            runs.push(run);
+            places = rest;
+        }
+        runs
+    }
+
+    /// The type that moves a run of this many bytes, unless that is less than a word and the device has none.
+    fn carrier(&self, bytes: usize) -> Option<Ty> {
+        match bytes {
+            4.. => Some(Ty::words(bytes / 4)),
+            _ => self.cx.hardware.narrow_storage.then_some(if bytes == 1 { Ty::I8 } else { Ty::I16 }),
+        }
+    }
+
+    /// The word that holds the run of less than a word at `position`, and the run's first bit in it.
+    fn within_word(position: Val, bytes: usize) -> (Val, Val) {
+        (position / (4 / bytes), (position & (4 / bytes - 1)) * (8 * bytes))
+    }
+
+    fn fetch_run(&self, run: &[Place]) -> Run {
+        let (count, valid, bytes) = (run.len(), run[0].valid, run.len() * self.dtype.size());
+        let position = valid.select(self.cx.index(&(&run[0].index / count)), 0);
+        let words = match self.carrier(bytes) {
+            Some(ty) if bytes >= 4 => self.pointer.load(ty, position),
+            Some(ty) => self.pointer.load(ty, position).convert_unsigned(Ty::I32),
+            None => {
+                let (word, shift) = Self::within_word(position, bytes);
+                self.pointer.load(Ty::I32, word) >> shift
+            }
+        };
+        Run { words, count, valid }
+    }
+
+    /// Starts to load elements.
+    pub fn fetch(&self, places: &[Place]) -> Fetched {
+        Fetched { dtype: self.dtype, runs: self.runs(places).into_iter().map(|run| self.fetch_run(run)).collect() }
+    }
+
+    /// Elements that are all in range, in their register type.
+    pub fn load(&self, indices: impl IntoIterator<Item = Dim>) -> Vec<Val> {
+        let places = indices.into_iter().map(Place::from).collect_vec();
+        self.fetch(&places).unpack().map(|(value, _)| value).collect()
+    }
+
+    /// Narrows values and stores them.
+    pub fn store(&self, places: &[Place], mut values: &[Val]) {
+        for run in self.runs(places) {
+            let (these, rest) = values.split_at(run.len());
+            values = rest;
+            when(run[0].valid, || {
+                let (words, bytes) = (Val::vector(&pack(self.dtype, these)), run.len() * self.dtype.size());
+                let position = self.cx.index(&(&run[0].index / run.len()));
+                match self.carrier(bytes) {
+                    Some(_) if bytes >= 4 => self.pointer.store(position, words),
+                    Some(ty) => self.pointer.store(position, words.convert_unsigned(ty)),
+                    None => {
+                        let (word, shift) = Self::within_word(position, bytes);
+                        self.pointer.store_masked(word, int((1 << (8 * bytes)) - 1) << shift, words << shift);
+                    }
+                }
+            });
+        }
+    }
+}
+
+impl Fetched {
+    /// Each element in its register type, and whether it is valid.
+    pub fn unpack(&self) -> impl Iterator<Item = (Val, Val)> {
+        self.runs.iter().flat_map(|run| {
+            unpack(self.dtype, &run.words.parts(), run.count).into_iter().map(|value| (value, run.valid))
+        })
+    }
+
+    /// The elements as they are stored, side by side in a vector of words, with zeros for those that are not valid.
+    pub fn raw(&self) -> Val {
+        let (mut words, mut filled) = (Vec::<Val>::new(), 0);
+        for run in &self.runs {
+            let bytes = run.count * self.dtype.size();
+            for word in run.words.parts() {
+                let part = run.valid.select(if bytes < 4 { word & ((1 << (8 * bytes)) - 1) } else { word }, 0);
+                let shift = filled % 4 * 8;
+                match words.last_mut() {
+                    Some(last) if shift > 0 => {
+                        *last = *last | (part << shift);
+                        if shift + 8 * bytes.min(4) > 32 {
+                            words.push(part >> (32 - shift));
+                        }
+                    }
+                    _ => words.push(part),
+                }
+                filled += bytes.min(4);
+            }
+        }
+        Val::vector(&words)
+    }
+}

@@ -1,0 +1,152 @@
+//! The commands of one segment, which are kept until its sizes or buffers change.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use vitric_ir::{Atom, Dim, Result, Timing};
+use vitric_plan::{BufferId, Check};
+use vitric_spirv::DIRECT_PARAMETERS;
+
+use crate::Compiled;
+use crate::driver::{ALIGNMENT, Buffer, Commands, Recorder, Side, Timestamps};
+use crate::memory::{Growing, Memory};
+use crate::schedule::{CHECK_BYTES, Dispatch, Scheduler};
+
+/// One segment of one instance.
+pub struct Recording {
+    segment: usize,
+    pub commands: Commands,
+    pub dispatches: Vec<Dispatch>,
+    /// The buffers that must have room when it runs.
+    buffers: Vec<BufferId>,
+    /// The symbols that it depends on, with the values that it was recorded for.
+    symbols: Vec<(usize, i64)>,
+    /// The generation of the memory that it was recorded for.
+    generation: Option<u64>,
+    checks: Vec<Check>,
+    /// Where kernels report the checks that fail. It is written only then, so it is in the host's memory.
+    reports: Option<Buffer>,
+    /// The parameters that push constants have no room for, on the host's side and on the device's.
+    spilt: [Growing; 2],
+}
+
+fn spilt_parameters(dispatch: &Dispatch) -> &[u64] {
+    dispatch.parameters.get(DIRECT_PARAMETERS..).unwrap_or_default()
+}
+
+impl Recording {
+    /// A segment that is still to be recorded. `more` are buffers to make room for besides its own.
+    pub fn new(compiled: &Compiled, segment: usize, more: &[BufferId]) -> Result<Self> {
+        let (plan, device) = (&compiled.plan, &compiled.device);
+        let kernels = &plan.segments[segment].kernels;
+        let buffers = kernels.iter().flat_map(|kernel| &kernel.buffers).chain(more).copied().unique().collect_vec();
+        let mut symbols = BTreeSet::new();
+        let mut note = |size: &Dim| {
+            size.any(&mut |atom| {
+                if let Atom::Symbol { id, .. } = atom {
+                    symbols.insert((*id as usize, 0));
+                }
+                false
+            });
+            Dim::ZERO
+        };
+        for &buffer in &buffers {
+            note(&plan.buffers[buffer].elements);
+        }
+        kernels.iter().for_each(|kernel| drop(kernel.body.map_dims(&mut note)));
+        let checks = kernels.iter().flat_map(|kernel| &kernel.checks).cloned().collect_vec();
+        let reports =
+            (!checks.is_empty()).then(|| Buffer::new(device, (checks.len() * CHECK_BYTES) as u64, Side::Host));
+        Ok(Self {
+            segment,
+            commands: Commands::new(device)?,
+            dispatches: Vec::new(),
+            buffers,
+            symbols: symbols.into_iter().collect(),
+            generation: None,
+            checks,
+            reports: reports.transpose()?,
+            spilt: Default::default(),
+        })
+    }
+
+    /// Makes the commands right for these sizes. It says whether they had to be recorded again.
+    pub fn prepare(&mut self, compiled: &Compiled, memory: &mut Memory, sizes: &[i64]) -> Result<bool> {
+        if self.generation == Some(memory.generation) && self.symbols.iter().all(|&(id, value)| sizes[id] == value) {
+            return Ok(false);
+        }
+        self.generation = None;
+        let (plan, segment, device) = (&compiled.plan, self.segment, &compiled.device);
+        let placement = plan.segments[segment].place(plan, sizes, ALIGNMENT, device.physical.largest_allocation)?;
+        memory.reserve_arena(&placement)?;
+        self.buffers.iter().try_for_each(|&id| memory.reserve(plan, id, plan.buffers[id].bytes(sizes)))?;
+        let scheduler = Scheduler { compiled, segment, sizes, memory, placement: &placement };
+        self.dispatches = scheduler.dispatches(self.reports.as_ref().map_or(0, |reports| reports.address))?;
+
+        let spilt = self.dispatches.iter().flat_map(spilt_parameters).copied().collect_vec();
+        if !spilt.is_empty() {
+            let bytes: &[u8] = bytemuck::cast_slice(&spilt);
+            self.spilt[0].reserve(device, bytes.len() as u64, Side::Host)?;
+            self.spilt[1].reserve(device, bytes.len() as u64, Side::Device)?;
+            self.spilt[0].bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+        }
+        self.record(compiled, None)?;
+        self.symbols.iter_mut().for_each(|(id, value)| *value = sizes[*id]);
+        self.generation = Some(memory.generation);
+        Ok(true)
+    }
+
+    /// With `timestamps`, each dispatch runs alone between two of them.
+    fn record(&mut self, compiled: &Compiled, timestamps: Option<&Timestamps>) -> Result<()> {
+        let Self { segment, commands, dispatches, spilt: [staged, spilt], .. } = self;
+        let time = |recorder: &Recorder, position| timestamps.inspect(|all| recorder.timestamp(all, position));
+        commands.record(|recorder| {
+            if let Some((staged, spilt)) = staged.get().zip(spilt.get()) {
+                recorder.copy((staged, 0), (spilt, 0), staged.size.min(spilt.size));
+                recorder.full_barrier();
+            }
+            time(recorder, 0);
+            let mut rest = spilt.address();
+            for (position, dispatch) in dispatches.iter().enumerate() {
+                if dispatch.waits || timestamps.is_some() {
+                    recorder.barrier();
+                }
+                let (direct, more) = (dispatch.parameters.iter().take(DIRECT_PARAMETERS), spilt_parameters(dispatch));
+                let constants = direct.copied().chain((!more.is_empty()).then_some(rest)).collect_vec();
+                rest += size_of_val(more) as u64;
+                let pipeline = &compiled.routine(*segment, dispatch.kernel).pipelines[dispatch.shader];
+                recorder.dispatch(pipeline, &constants, dispatch.groups);
+                time(recorder, position + 1);
+            }
+        })
+    }
+
+    /// Runs the prepared segment, and times each of its kernels.
+    pub fn profile(&mut self, compiled: &Compiled, sizes: &[i64]) -> Result<Vec<Timing>> {
+        let timestamps = Timestamps::new(&compiled.device, self.dispatches.len() + 1)?;
+        self.generation = None;
+        self.record(compiled, Some(&timestamps))?;
+        self.commands.run(None, None)?;
+        let timing = |(dispatch, time): (&Dispatch, _)| {
+            let mut timing =
+                compiled.plan.segments[self.segment].kernels[dispatch.kernel].timing(&compiled.plan, sizes, time);
+            let method = &compiled.routine(self.segment, dispatch.kernel).code.shaders[dispatch.shader].method;
+            if !method.is_empty() {
+                timing.kernel = format!("{} ({method})", timing.kernel);
+            }
+            timing
+        };
+        Ok(self.dispatches.iter().zip(timestamps.intervals()?).map(timing).collect())
+    }
+
+    /// The error for the first check that failed in the last run. All reports are cleared for the next.
+    pub fn check(&mut self, sizes: &[i64]) -> Result<()> {
+        let Some(reports) = &mut self.reports else { return Ok(()) };
+        let reports: &mut [[i64; 2]] = bytemuck::cast_slice_mut(reports.bytes_mut());
+        let Some((check, &[_, index])) = self.checks.iter().zip(&*reports).find(|(_, [failed, _])| *failed != 0) else {
+            return Ok(());
+        };
+        reports.fill([0; 2]);
+        Err(check.failure(index, sizes))
+    }
+}

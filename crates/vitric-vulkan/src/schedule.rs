@@ -1,0 +1,107 @@
+//! A segment at one set of sizes: its dispatches, and the barriers between them.
+
+use std::ops::Range;
+
+use vitric_ir::{Result, ensure};
+use vitric_plan::{Kernel, Placement};
+use vitric_spirv::{CHECK_WORDS, Parameter};
+
+use crate::Compiled;
+use crate::memory::Memory;
+
+/// The bytes that each check has for its report.
+pub const CHECK_BYTES: usize = 4 * CHECK_WORDS;
+
+/// Device addresses that a dispatch uses.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// The addresses.
+    pub range: Range<u64>,
+    /// Whether it writes there.
+    pub writes: bool,
+}
+
+/// One run of a shader.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    /// Whether a barrier comes before it.
+    pub waits: bool,
+    /// All that it reads and writes, apart from constants.
+    pub accesses: Vec<Access>,
+    /// The kernel's position in its segment, and which of its shaders runs.
+    pub(crate) kernel: usize,
+    pub(crate) shader: usize,
+    pub(crate) parameters: Vec<u64>,
+    pub(crate) groups: u32,
+}
+
+/// All that decides the dispatches of a segment.
+pub struct Scheduler<'a> {
+    pub compiled: &'a Compiled,
+    pub segment: usize,
+    pub sizes: &'a [i64],
+    pub memory: &'a Memory,
+    pub placement: &'a Placement,
+}
+
+impl Scheduler<'_> {
+    /// A dispatch for each kernel that has anything to do. Checks report in turn, from the address `reports`.
+    pub fn dispatches(&self, mut reports: u64) -> Result<Vec<Dispatch>> {
+        let mut dispatches = Vec::new();
+        for (position, kernel) in self.compiled.plan.segments[self.segment].kernels.iter().enumerate() {
+            let points = kernel.body.space.iter().map(|size| size.evaluate(self.sizes)).fold(1, i64::saturating_mul);
+            let (most, limit) = (points.max(kernel.body.anchor.depth().evaluate(self.sizes)), i32::MAX.into());
+            ensure!(
+                most <= limit,
+                Unsupported,
+                "{}: {most} elements are above the limit of {limit} on Vulkan",
+                kernel.origin
+            );
+            if points > 0 {
+                dispatches.push(self.dispatch(position, kernel, reports));
+            }
+            reports += (kernel.checks.len() * CHECK_BYTES) as u64;
+        }
+        place_barriers(&mut dispatches);
+        Ok(dispatches)
+    }
+
+    fn dispatch(&self, position: usize, kernel: &Kernel, reports: u64) -> Dispatch {
+        let code = &self.compiled.routine(self.segment, position).code;
+        let (shader, mut accesses) = (code.choose(self.sizes), Vec::new());
+        let value = |parameter: &Parameter| match *parameter {
+            Parameter::Symbol(id) => self.sizes[id as usize] as u64,
+            Parameter::Checks => reports,
+            Parameter::Buffer(slot) | Parameter::Packed(slot, _) => {
+                self.compiled.address(kernel, parameter).unwrap_or_else(|| {
+                    let start = self.memory.address(kernel.buffers[slot], self.placement);
+                    let end = start + self.compiled.plan.buffers[kernel.buffers[slot]].bytes(self.sizes);
+                    accesses.push(Access { range: start..end, writes: kernel.body.writes(slot) });
+                    start
+                })
+            }
+        };
+        let parameters = code.shaders[shader].parameters.iter().map(value).collect();
+        let groups = code.shaders[shader].groups.evaluate(self.sizes) as u32;
+        Dispatch { waits: false, accesses, kernel: position, shader, parameters, groups }
+    }
+}
+
+/// Makes a dispatch wait only if it conflicts with one since the last barrier. The others run side by side.
+fn place_barriers(dispatches: &mut [Dispatch]) {
+    let (mut read, mut written) = (Vec::<Range<u64>>::new(), Vec::new());
+    for dispatch in dispatches {
+        let meets = |range: &Range<u64>, others: &[Range<u64>]| {
+            others.iter().any(|other| range.start.max(other.start) < range.end.min(other.end))
+        };
+        let conflicts = |Access { range, writes }: &Access| meets(range, &written) || (*writes && meets(range, &read));
+        dispatch.waits = dispatch.accesses.iter().any(conflicts);
+        if dispatch.waits {
+            read.clear();
+            written.clear();
+        }
+        for Access { range, writes } in &dispatch.accesses {
+            if *writes { &mut written } else { &mut read }.push(range.clone());
+        }
+    }
+}
