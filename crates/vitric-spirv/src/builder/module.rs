@@ -70,7 +70,7 @@ fn instruction(op: Op, ty: Option<Word>, id: Option<Word>, operands: &[Word]) ->
 /// Builds a shader whose entry point is what `main` emits. It gives the words, and the capabilities that they need.
 pub fn build(settings: Settings, main: impl FnOnce()) -> (Vec<u32>, BTreeSet<Capability>) {
     with(|module| {
-        *module = Module { vulkan_memory: settings.matrices, ..Module::default() };
+        *module = Module { builder: dr::Builder::new(), vulkan_memory: settings.matrices, ..Module::default() };
         module.float16 = settings.hardware.float16 && settings.hardware.controls[0].nearest_even;
         module.glsl = module.builder.ext_inst_import("GLSL.std.450");
         module.enter();

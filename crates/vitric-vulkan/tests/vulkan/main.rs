@@ -1,0 +1,8 @@
+//! These tests run on the first Vulkan device, and fail if there is none or if the validation layers say anything.
+//! Where the layers cannot be installed, set `VITRIC_TEST_WITHOUT_LAYERS`.
+
+mod barriers;
+mod math;
+mod operators;
+mod resources;
+mod support;

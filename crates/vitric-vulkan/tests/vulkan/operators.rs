@@ -1,0 +1,76 @@
+//! Every operator against the reference, on this device and on descriptions of others.
+
+use itertools::iproduct;
+use vitric_conform::{Case, Data, operator_cases, random_case};
+use vitric_ir::{Binary, Combine, Composite, DType, ErrorKind, Nan, Op};
+use vitric_vulkan::Hardware;
+
+use crate::support::{Validated, input, noise, window};
+
+#[test]
+fn every_operator_agrees_with_the_reference() {
+    Validated::new().check(operator_cases());
+}
+
+#[test]
+fn random_graphs_agree_with_the_reference() {
+    Validated::new().check((0..100).map(random_case));
+}
+
+/// No subgroups, no `f16`, stores of less than a word by atomics, and a grid that must be folded.
+#[test]
+fn operators_run_on_the_weakest_device() {
+    let weakest = |hardware: &mut Hardware| {
+        *hardware = Hardware { int64: true, float64: true, groups: 3, processors: 16, ..hardware.minimum() };
+    };
+    Validated::restricted(weakest).check(operator_cases().into_iter().step_by(3));
+}
+
+/// A large GPU gets small tiles whose depth is split, and large teams.
+#[test]
+fn work_is_divided_for_many_processors() {
+    let product = |(dtype, [rows, depth, columns]): (DType, [usize; 3])| {
+        Case::new(format!("{dtype} {rows}x{depth}x{columns}"), Data::Real, |b| {
+            let (x, w) = (input(b, dtype, &[rows, depth])?, b.constant(noise(dtype, &[depth, columns])));
+            Ok(vec![b.op(Op::MatMul(DType::F32.into()), &[x, w])?])
+        })
+    };
+    let shapes = [[49, 1100, 40], [130, 264, 200], [3, 5000, 9], [2100, 24, 144]];
+    let conv = Case::new("conv", Data::Real, |b| {
+        let (x, w) = (input(b, DType::F16, &[1, 7, 7, 72])?, b.constant(noise(DType::F16, &[40, 3, 3, 72])));
+        Ok(vec![b.op(Op::Conv { window: window(&7.into()), groups: 1, product: DType::F32.into() }, &[x, w])?])
+    });
+    let reductions = Case::new("reductions", Data::Whole, |b| {
+        let x = input(b, DType::F32, &[3, 700, 40])?;
+        let over = [&[1][..], &[1, 2], &[0, 1, 2]].map(|axes| b.reduce(Combine::Sum, x, axes));
+        let softmax = b.op(Composite::Softmax { axis: 1, log: false, safe: false }, &[x]);
+        over.into_iter()
+            .chain([softmax, b.op(Op::ArgReduce { axis: 1, greatest: true, nan: Nan::Ignore }, &[x])])
+            .collect()
+    });
+    let cases = iproduct!([DType::F32, DType::F16], shapes).map(product).chain([conv, reductions]);
+    Validated::restricted(|hardware| hardware.processors = 132).check(cases);
+}
+
+#[test]
+fn a_kernel_may_have_more_buffers_than_push_constants() {
+    let case = Case::new("many buffers", Data::Whole, |b| {
+        let parts: Vec<_> = (0..24).map(|_| input(b, DType::F32, &[5, 3])).collect::<Result<_, _>>()?;
+        let sum = parts[1..].iter().try_fold(parts[0], |sum, &part| b.map(Binary::Add, &[sum, part]))?;
+        Ok(vec![sum, b.op(Op::Concat(1), &parts)?])
+    });
+    Validated::new().check([case.called(&[&[], &[]])]);
+}
+
+#[test]
+fn a_type_that_the_device_lacks_is_refused_by_name() {
+    let gpu = Validated::restricted(|hardware| *hardware = hardware.minimum());
+    for (dtype, feature) in [(DType::F64, "shaderFloat64"), (DType::I64, "shaderInt64")] {
+        let case = Case::new("square", Data::Real, |b| {
+            let x = input(b, dtype, &[4])?;
+            Ok(vec![b.map(Binary::Mul, &[x, x])?])
+        });
+        let error = gpu.compile(&case.graph).err().unwrap();
+        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains(feature), "{error}");
+    }
+}

@@ -1,0 +1,67 @@
+//! Devices under validation, and small graphs.
+
+use std::ops::Deref;
+
+use fastrand::Rng;
+use vitric_conform::{Case, Data, check_all};
+use vitric_ir::{Builder, DType, Dim, Executor, Result, Tensor, Type, Value, WindowAxis};
+use vitric_vulkan::{Gpu, Hardware, Options};
+
+/// A device that fails the test when it is dropped, if the validation layers have said anything.
+pub struct Validated(Gpu);
+
+impl Validated {
+    pub fn open(options: Options) -> Self {
+        let validate = std::env::var_os("VITRIC_TEST_WITHOUT_LAYERS").is_none();
+        Self(Gpu::open_with(0, Options { validate, ..options }).unwrap())
+    }
+
+    /// The device as it is.
+    pub fn new() -> Self {
+        Self::open(Options::default())
+    }
+
+    pub fn restricted(restrict: fn(&mut Hardware)) -> Self {
+        Self::open(Options { restrict: Some(restrict), ..Options::default() })
+    }
+
+    /// Compares the device with the reference.
+    pub fn check(&self, cases: impl IntoIterator<Item = Case>) {
+        check_all(cases, &|graph| self.compile(graph));
+    }
+}
+
+impl Deref for Validated {
+    type Target = Gpu;
+
+    fn deref(&self) -> &Gpu {
+        &self.0
+    }
+}
+
+impl Drop for Validated {
+    fn drop(&mut self) {
+        let messages = self.messages();
+        messages.iter().take(3).for_each(|message| eprintln!("{message}"));
+        assert!(messages.is_empty() || std::thread::panicking(), "{} validation messages", messages.len());
+    }
+}
+
+pub fn input(b: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Value> {
+    b.input("x", Type::new(dtype, shape.iter().map(|&size| size.into()).collect()))
+}
+
+pub fn noise(dtype: DType, shape: &[usize]) -> Tensor {
+    Data::Real.tensor(&mut Rng::with_seed(shape.iter().sum::<usize>() as u64), dtype, shape.to_vec())
+}
+
+/// A window of 3 by 3 that keeps the size of a square image.
+pub fn window(size: &Dim) -> Vec<WindowAxis> {
+    vec![WindowAxis { taps: 3, stride: 1, dilation: 1, before: 1, output: size.clone() }; 2]
+}
+
+pub fn feed(instance: &mut dyn Executor, inputs: &[Tensor]) {
+    for (index, input) in inputs.iter().enumerate() {
+        instance.input(index, input.bytes().len()).unwrap().copy_from_slice(input.bytes());
+    }
+}
