@@ -23,6 +23,10 @@ pub fn cases() -> Vec<Case> {
             }));
         }
     }
+    cases.push(Case::new("gather out of range from a broadcast", Data::Whole, |b| {
+        let (table, index) = (b.full(DType::F32, dims(&[2, 3]), 0)?, input(b, DType::I64, &[50, 1])?);
+        Ok(vec![rows(b, table, index, true)?])
+    }));
     let combines = [Combine::Sum, Combine::Product, Combine::Max(Nan::Propagate), Combine::Min(Nan::Propagate)];
     for (dtype, combine) in itertools::iproduct!([DType::F32, DType::I64, DType::I8], combines) {
         cases.push(Case::new(format!("scatter {combine:?} {dtype}"), Data::Whole, |b| {

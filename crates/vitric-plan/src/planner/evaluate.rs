@@ -12,6 +12,20 @@ pub struct Indexed {
     pub at: Vec<Dim>,
     /// Whether every index was in range, unless that is certain.
     pub valid: Option<ExprId>,
+    /// The expressions that report an index out of range.
+    checks: Vec<ExprId>,
+}
+
+impl Indexed {
+    /// A condition that always holds, and needs each check that `roots` do not. An address can lose an index, as
+    /// one into a broadcast does, and the index must be checked all the same.
+    pub fn keep_checks(&self, draft: &mut Draft, roots: impl IntoIterator<Item = ExprId>) -> Option<ExprId> {
+        let needed = draft.kernel.body.reachable(roots);
+        self.checks.iter().filter(|check| !needed.contains(check)).fold(None, |all, &check| {
+            let holds = draft.compare_number(Compare::GreaterEqual, check, 0);
+            draft.both(all, Some(holds))
+        })
+    }
 }
 
 impl Planner<'_> {
@@ -66,9 +80,12 @@ impl Planner<'_> {
                     return self.element(draft, operands[0], &source);
                 }
                 if let Op::Gather { coordinates, .. } = op {
-                    let source = self.indexed(draft, node, coordinates, &operands[1..], at).at;
+                    let source = self.indexed(draft, node, coordinates, &operands[1..], at);
                     let indexed = coordinates.iter().positions(|c| matches!(c, Coordinate::Indexed { .. }));
-                    return self.element_if_any(draft, operands[0], &source, indexed);
+                    let element = self.element_if_any(draft, operands[0], &source.at, indexed);
+                    let (checked, zero) = (source.keep_checks(draft, [element]), draft.number(element, 0));
+                    let nothing = if element == zero { draft.number(element, 1) } else { zero };
+                    return draft.select(checked, element, nothing);
                 }
                 let elements = operands.iter().map(|&operand| self.broadcast_element(draft, operand, at)).collect_vec();
                 draft.elementwise(op, self.ty(operands[operands.len() - 1]).dtype, &elements)
@@ -130,7 +147,7 @@ impl Planner<'_> {
         indices: &[Value],
         at: &[Dim],
     ) -> Indexed {
-        let (mut indices, mut result) = (indices.iter(), Indexed { at: Vec::new(), valid: None });
+        let (mut indices, mut result) = (indices.iter(), Indexed { at: Vec::new(), valid: None, checks: Vec::new() });
         for (axis, (coordinate, size)) in izip!(coordinates, self.shape(node.operands[0])).enumerate() {
             let (wrap, &index) = match coordinate {
                 Coordinate::Mapped(map) => {
@@ -148,6 +165,7 @@ impl Planner<'_> {
                 .then(|| draft.add_check(Check::Index { origin: node.origin.clone(), axis, size: size.clone() }));
             let checked = draft.push(Expr::Checked { index, size: size.clone(), wrap, check }, draft.dtype(index));
             result.at.push(Dim::atom(Atom::Data { id: checked as u32, extent: size.clone() }));
+            result.checks.extend(check.map(|_| checked));
             let valid = in_range(draft, index, size, wrap);
             result.valid = draft.both(result.valid, valid);
         }

@@ -5,7 +5,7 @@ use vitric_ir::{Combine, Coordinate, Dim, Node, Op, Value, view};
 
 use super::Planner;
 use super::access::Storage;
-use crate::{Anchor, BufferId, Home};
+use crate::{Anchor, BufferId, Home, data_in};
 
 /// How the graph uses one of its variables.
 pub struct Variable {
@@ -92,7 +92,9 @@ impl Planner<'_> {
             value = draft.binary(combine.binary(), old, value);
             draft.kernel.body.anchor = Anchor::Serial { over: sizes(&serial) };
         }
-        draft.store(buffer, ty.dtype, index, value, target.valid);
+        let checked = target.keep_checks(&mut draft, data_in(&index));
+        let guard = draft.both(target.valid, checked);
+        draft.store(buffer, ty.dtype, index, value, guard);
         self.drafts.push(draft);
         self.assign(node.results[0], buffer);
     }
