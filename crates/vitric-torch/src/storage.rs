@@ -4,7 +4,7 @@
 //! any of them gives the storage a new value, and a later read applies the chain to that.
 
 use itertools::Itertools;
-use vitric_ir::{Dim, Op, Result, Value, bail, ensure};
+use vitric_ir::{Dim, Op, Result, Value, bail, ensure, error};
 
 use crate::context::Context;
 use crate::tensor::{At, Tensor};
@@ -24,6 +24,13 @@ impl Layout {
     /// Where the element at a position is.
     pub fn address(&self, at: &[Dim]) -> Dim {
         at.iter().zip(&self.strides).map(|(at, stride)| at * stride).sum::<Dim>() + &self.offset
+    }
+
+    /// The layout of a view with the given shape, for one whose own the model leaves to run time.
+    fn through(&self, chain: &[Step], shape: &[Dim]) -> Option<Self> {
+        let address = self.address(&source(chain, Dim::vars(shape))?);
+        let strides = (0..shape.len()).map(|axis| address.stride(axis)).collect::<Option<_>>()?;
+        Some(Self { strides, offset: address.at(&vec![Dim::ZERO; shape.len()]) })
     }
 
     /// The axes from the outermost in memory to the innermost, if the elements fill a block without gaps.
@@ -100,6 +107,7 @@ impl Context {
                 return self.allocate(contents, layout);
             }
         }
+        let layout = layout.or_else(|| parent.layout.as_ref()?.through(&chain, &contents.shape()));
         if start.value == parent.value {
             chain.splice(..0, parent.chain);
         }
@@ -151,13 +159,15 @@ impl Context {
         Ok(())
     }
 
+    /// Where a tensor lies in its storage.
+    pub fn layout(&self, handle: Handle) -> Result<Layout> {
+        self.alias(handle).layout.ok_or_else(|| error!(Unsupported, "strides that the model does not record"))
+    }
+
     /// The storage of a tensor as a vector in PyTorch's order of memory, and the tensor's place in it.
     pub fn memory(&self, handle: Handle) -> Result<(Tensor<'_>, Layout)> {
-        let alias = self.alias(handle);
-        let (Some(layout), Some(whole)) = (alias.layout, self.alias(alias.base).layout) else {
-            bail!(Unsupported, "strides that the model does not record")
-        };
-        let storage = self.read(alias.base);
+        let base = self.alias(handle).base;
+        let (layout, whole, storage) = (self.layout(handle)?, self.layout(base)?, self.read(base));
         let order = whole.dense_order(&storage.shape());
         ensure!(order.is_some() && whole.offset == 0, Unsupported, "strides into a tensor that has gaps in memory");
         Ok((storage.permute(order.unwrap_or_default()).flatten(), layout))

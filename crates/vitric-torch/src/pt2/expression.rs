@@ -60,13 +60,15 @@ impl From<Dim> for Ratio {
     }
 }
 
-fn function(head: &str, operands: &[Ratio]) -> Option<Ratio> {
+/// Applies one of sympy's functions.
+pub fn function(head: &str, operands: &[Ratio]) -> Option<Ratio> {
     let fold = |join: &dyn Fn(&Ratio, &Ratio) -> Ratio| {
         operands.get(1..)?.iter().try_fold(operands[0].clone(), |a, b| join(&a, b).small())
     };
     let equal = |a: &Dim, b: &Dim| at_least(a, b).lesser(&at_least(b, a));
     Some(match (head, operands) {
         ("Add", _) => fold(&Ratio::plus)?,
+        ("Subtract", [a, b]) => a.plus(&b.negated()).small()?,
         ("Mul", _) => fold(&Ratio::times)?,
         ("Max" | "Or", _) => fold(&|a, b| Ratio(a.with(b, Dim::greater), &a.1 * &b.1))?,
         ("Min" | "And", _) => fold(&|a, b| Ratio(a.with(b, Dim::lesser), &a.1 * &b.1))?,

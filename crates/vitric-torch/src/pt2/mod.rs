@@ -3,6 +3,7 @@
 mod archive;
 mod control;
 pub mod expression;
+mod guards;
 mod names;
 mod nodes;
 mod schema;
@@ -13,7 +14,7 @@ mod weights;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use itertools::Itertools;
+
 use vitric_ir::{Import, Result};
 
 pub use control::HIGHER_ORDER;
@@ -42,10 +43,10 @@ pub fn read(bytes: Bytes) -> Result<Import> {
         let mut reader = Reader { cx: &cx, archive: &archive, symbols, unsupported: BTreeMap::new() };
         let written = reader.program(&variables)?;
         if written.is_subset(&variables) {
-            let version = archive.program.torch_version.split('.').take(2).join(".");
+            let (major, minor) = archive.program.version();
             let mut operators = BTreeMap::new();
             count_operators(&archive.program.graph_module.graph, &mut operators);
-            let (format, unsupported) = (format!("PyTorch {version} export"), reader.unsupported);
+            let (format, unsupported) = (format!("PyTorch {major}.{minor} export"), reader.unsupported);
             return Ok(Import { graph: cx.finish(), format, operators, needs: Vec::new(), unsupported });
         }
         variables.extend(written);

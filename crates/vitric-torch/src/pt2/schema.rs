@@ -13,6 +13,16 @@ pub struct Program {
     pub schema_version: Version,
     #[serde(default)]
     pub torch_version: String,
+    #[serde(default)]
+    pub guards_code: Vec<String>,
+}
+
+impl Program {
+    /// The major and minor version of the PyTorch that wrote it.
+    pub fn version(&self) -> (u32, u32) {
+        let mut numbers = self.torch_version.split('.').map(|number| number.parse().unwrap_or(0));
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    }
 }
 
 #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use vitric_ir::{DType, Dim, Input, Op, Origin, Output, Result, Type, Value, bail
 use super::nodes::Scope;
 use super::schema::{self, InputSpec, OutputSpec};
 use super::weights::Weight;
-use super::{Reader, names};
+use super::{Reader, guards, names};
 use crate::argument::{Argument, Parameter};
 use crate::storage::Handle;
 use crate::tensor::Tensor;
@@ -66,11 +66,34 @@ impl<'a> Reader<'a> {
             };
             scope.values.insert(name, argument);
         }
+        self.guards(&scope)?;
         self.nodes(&mut scope)?;
-        let origin = Origin { operator: "output".into(), ..Origin::default() };
-        self.cx.build(|b| b.origin = Arc::new(origin));
+        self.locate("output", "");
         let named = self.outputs(&scope, &outside).map_err(|cause| error!(File, "the outputs: {cause}"))?;
         self.write_back(&outside, named).map_err(|cause| error!(File, "the state: {cause}"))
+    }
+
+    /// Makes each call check the conditions under which the model was traced.
+    fn guards(&self, scope: &Scope<'a>) -> Result<()> {
+        let (cx, program) = (self.cx, &self.archive.program);
+        let lookup = |name: &str, axis: Option<usize>| match (scope.values.get(name)?, axis) {
+            (Argument::Tensor(handle), Some(axis)) => cx.read(*handle).shape().get(axis).cloned(),
+            (Argument::Int(value), None) => Some(value.clone()),
+            _ => None,
+        };
+        self.locate("input", "");
+        for text in &program.guards_code {
+            if let Some(holds) = guards::condition(text, program.version(), &lookup) {
+                cx.guard(holds - 1, &format!("the model was exported for sizes with {text}"), &[]);
+            }
+        }
+        cx.status().map_err(|cause| error!(File, "no input can satisfy this: {cause}"))
+    }
+
+    /// Sets the origin of the next nodes, which belong to no operator.
+    fn locate(&self, role: &str, name: &str) {
+        let origin = Origin { operator: role.into(), name: name.into(), ..Origin::default() };
+        self.cx.build(|b| b.origin = Arc::new(origin));
     }
 
     fn input(&mut self, scope: &Scope<'a>, name: &'a str, outside: &mut Vec<Outside<'a>>) -> Result<Argument> {
@@ -119,8 +142,7 @@ impl<'a> Reader<'a> {
             let fixed = !mutable && matches!(owner, Owner::Constant);
             ensure!(fixed, Unsupported, "a mutated buffer that shares its memory with a different view");
         }
-        let origin = Origin { operator: "weight".into(), name: stored.into(), ..Origin::default() };
-        cx.build(|b| b.origin = Arc::new(origin));
+        self.locate("weight", stored);
         let (owner, contents) = if mutable {
             let id = weight.dense().map(|initial| cx.build(|b| b.variable(stored, initial)))?;
             (Owner::Variable(id), cx.tensor(cx.build(|b| b.op(Op::VariableRead(id), &[]))?))

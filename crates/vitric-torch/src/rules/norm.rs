@@ -11,21 +11,21 @@ use crate::tensor::Tensor;
 type Maybe<'a> = Option<Tensor<'a>>;
 
 rules! { cx;
-    "batch_norm"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, _momentum: Unused, eps: f64, _cudnn_enabled: Unused) => {
-        batch(x, [weight, bias], statistics(running_mean, running_var, training)?, eps)?[0]
+    "batch_norm"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64, eps: f64, _cudnn_enabled: Unused) => {
+        batch(x, [weight, bias], statistics(running_mean, running_var, training, momentum)?, eps)?[0]
     };
-    "native_batch_norm _native_batch_norm_legit"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, _momentum: Unused, eps: f64) => {
-        batch(x, [weight, bias], statistics(running_mean, running_var, training)?, eps)?
+    "native_batch_norm _native_batch_norm_legit"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64, eps: f64) => {
+        batch(x, [weight, bias], statistics(running_mean, running_var, training, momentum)?, eps)?
     };
-    "_native_batch_norm_legit_functional"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Tensor, running_var: Tensor, training: bool, _momentum: Unused, eps: f64) => {
-        [&batch(x, [weight, bias], statistics(Some(running_mean), Some(running_var), training)?, eps)?[..], &[running_mean, running_var]].concat()
+    "_native_batch_norm_legit_functional"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Tensor, running_var: Tensor, training: bool, momentum: f64, eps: f64) => {
+        [&batch(x, [weight, bias], statistics(Some(running_mean), Some(running_var), training, momentum)?, eps)?[..], &[running_mean, running_var]].concat()
     };
     "_native_batch_norm_legit.no_stats"(x: Tensor, weight: Maybe, bias: Maybe, _training: Unused, _momentum: Unused, eps: f64) => batch(x, [weight, bias], None, eps)?;
     "_native_batch_norm_legit_no_training"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Tensor, running_var: Tensor, _momentum: Unused, eps: f64) => {
         batch(x, [weight, bias], Some([running_var, running_mean]), eps)?
     };
-    "instance_norm"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, use_input_stats: bool, _momentum: Unused, eps: f64, _cudnn_enabled: Unused) => {
-        match statistics(running_mean, running_var, use_input_stats)? {
+    "instance_norm"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, use_input_stats: bool, momentum: f64, eps: f64, _cudnn_enabled: Unused) => {
+        match statistics(running_mean, running_var, use_input_stats, momentum)? {
             None => group(x, &x.size(1), [weight, bias], eps)?[0],
             running => batch(x, [weight, bias], running, eps)?[0],
         }
@@ -47,9 +47,14 @@ rules! { cx;
 }
 
 /// The running variance and mean, if they are to be used. A layer that keeps none takes the input's, even after `eval()`.
-fn statistics<'a>(mean: Maybe<'a>, variance: Maybe<'a>, training: bool) -> Result<Option<[Tensor<'a>; 2]>> {
-    ensure!(!training || mean.or(variance).is_none(), Unsupported, "{TRAINING}");
-    Ok(variance.zip(mean).map(Into::into))
+fn statistics<'a>(
+    mean: Maybe<'a>,
+    variance: Maybe<'a>,
+    training: bool,
+    momentum: f64,
+) -> Result<Option<[Tensor<'a>; 2]>> {
+    ensure!(!training || mean.or(variance).is_none() || momentum == 0.0, Unsupported, "{TRAINING}");
+    Ok(variance.zip(mean).filter(|_| !training).map(Into::into))
 }
 
 /// The mean, and the reciprocal of the deviation.
@@ -77,7 +82,11 @@ fn batch<'a>(
     running: Option<[Tensor<'a>; 2]>,
     epsilon: f64,
 ) -> Result<[Tensor<'a>; 3]> {
-    let (cx, x) = (x.cx, x.ranked(2..)?.float());
+    let cx = x.cx;
+    if x.elements() == 0 {
+        return Ok([x, cx.zeros_as_declared(1), cx.zeros_as_declared(2)]);
+    }
+    let x = x.ranked(2..)?.float();
     let per_channel = |vector: Tensor<'a>| vector.along(1, x.rank());
     let Some([variance, mean]) = running.map(|running| running.map(|vector| vector.cast(x.dtype()))) else {
         let [mean, scale] = moments(x, &(0..x.rank()).filter(|&axis| axis != 1).collect_vec(), epsilon);

@@ -3,7 +3,7 @@
 //! A dequantise computes its floats, and also notes the integers behind them. A product whose operands have such notes
 //! takes the integers instead, and the floats are then removed as unused.
 
-use vitric_ir::{Composite, DType, Dim, Numeric, Op, Product, Result, Value};
+use vitric_ir::{Composite, DType, Dim, Numeric, Op, Product, Result, Value, ensure};
 
 use crate::argument::Unused;
 use crate::tensor::{MAX, MIN, Number, Tensor};
@@ -45,6 +45,18 @@ rules! { cx;
         [scale, (quant_min - (low / scale).round()).max(quant_min).min(quant_max).cast(DType::I32)]
     };
     "_weight_int8pack_mm"(x: Tensor, mat2: Tensor, scales: Tensor) => super::product::linear(x, dequantize(mat2, scales.unsqueeze(1), None), None)?;
+
+    "torchao::quantize_affine"(x: Tensor, block_size: Vec<Dim>, scale: Tensor, zero_point: Tensor = 0, output_dtype: DType, quant_min: Option<Number>, quant_max: Option<Number>) => {
+        ensure!(output_dtype.is_integer(), Unsupported, "quantisation to {output_dtype}");
+        let [least, most] = <[_; 2]>::from(output_dtype.limits()).map(|limit| cx.scalar(DType::I64, limit));
+        quantize(x, [scale, zero_point].map(|factor| per_block(factor, x, &block_size)), quant_min.unwrap_or(least), quant_max.unwrap_or(most))
+    };
+    "torchao::dequantize_affine"(
+        x: Tensor, block_size: Vec<Dim>, scale: Tensor, zero_point: Option<Tensor>, _input_dtype: Unused, quant_min: Number = -128, quant_max: Number = 127, _output_dtype: Unused
+    ) => match &block_size[..] {
+        [rows, size] if *rows == 1 && constant(x).is_some() => dequantize_groups(narrowed(x, quant_min, quant_max), size, scale, zero_point)?,
+        _ => dequantize(x, per_block(scale, x, &block_size), zero_point.map(|zero| per_block(zero, x, &block_size))),
+    };
 }
 
 /// The integers behind a dequantised tensor, which is `(integers - zero) * scale`.
@@ -82,6 +94,16 @@ fn noted<'a>(floats: Tensor<'a>, Parts { integers, scale, zero }: Parts<'a>) -> 
     let note = Quantized { integers: integers.value, scale: scale.value, zero: zero.value };
     floats.cx.quantized.borrow_mut().insert(floats.value, note);
     floats
+}
+
+/// One value for each block of `x`, spread so that it broadcasts to `x`.
+fn per_block<'a>(factor: Tensor<'a>, x: Tensor<'a>, block: &[Dim]) -> Tensor<'a> {
+    if factor.elements() == 1 {
+        return factor.reshape(Vec::new());
+    }
+    let factor = factor.reshape(x.shape().iter().zip(block).map(|(size, block)| size / block).collect());
+    let spread = block.iter().enumerate().filter(|&(axis, block)| *block != 1 && factor.size(axis) != 1);
+    spread.fold(factor, |factor, (axis, block)| factor.view_axis(axis, &[x.size(axis)], |at| &at[0] / block))
 }
 
 /// A matrix as `[rows, groups, columns of a group]`.

@@ -1,7 +1,8 @@
 //! Interpolation to another size, one axis at a time. Coordinates are rounded to `f32` wherever PyTorch's are.
 
-use vitric_ir::{DType, Dim, Result, ensure, error};
+use vitric_ir::{DType, Dim, Result, bail, ensure};
 
+use super::transcendental::sinc;
 use crate::argument::Unused;
 use crate::tensor::{Operand, Tensor};
 
@@ -12,17 +13,17 @@ type Scales = Option<Vec<Scale>>;
 const MOST_COMPARED: usize = 1 << 16;
 
 rules! { cx;
-    "upsample_nearest{1,2,3}d.vec _upsample_nearest_exact{1,2,3}d.vec"(x: Tensor, _output_size: Unused, scale_factors: Scales) => resize(x, false, scale_factors)?;
-    "upsample_{linear1d,bilinear2d,bicubic2d,trilinear3d}.vec _upsample_bi{linear,cubic}2d_aa.vec"(x: Tensor, _output_size: Unused, align_corners: bool, scale_factors: Scales) => {
+    "upsample_nearest{1,2,3}d.vec _upsample_nearest_exact{1,2,3}d.vec _upsample_inter_area2d.vec"(x: Tensor, _output_size: Unused, scale_factors: Scales) => resize(x, false, scale_factors)?;
+    "upsample_{linear1d,bilinear2d,bicubic2d,trilinear3d}.vec _upsample_{bilinear,bicubic,lanczos}2d_aa.vec"(x: Tensor, _output_size: Unused, align_corners: bool, scale_factors: Scales) => {
         resize(x, align_corners, scale_factors)?
     };
     "upsample_nearest1d _upsample_nearest_exact1d"(x: Tensor, _output_size: Unused, scales: Scale) => resize(x, false, Some(vec![scales]))?;
-    "upsample_nearest2d _upsample_nearest_exact2d"(x: Tensor, _output_size: Unused, scales_h: Scale, scales_w: Scale) => resize(x, false, Some(vec![scales_h, scales_w]))?;
+    "upsample_nearest2d _upsample_nearest_exact2d _upsample_inter_area2d"(x: Tensor, _output_size: Unused, scales_h: Scale, scales_w: Scale) => resize(x, false, Some(vec![scales_h, scales_w]))?;
     "upsample_nearest3d _upsample_nearest_exact3d"(x: Tensor, _output_size: Unused, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
         resize(x, false, Some(vec![scales_d, scales_h, scales_w]))?
     };
     "upsample_linear1d"(x: Tensor, _output_size: Unused, align_corners: bool, scales: Scale) => resize(x, align_corners, Some(vec![scales]))?;
-    "upsample_bi{linear,cubic}2d _upsample_bi{linear,cubic}2d_aa"(x: Tensor, _output_size: Unused, align_corners: bool, scales_h: Scale, scales_w: Scale) => {
+    "upsample_bi{linear,cubic}2d _upsample_{bilinear,bicubic,lanczos}2d_aa"(x: Tensor, _output_size: Unused, align_corners: bool, scales_h: Scale, scales_w: Scale) => {
         resize(x, align_corners, Some(vec![scales_h, scales_w]))?
     };
     "upsample_trilinear3d"(x: Tensor, _output_size: Unused, align_corners: bool, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
@@ -34,20 +35,28 @@ rules! { cx;
 fn resize(x: Tensor, corners: bool, scales: Scales) -> Result<Tensor> {
     let named = |word| x.cx.operator.get().contains(word);
     ensure!(named("nearest") || x.is_float(), Unsupported, "interpolation of integers");
-    (2..x.ranked(3..)?.rank()).rev().try_fold(x, |x, axis| {
-        let output =
-            x.cx.declared_size(axis)
-                .ok_or_else(|| error!(Unsupported, "a dynamic size times a factor that is not a binary fraction"))?;
+    let axes = (2..x.ranked(3..)?.rank()).rev().map(|axis| {
         let factor = scales.as_ref().and_then(|scales| *scales.get(axis - 2)?).filter(|&factor| factor > 0.0);
-        let axis = Axis { x, axis, input: x.size(axis), output, corners, factor };
-        Ok(match () {
+        Some(Axis { x, axis, input: x.size(axis), output: x.cx.declared_size(axis)?, corners, factor })
+    });
+    let Some(axes) = axes.collect::<Option<Vec<_>>>() else {
+        bail!(Unsupported, "a dynamic size times a factor that is not a binary fraction")
+    };
+    let growth =
+        axes.iter().map(Axis::fraction).fold(Dim::ZERO, |most, [input, output]| most.greater(&(output - input)));
+    Ok(axes.into_iter().fold(x, |x, axis| {
+        let axis = Axis { x, ..axis };
+        match () {
             _ if named("nearest") => axis.nearest(named("exact")),
+            _ if named("area") => axis.by_area(&growth),
             _ if axis.input == axis.output && (named("linear") || named("_aa")) => x,
-            _ if named("_aa") => axis.smoothed(named("cubic")),
+            _ if named("lanczos") => axis.smoothed(3, |distance| sinc(distance) * sinc(distance / 3)),
+            _ if named("cubic2d_aa") => axis.smoothed(2, |distance| cubic_weight(distance, -0.5)),
+            _ if named("_aa") => axis.smoothed(1, |distance| 1.0 - distance),
             _ if named("cubic") => axis.cubic(),
             _ => axis.linear(),
-        })
-    })
+        }
+    }))
 }
 
 /// Keys's cubic kernel with the parameter `a`, at a distance below 2.
@@ -142,16 +151,42 @@ impl<'a> Axis<'a> {
     }
 
     /// With antialiasing: the kernel is stretched over all the inputs that an output stands for.
-    fn smoothed(&self, cubic: bool) -> Tensor<'a> {
-        let (radius, [input, output]) = (if cubic { 2 } else { 1 }, self.ratio());
+    fn smoothed(&self, radius: i32, kernel: fn(Tensor) -> Tensor) -> Tensor<'a> {
+        let [input, output] = self.ratio();
         let reach = self.known_step().map_or_else(|| input.div_ceil(output), |step| (step.ceil() as i64).into());
         let (stretch, centres) = (self.step().max(1), ((self.outputs() + 0.5) * self.step()).unsqueeze(1));
         let taps = self.x.cx.iota(&(reach.greater(&Dim::ONE) * (2 * radius) + 1));
         let places = (centres - stretch * radius + 0.5).floor().max(0) + taps;
         let distance = ((places - centres + 0.5) / stretch).abs();
-        let weights = if cubic { cubic_weight(distance, -0.5) } else { 1.0 - distance };
-        let weights = weights.only(distance.lt(radius) & places.lt(&self.input), 0);
+        let weights = kernel(distance).only(distance.lt(radius) & places.lt(&self.input), 0);
         let total = weights.sum(&[1]);
-        self.weighted(places, weights / total.unless(total.eq(0), 1)).sum(&[self.axis + 1]).squeeze(&[self.axis + 1])
+        self.summed(places, weights / total.unless(total.eq(0), 1))
+    }
+
+    /// Each output from a row of places and weights.
+    fn summed(&self, places: Tensor<'a>, weights: Tensor<'a>) -> Tensor<'a> {
+        self.weighted(places, weights).sum(&[self.axis + 1]).squeeze(&[self.axis + 1])
+    }
+
+    /// The widths of an output and of an input element, as whole numbers.
+    fn fraction(&self) -> [Dim; 2] {
+        const UNITS: i64 = 720_720_000;
+        self.factor.map_or(self.ratio(), |factor| [UNITS.into(), ((factor * UNITS as f64).round() as i64).into()])
+    }
+
+    /// As OpenCV: the mean over the area that each output covers, but from only two neighbours if any axis grows.
+    fn by_area(&self, growth: &Dim) -> Tensor<'a> {
+        let (cx, [output, input]) = (self.x.cx, self.fraction());
+        let start = cx.iota(&self.output).unsqueeze(1) * &output;
+        let (end, taps) = (start + &output, cx.iota(&(output.div_ceil(&input) + 1)));
+        let places = start / &input + taps;
+        let overlap = end.min((places + 1) * &input) - start.max(places * &input);
+        let covered = overlap.only((overlap * 1000).gt(&input) & places.lt(&self.input), 0).like(self.x.float());
+        let mean = covered / (end.min(&(&self.input * &input)) - start);
+        let second = ((end - (start / &input + 1) * &input).max(0) % &output).like(mean) / &output;
+        self.summed(
+            places,
+            mean.unless(cx.size(growth).gt(0), (1.0 - second).only(taps.eq(0), second.only(taps.eq(1), 0))),
+        )
     }
 }

@@ -6,10 +6,13 @@ use vitric_ir::{DType, Dim, Result};
 
 use super::arithmetic::{floor_divide, join, join_floats, power, remainder};
 use crate::argument::{Argument, Unused};
+use crate::storage::Handle;
 use crate::tensor::{Number, Tensor, op_math};
 
 rules! { cx;
     "sym_size.int"(x: Tensor, dim: i64) => x.size(x.axis(dim)?);
+    "sym_storage_offset"(x: Handle) => cx.layout(x)?.offset;
+    "sym_stride.int"(x: Handle, dim: i64) => cx.layout(x)?.strides.get(cx.read(x).axis(dim)?).cloned().unwrap_or(Dim::ONE);
     "sym_numel"(x: Tensor) => x.elements();
     "item _local_scalar_dense"(x: Tensor) => computed(x.reshape(Vec::new()));
     "is_nonzero"(x: Tensor) => computed(x.reshape(Vec::new()).truth());

@@ -38,7 +38,7 @@ rules! { cx;
     "sin{,_}"(x: Tensor) => x.float().sin();
     "cos{,_}"(x: Tensor) => x.float().cos();
     "tan{,_}"(x: Tensor) => on(x, |x| x.sin() / x.cos());
-    "sinc{,_} special_sinc"(x: Tensor) => on(x, |x| ((x * PI).sin() / (x * PI)).unless(x.eq(0), 1));
+    "sinc{,_} special_sinc"(x: Tensor) => sinc(x.float());
     "{asin,arcsin}{,_}"(x: Tensor) => on(x, |x| (x / ((1.0 - x) * (x + 1)).sqrt()).atan());
     "{acos,arccos}{,_}"(x: Tensor) => on(x, |x| ((1.0 - x) / (x + 1)).sqrt().atan() * 2);
     "{atan,arctan}{,_}"(x: Tensor) => x.float().atan();
@@ -77,6 +77,10 @@ fn bits(x: Tensor) -> Tensor {
 /// A magnitude with the sign bit of `sign`.
 pub fn with_sign<'a>(magnitude: Tensor<'a>, sign: Tensor<'a>) -> Tensor<'a> {
     magnitude.unless(bits(sign).lt(0), -magnitude)
+}
+
+pub fn sinc(x: Tensor) -> Tensor {
+    ((x * PI).sin() / (x * PI)).unless(x.eq(0), 1)
 }
 
 fn exp2(x: Tensor) -> Tensor {
