@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use vitric::{ErrorKind, Result};
 
-use crate::commands::{bench, devices, inspect, ops, profile, run};
+use crate::commands::{bench, devices, inspect, lower, ops, profile, run};
 
 /// Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
 #[derive(Parser)]
@@ -30,6 +30,8 @@ enum Command {
     Profile(profile::Profile),
     /// Show a model's inputs, outputs, sizes and operators, and all that is unsupported
     Inspect(inspect::Inspect),
+    /// Write a TOSA model in another form
+    Lower(lower::Lower),
     /// List the devices of this machine
     Devices,
     /// The PyTorch operators that vitric runs
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         Command::Bench(command) => command.execute(),
         Command::Profile(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
+        Command::Lower(command) => command.execute(),
         Command::Devices => devices::execute(),
         Command::Ops(command) => command.execute(),
     };

@@ -4,20 +4,39 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
-use vitric::{CompileOptions, Device, DeviceId, DeviceOptions, Function, Model, Precision, Result, Signature};
+use vitric::{
+    CompileOptions, Device, DeviceId, DeviceOptions, Function, LoadOptions, Model, Precision, Result, Signature,
+    TosaLevel,
+};
 
 use crate::files::inputs::{self, Array};
 
 /// Which model.
 #[derive(Args)]
 pub struct ModelOptions {
-    /// The model: a .pt2 file from torch.export.save
+    /// The model: a .pt2 file from torch.export.save, or TOSA as .tosa, .json or .mlir
     pub model: PathBuf,
+    /// The limits that a TOSA file is held to
+    #[arg(long, value_enum, ignore_case = true, default_value = "8k")]
+    level: LevelName,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LevelName {
+    /// Level 8K, which every implementation of TOSA supports
+    #[value(name = "8k")]
+    EightK,
+    /// No level
+    None,
 }
 
 impl ModelOptions {
     pub fn load(&self) -> Result<Model> {
-        Model::load(&self.model)
+        let level = match self.level {
+            LevelName::EightK => TosaLevel::EightK,
+            LevelName::None => TosaLevel::None,
+        };
+        Model::load_with(&self.model, &LoadOptions::default().level(level))
     }
 
     /// The model, unless it uses something unsupported.

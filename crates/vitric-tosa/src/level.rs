@@ -5,7 +5,7 @@ use std::fmt;
 /// The limits that a TOSA file is held to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Level {
+pub enum TosaLevel {
     /// Level 8K, which every implementation of TOSA supports.
     #[default]
     EightK,
@@ -13,7 +13,7 @@ pub enum Level {
     None,
 }
 
-impl fmt::Display for Level {
+impl fmt::Display for TosaLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::EightK { "8K" } else { "none" })
     }
@@ -39,7 +39,7 @@ impl Limit {
     pub const LIST: Self = Self { name: "MAX_TENSOR_LIST_SIZE", eight_k: 64, none: 256 };
 
     /// The greatest value that a level allows.
-    pub fn at(self, level: Level) -> i64 {
-        if level == Level::EightK { self.eight_k } else { self.none }
+    pub fn at(self, level: TosaLevel) -> i64 {
+        if level == TosaLevel::EightK { self.eight_k } else { self.none }
     }
 }

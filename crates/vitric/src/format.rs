@@ -7,6 +7,15 @@ use std::path::Path;
 use bytes::Bytes;
 use memmap2::Mmap;
 use vitric_ir::{Import, Result, ensure, error};
+use vitric_tosa::{TosaForm, TosaLevel};
+
+/// A TOSA file, kept so that it can be written in another form without loss.
+#[derive(Clone)]
+pub struct TosaFile {
+    pub bytes: Bytes,
+    pub form: TosaForm,
+    pub level: TosaLevel,
+}
 
 fn map(path: &Path) -> Result<Bytes> {
     let unreadable = |cause| error!(File, "cannot read the model: {cause}");
@@ -19,6 +28,10 @@ fn map(path: &Path) -> Result<Bytes> {
     Ok(Bytes::from_owner(map))
 }
 
-pub fn read(path: &Path) -> Result<Import> {
-    vitric_torch::read(map(path)?)
+pub fn read(path: &Path, level: TosaLevel) -> Result<(Import, Option<TosaFile>)> {
+    let bytes = map(path)?;
+    Ok(match TosaForm::of_path(path) {
+        Some(form) => (vitric_tosa::read(bytes.clone(), form, level)?, Some(TosaFile { bytes, form, level })),
+        None => (vitric_torch::read(bytes)?, None),
+    })
 }

@@ -1,19 +1,37 @@
 //! A model as it was read, before any device is chosen.
 
 use std::fmt;
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use vitric_ir::{Import, Result, ensure};
+use vitric_ir::{Import, Result, bail, ensure};
 
-use crate::{CompileOptions, Compiled, Device, Signature, format};
+use crate::format::{self, TosaFile};
+use crate::{CompileOptions, Compiled, Device, Signature, TosaForm, TosaLevel};
 
 /// A model that has been read and verified, and belongs to no device. A clone is cheap.
 #[derive(Clone)]
 pub struct Model {
     import: Arc<Import>,
     signature: Arc<Signature>,
+    tosa: Option<TosaFile>,
+}
+
+/// Settings for [`Model::load_with`].
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    level: TosaLevel,
+}
+
+impl LoadOptions {
+    /// Sets the level that a TOSA file is held to. PyTorch models are held to none.
+    #[must_use]
+    pub fn level(mut self, level: TosaLevel) -> Self {
+        self.level = level;
+        self
+    }
 }
 
 /// The PyTorch operators that vitric runs, in alphabetical order.
@@ -22,23 +40,29 @@ pub fn supported_operators() -> Vec<String> {
 }
 
 impl Model {
-    /// Reads a `.pt2` file that `torch.export.save` wrote.
+    /// Reads a `.pt2` file that `torch.export.save` wrote, or a TOSA graph whose name ends in `.tosa`, `.json` or
+    /// `.mlir`.
     ///
     /// The weights are mapped, not read, so the file must not be changed in place while the model or anything made
     /// from it is in use. Replacing or deleting it is harmless.
     ///
     /// A model that uses something unsupported still loads, so that it can be inspected. Compiling it fails.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        format::read(path).and_then(Self::new).map_err(|error| error.at(path.display()))
+        Self::load_with(path, &LoadOptions::default())
     }
 
-    fn new(mut import: Import) -> Result<Self> {
+    /// As [`Self::load`], with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        format::read(path, options.level).and_then(Self::new).map_err(|error| error.at(path.display()))
+    }
+
+    fn new((mut import, tosa): (Import, Option<TosaFile>)) -> Result<Self> {
         if import.unsupported.is_empty() {
             import.graph.verify()?;
             import.graph.remove_unused();
         }
-        Ok(Self { signature: Arc::new(Signature::of(&import.graph)), import: Arc::new(import) })
+        Ok(Self { signature: Arc::new(Signature::of(&import.graph)), import: Arc::new(import), tosa })
     }
 
     /// The model's inputs, outputs and dynamic sizes.
@@ -83,6 +107,12 @@ impl Model {
     /// The lowered graph as text. It is for people to read, and its form may change.
     pub fn graph_text(&self) -> Result<String> {
         self.check_supported().map(|()| self.import.graph.to_string())
+    }
+
+    /// Writes a TOSA model in any of TOSA's forms. A PyTorch model is refused as unsupported.
+    pub fn write_tosa(&self, form: TosaForm, mut out: impl Write) -> Result<()> {
+        let Some(file) = &self.tosa else { bail!(Unsupported, "only a TOSA model can be written as TOSA") };
+        vitric_tosa::convert(file.bytes.clone(), file.form, form, file.level, &mut out)
     }
 
     /// Compiles the model for a device, at the model's own precision.

@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod devices;
 pub mod inspect;
+pub mod lower;
 pub mod ops;
 pub mod profile;
 pub mod run;

@@ -36,7 +36,9 @@ impl Staged {
             writer.into_inner()?.sync_all()?;
             io::Result::Ok(file.into_temp_path())
         };
-        Ok(Self { temporary: staged().map_err(|cause| unwritable(&path, cause))?, path })
+        // An error of vitric's own that `fill` passes on keeps its kind.
+        let explain = |cause: io::Error| cause.downcast().unwrap_or_else(|cause| unwritable(&path, cause));
+        Ok(Self { temporary: staged().map_err(explain)?, path })
     }
 
     pub fn publish(self) -> Result<()> {

@@ -21,7 +21,7 @@ use vitric_ir::{Atom, Dim, Error, ErrorKind, Message, Origin, Result, Tensor, Ty
 pub use self::fault::Fault;
 pub(crate) use self::fault::require;
 use self::site::Site;
-use crate::level::{Level, Limit};
+use crate::level::{Limit, TosaLevel};
 use crate::module::{Block, Declared, Id, Module, Operation};
 use crate::table::{Need, Operator};
 
@@ -48,7 +48,7 @@ pub struct Checked {
     pub guards: Vec<(Origin, Dim, Message)>,
     pub needs: BTreeSet<Need>,
     /// The strictest level that the graph meets.
-    pub level: Level,
+    pub level: TosaLevel,
     pub operators: BTreeMap<String, usize>,
 }
 
@@ -65,13 +65,13 @@ impl Checked {
 
 struct Checker<'a> {
     module: &'a Module,
-    level: Level,
+    level: TosaLevel,
     /// How many blocks are open inside the main one.
     depth: i64,
     found: Checked,
 }
 
-pub fn validate(module: &Module, level: Level) -> Result<Checked> {
+pub fn validate(module: &Module, level: TosaLevel) -> Result<Checked> {
     let values = module.values.len();
     let found = Checked { types: vec![None; values], constants: vec![None; values], ..Checked::default() };
     let mut checker = Checker { module, level, depth: 0, found };
@@ -99,8 +99,8 @@ impl Checker<'_> {
     fn limit(&mut self, limit: Limit, value: i64, what: impl std::fmt::Display) -> Result<()> {
         let (name, level, most) = (limit.name, self.level, limit.at(self.level));
         ensure!(value <= most, Invalid, "LEVEL_CHECK {name}: {what} is {value}, and level {level} allows {most}");
-        if value > limit.at(Level::EightK) {
-            self.found.level = Level::None;
+        if value > limit.at(TosaLevel::EightK) {
+            self.found.level = TosaLevel::None;
         }
         Ok(())
     }

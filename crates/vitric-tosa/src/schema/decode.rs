@@ -10,7 +10,7 @@ use super::order::order;
 use super::{DTYPE, DTYPE_NUMBERS, Enum, Item, Record, operator};
 use crate::check::{Fault, require};
 use crate::data;
-use crate::level::{Level, Limit};
+use crate::level::{Limit, TosaLevel};
 use crate::module::{Block, Declared, Id, Lacks, Module, Operation, Setting, Variable, Version};
 use crate::table::{Attribute, Kind, Operator};
 
@@ -89,7 +89,7 @@ fn survey(blocks: &[&Record], version: Version) -> Result<()> {
 impl<'a> Decoder<'a> {
     fn block(&mut self, name: &str, depth: i64) -> Result<Block> {
         let Some(&record) = self.graphs.get(name) else { bail!(Invalid, "there is no graph named `{name}`") };
-        let most = Limit::NESTING.at(Level::None);
+        let most = Limit::NESTING.at(TosaLevel::None);
         ensure!(
             depth <= most,
             Invalid,

@@ -206,7 +206,7 @@ fn build_child(builder: &mut FlatBufferBuilder, item: &Item, layout: Layout, par
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Form, Level, check, parse, schema};
+    use crate::{TosaForm, TosaLevel, check, parse, schema};
 
     #[test]
     fn data_behind_the_flatbuffer_reads_the_same_and_in_place() {
@@ -214,13 +214,13 @@ mod tests {
             %a = tosa.const values(dense<[1, 2, 3]> : tensor<3xi8>) : () -> tensor<3xi8>
             %b = tosa.const values(dense<[1.5, 2.5]> : tensor<2xf32>) : () -> tensor<2xf32>
             return %a, %b : tensor<3xi8>, tensor<2xf32> }";
-        let module = parse(&text.into(), Form::Mlir).unwrap();
-        let graph = schema::encode(&module, &check::validate(&module, Level::EightK).unwrap()).unwrap();
+        let module = parse(&text.into(), TosaForm::Mlir).unwrap();
+        let graph = schema::encode(&module, &check::validate(&module, TosaLevel::EightK).unwrap()).unwrap();
         let [inside, behind] = [usize::MAX, 0].map(|limit| {
             let mut bytes = Vec::new();
             write_with_limit(graph.clone(), limit, &mut bytes).unwrap();
             let bytes = Bytes::from(bytes);
-            let module = parse(&bytes, Form::Flatbuffer).unwrap();
+            let module = parse(&bytes, TosaForm::Flatbuffer).unwrap();
             let floats = module.main.operations[1].constant.as_ref().unwrap().bytes().as_ptr();
             assert!(bytes.as_ptr_range().contains(&floats));
             (module, bytes)
