@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use npyz::{Endianness, NpyHeader, Order, TypeStr, WriteOptions, WriterBuilder};
+use itertools::Itertools;
+use npyz::{Endianness, NpyHeader, Order};
 use vitric::{DType, TensorView};
 
 use super::inputs::Array;
@@ -29,13 +30,16 @@ pub fn read(file: &[u8], wanted: DType) -> io::Result<Array> {
     Ok(Array { dtype, shape, strides: (header.order() == Order::Fortran).then(|| sizes(header.strides())), bytes })
 }
 
+/// The header is spelt exactly as NumPy spells it. `npyz` ends every shape with a comma, which Arm's TOSA tools take
+/// for one more axis.
 pub fn write(tensor: &TensorView<'_>, file: &mut dyn Write) -> io::Result<()> {
-    let descr: TypeStr = spelling(tensor.dtype()).0.parse().map_err(io::Error::other)?;
-    let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();
-    WriteOptions::new_header_only()
-        .dtype(npyz::DType::Plain(descr))
-        .shape(&shape)
-        .writer(&mut *file)
-        .write_header_only()?;
+    const START: &[u8] = b"\x93NUMPY\x01\x00";
+    let (descr, shape) = (spelling(tensor.dtype()).0, tensor.shape().iter().format(", "));
+    let comma = if tensor.shape().len() == 1 { "," } else { "" };
+    let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}{comma}), }}");
+    let before = START.len() + size_of::<u16>();
+    let length = (before + header.len() + 1).next_multiple_of(64) - before;
+    file.write_all(&[START, &(length as u16).to_le_bytes()].concat())?;
+    writeln!(file, "{header:0$}", length - 1)?;
     file.write_all(tensor.bytes())
 }
