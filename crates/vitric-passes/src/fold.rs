@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use vitric_ir::{Atom, Builder, Coordinate, Dim, Graph, Node, Op, Program, Result, Tensor, Transfer, Value};
+use vitric_ir::{Atom, Builder, Composite, Coordinate, Dim, Graph, Node, Op, Program, Result, Tensor, Transfer, Value};
 
 /// A value of up to this many bytes is folded even if it is larger than the constants that it is made from.
 const SMALL: usize = 1 << 20;
@@ -76,35 +76,53 @@ fn fixed_values(graph: &Graph) -> Vec<Option<Fixed<'_>>> {
     fixed
 }
 
+/// How a value is read.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    /// Element by element, so it can be computed on the way.
+    Lazily,
+    /// Through strides, so anything more than a view would be stored on every call.
+    Strided,
+    /// Only as a constant.
+    Whole,
+}
+
+/// Whether reading a node's result costs no more than reading a constant.
+fn is_free(op: &Op, reading: Reading) -> bool {
+    match (op, reading) {
+        (Op::Const(_), _) | (Op::Iota(_), Reading::Lazily) => true,
+        (_, Reading::Whole) => false,
+        (Op::Gather { coordinates, shape }, Reading::Strided) => coordinates
+            .iter()
+            .all(|c| matches!(c, Coordinate::Mapped(map) if (0..shape.len()).all(|axis| map.stride(axis).is_some()))),
+        _ => op.is_view(),
+    }
+}
+
 /// The fixed values that the rest of the graph uses, or the nearest ones behind them that are worth their memory.
 fn worth_folding(graph: &Graph, fixed: &[Option<Fixed<'_>>]) -> Vec<Value> {
-    // Each value to look at, and whether a kernel would have to store it on every call anyway.
-    let mut pending: Vec<(Value, bool)> = graph.main.results.iter().map(|&result| (result, false)).collect();
+    let mut pending: Vec<(Value, Reading)> = graph.main.results.iter().map(|&x| (x, Reading::Lazily)).collect();
     for node in graph.main.all_nodes() {
         if node.results.first().is_none_or(|result| fixed[result.index()].is_none()) {
-            let stored = matches!(node.op, Op::MatMul(_) | Op::Conv { .. });
+            let reading = match node.op {
+                Op::MatMul(_) | Op::Conv { .. } => Reading::Strided,
+                Op::Composite(Composite::ScaledMatMul) => Reading::Whole,
+                _ => Reading::Lazily,
+            };
             let yielded = node.regions.iter().flat_map(|region| &region.results);
-            pending.extend(node.operands.iter().chain(yielded).map(|&value| (value, stored)));
+            pending.extend(node.operands.iter().chain(yielded).map(|&value| (value, reading)));
         }
     }
-    let (mut wanted, mut seen) = (Vec::new(), vec![[false; 2]; fixed.len()]);
-    while let Some((value, stored)) = pending.pop() {
+    let (mut wanted, mut seen) = (Vec::new(), vec![[false; 3]; fixed.len()]);
+    while let Some((value, reading)) = pending.pop() {
         let Some(Fixed { node, bytes, source_bytes }) = fixed[value.index()] else { continue };
-        if std::mem::replace(&mut seen[value.index()][usize::from(stored)], true) {
+        if std::mem::replace(&mut seen[value.index()][reading as usize], true) {
             continue;
         }
-        let free = match &node.op {
-            Op::Const(_) | Op::Iota(_) => true,
-            // A product reads its weights through strides, so any other map of them is better applied once.
-            Op::Gather { coordinates, shape } if stored => coordinates.iter().all(
-                |c| matches!(c, Coordinate::Mapped(map) if (0..shape.len()).all(|axis| map.stride(axis).is_some())),
-            ),
-            op => op.is_view(),
-        };
-        if !free && (stored || bytes <= SMALL.max(source_bytes)) {
+        if !is_free(&node.op, reading) && (reading != Reading::Lazily || bytes <= SMALL.max(source_bytes)) {
             wanted.push(value);
         } else {
-            pending.extend(node.operands.iter().map(|&operand| (operand, stored)));
+            pending.extend(node.operands.iter().map(|&operand| (operand, reading)));
         }
     }
     wanted.sort();

@@ -4,8 +4,22 @@
 
 mod fold;
 mod half;
+mod raise;
 mod share;
+mod volume;
 
-pub use fold::fold_constants;
+use std::sync::Arc;
+
 pub use half::halve_products;
-pub use share::share_equal_nodes;
+use vitric_ir::{Composite, Graph, Op, Program, Result};
+
+/// The graph as a fast device wants it. `compile` makes the program that computes its constants.
+pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Program>>) -> Result<Graph> {
+    // The expansion of a transposed convolution rearranges its weights, which is then folded too.
+    let graph =
+        graph.expand_composites(&|_, node| !matches!(node.op, Op::Composite(Composite::TransposeConv { .. })))?;
+    let graph = volume::flatten_volumes(&graph)?;
+    let graph = share::share_equal_nodes(&graph)?;
+    let graph = raise::raise_composites(&graph)?;
+    fold::fold_constants(&graph, compile)
+}

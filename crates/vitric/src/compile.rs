@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use vitric_ir::{Composite, Graph, Op, Program, Result};
+use vitric_ir::{Graph, Program, Result};
 
 use crate::binder::Binder;
 use crate::device::Backend;
@@ -44,15 +44,6 @@ pub struct Compiled {
     device: Device,
 }
 
-/// The graph as a fast device wants it. The reference device runs the graph as it was read, so it checks these passes.
-fn optimise(graph: &Graph, device: &Device) -> Result<Graph> {
-    // The expansion of a transposed convolution rearranges its weights, which is then folded too.
-    let graph =
-        graph.expand_composites(&|_, node| !matches!(node.op, Op::Composite(Composite::TransposeConv { .. })))?;
-    let graph = vitric_passes::share_equal_nodes(&graph)?;
-    vitric_passes::fold_constants(&graph, &|constants| device.host()?.compile(constants))
-}
-
 impl Compiled {
     pub(crate) fn new(
         graph: &Graph,
@@ -64,9 +55,11 @@ impl Compiled {
         let halved =
             (options.precision == Precision::Half).then(|| vitric_passes::halve_products(graph)).transpose()?;
         let graph = halved.as_ref().unwrap_or(graph);
+        // The reference device runs the graph as it was read, so it checks the passes too.
+        let optimised = || vitric_passes::optimise(graph, &|constants| device.host()?.compile(constants));
         let program = match &device.backend {
-            Backend::Cpu(cpu) => cpu.compile(&optimise(graph, device)?)?,
-            Backend::Vulkan(gpu) => gpu.compile(&optimise(graph, device)?)?,
+            Backend::Cpu(cpu) => cpu.compile(&optimised()?)?,
+            Backend::Vulkan(gpu) => gpu.compile(&optimised()?)?,
             Backend::Reference => vitric_reference::compile(graph.clone())?,
         };
         Ok(Self { program, binder, device: device.clone() })

@@ -1,0 +1,135 @@
+//! Each pass does what it is for, and none changes a result.
+
+use std::sync::Arc;
+
+use vitric_conform::{Case, Data, check_all, operator_cases, random_case};
+use vitric_ir::{
+    Binary, Builder, Combine, Composite, DType, Dim, Graph, Op, Program, Result, Tensor, Type, Unary, Value,
+};
+
+fn reference(graph: &Graph) -> Result<Arc<dyn Program>> {
+    vitric_reference::compile(graph.clone())
+}
+
+fn optimised(graph: &Graph) -> Result<Arc<dyn Program>> {
+    reference(&vitric_passes::optimise(graph, &reference)?)
+}
+
+fn dims(shape: &[i64]) -> Vec<Dim> {
+    shape.iter().map(|&size| size.into()).collect()
+}
+
+fn input(b: &mut Builder, shape: &[i64]) -> Result<Value> {
+    b.input("x", Type::new(DType::F32, dims(shape)))
+}
+
+/// The optimised graph, once it has been shown to give the same results.
+fn optimise(build: impl FnOnce(&mut Builder) -> Result<Value>) -> Graph {
+    let case = Case::new("case", Data::Real, |b| Ok(vec![build(b)?]));
+    case.check(&optimised).unwrap();
+    vitric_passes::optimise(&case.graph, &reference).unwrap()
+}
+
+fn names(graph: &Graph) -> Vec<String> {
+    graph.main.nodes.iter().map(|node| node.op.name()).collect()
+}
+
+#[test]
+fn results_stay_the_same() {
+    let cheap =
+        operator_cases().into_iter().filter(|case| !case.name.contains("matmul") && !case.name.starts_with("conv"));
+    check_all(cheap.chain((0..300).map(random_case)), &optimised);
+}
+
+#[test]
+fn constants_are_folded_but_their_views_are_not_copied() {
+    let weights = Tensor::from_fn(DType::F32, vec![3, 4], |position| (position as f64).into());
+    let graph = optimise(|b| {
+        let (x, w) = (input(b, &[2, 4])?, b.constant(weights.clone()));
+        let (turned, sums) = (b.transpose(w, vec![1, 0])?, b.reduce(Combine::Sum, w, &[0, 1])?);
+        let (y, scale) = (b.op(Op::MatMul(DType::F32.into()), &[x, turned])?, b.map(Unary::Sqrt, &[sums])?);
+        b.map(Binary::Mul, &[y, scale])
+    });
+    assert_eq!(names(&graph), ["const", "transpose", "mat_mul", "const", "mul"]);
+    assert!(matches!(&graph.main.nodes[0].op, Op::Const(kept) if kept.bytes().as_ptr() == weights.bytes().as_ptr()));
+}
+
+#[test]
+fn a_large_value_made_from_small_constants_stays_lazy() {
+    let graph = optimise(|b| {
+        let (x, shape) = (input(b, &[1, 1])?, dims(&[600, 600]));
+        let positions = [b.iota(&shape, 0)?, b.iota(&shape, 1)?];
+        let distance = b.map(Binary::Sub, &positions).and_then(|distance| b.cast(distance, DType::F32))?;
+        b.map(Binary::Add, &[x, distance])
+    });
+    assert!(!names(&graph).contains(&"const".into()), "{graph}");
+}
+
+fn mean(b: &mut Builder, x: Value, count: i32) -> Result<Value> {
+    b.reduce(Combine::Sum, x, &[1]).and_then(|sum| b.map_scalar(Binary::Div, sum, count))
+}
+
+fn spelt_norm(b: &mut Builder, x: Value, count: i32) -> Result<Value> {
+    let variance = b.map(Binary::Mul, &[x, x]).and_then(|squares| mean(b, squares, count))?;
+    let scale = b.map_scalar(Binary::Add, variance, 1e-3).and_then(|padded| b.map(Unary::Rsqrt, &[padded]))?;
+    b.map(Binary::Mul, &[x, scale])
+}
+
+#[test]
+fn written_out_norms_are_raised() {
+    assert_eq!(names(&optimise(|b| input(b, &[3, 20]).and_then(|x| spelt_norm(b, x, 20)))), ["norm"]);
+    let centred = optimise(|b| {
+        let x = input(b, &[3, 20])?;
+        let x = mean(b, x, 20).and_then(|mean| b.map(Binary::Sub, &[x, mean]))?;
+        spelt_norm(b, x, 20)
+    });
+    assert_eq!(names(&centred), ["norm"]);
+    let unbiased = optimise(|b| input(b, &[3, 20]).and_then(|x| spelt_norm(b, x, 19)));
+    assert!(!names(&unbiased).contains(&"norm".into()));
+}
+
+#[test]
+fn repeated_key_heads_are_read_once() {
+    for (repeated, expected) in [([1, 2, 1, 5, 8], 2), ([1, 1, 2, 5, 8], 6)] {
+        let graph = optimise(|b| {
+            let (query, keys) = (input(b, &[1, 6, 4, 8])?, input(b, &repeated)?);
+            let keys = b.expand(
+                keys,
+                dims(&repeated)
+                    .into_iter()
+                    .enumerate()
+                    .map(|(axis, size)| match axis {
+                        1 | 2 if size == 1 => 3.into(),
+                        _ => size,
+                    })
+                    .collect(),
+            )?;
+            let keys = b.reshape(keys, dims(&[1, 6, 5, 8]))?;
+            b.op(Composite::Attention { scale: 0.3.into(), causal: false }, &[query, keys, keys])
+        });
+        assert_eq!(graph.ty(graph.main.nodes.last().unwrap().operands[1]).shape[1], expected);
+    }
+}
+
+#[test]
+fn a_convolution_in_three_dimensions_becomes_one_in_two() {
+    for case in operator_cases()
+        .into_iter()
+        .filter(|case| case.name.starts_with("conv") && case.name.contains("[1, 5, 4, 6, 4]"))
+    {
+        case.check(&optimised).unwrap();
+        let graph = vitric_passes::optimise(&case.graph, &reference).unwrap();
+        assert!(graph.main.nodes.iter().any(|node| matches!(&node.op, Op::Conv { window, .. } if window.len() == 2)));
+    }
+}
+
+#[test]
+fn half_precision_rounds_the_operands_and_keeps_the_result_wide() {
+    let case = Case::new("product", Data::Real, |b| {
+        let x = input(b, &[4, 4])?;
+        Ok(vec![b.op(Op::MatMul(DType::F32.into()), &[x, x])?])
+    });
+    let graph = vitric_passes::halve_products(&case.graph).unwrap();
+    let product = graph.main.nodes.last().unwrap();
+    assert_eq!([product.operands[0], product.results[0]].map(|value| graph.ty(value).dtype), [DType::F16, DType::F32]);
+}
