@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use crate::{Binary, Graph, Node, Op, Region, Symbol, Value};
+use crate::{Binary, Composite, Graph, Node, Op, Product, Region, Rounding, Symbol, Value, WindowAxis};
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -23,6 +23,20 @@ impl fmt::Display for Symbol {
     }
 }
 
+fn zero_points(product: &Product) -> String {
+    if product.zero_points == [0; 2] { String::new() } else { format!("zero points: {:?}", product.zero_points) }
+}
+
+fn slide(window: &[WindowAxis]) -> String {
+    let list = |field: fn(&WindowAxis) -> usize| window.iter().map(field).join("x");
+    let (taps, stride) = (list(|axis| axis.taps), list(|axis| axis.stride));
+    format!(
+        "taps: {taps}, stride: {stride}, dilation: {}, before: {}",
+        list(|axis| axis.dilation),
+        list(|axis| axis.before)
+    )
+}
+
 /// What the operator's name and result type leave unsaid.
 fn attributes(op: &Op) -> String {
     let spelt = match op {
@@ -31,11 +45,22 @@ fn attributes(op: &Op) -> String {
         Op::Binary(_) => String::new(),
         Op::Guard { holds, .. } => format!("({holds} >= 0)"),
         Op::Check(message) => format!("({:?})", message.text),
+        Op::Cast(_, Rounding::Truncate) => String::new(),
+        Op::Cast(_, Rounding::Nearest) => "(nearest)".into(),
+        Op::MatMul(product) => format!("({})", zero_points(product)),
+        Op::Conv { window, groups, product } | Op::Composite(Composite::TransposeConv { window, groups, product }) => {
+            format!("({}, groups: {groups}, {})", slide(window), zero_points(product))
+        }
+        Op::Pool { window, combine } => format!("({combine:?}, {})", slide(window)),
         Op::Composite(composite) => format!("{composite:?}"),
         other => format!("{other:?}"),
     };
     let fields = spelt.trim_start_matches(char::is_alphanumeric);
-    let inner = fields.get(1..fields.len().saturating_sub(1)).unwrap_or_default().trim_start_matches("{ ").trim();
+    let inner = fields
+        .get(1..fields.len().saturating_sub(1))
+        .unwrap_or_default()
+        .trim_start_matches("{ ")
+        .trim_matches([' ', ',']);
     if inner.is_empty() { String::new() } else { format!(" {{{inner}}}") }
 }
 

@@ -1,7 +1,7 @@
 //! The places where the host looks at a result: branches, loops, sizes that depend on data, and checks.
 
 use itertools::izip;
-use vitric_ir::{DType, Dim, Message, Node, Region, Rules, Type, Unary, Value};
+use vitric_ir::{DType, Dim, Message, Node, Region, Type, Unary, Value};
 
 use super::Planner;
 use super::access::Storage;
@@ -88,9 +88,6 @@ impl<'a> Planner<'a> {
 
     /// A condition is checked as an index into one element: 0 where it holds, and 1 where it does not.
     pub(super) fn check(&mut self, node: &Node, message: &Message) {
-        if node.origin.rules == Rules::Tosa {
-            return;
-        }
         let (condition, shape) = (node.operands[0], self.shape(node.operands[0]));
         let mut draft = self.draft(shape, &node.origin);
         let holds = self.element(&mut draft, condition, &Dim::vars(shape));

@@ -18,7 +18,7 @@ mod tidy;
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use vitric_ir::{Composite, DType, Dim, Graph, Node, Op, Region, Result, Type, Value};
+use vitric_ir::{Composite, DType, Dim, Graph, Node, Op, Region, Result, Rules, Type, Value};
 
 use self::access::Storage;
 use self::draft::Draft;
@@ -61,10 +61,13 @@ struct Planner<'a> {
 
 /// Plans a verified graph.
 pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
-    let graph = &graph.expand_composites(&|graph, node| match &node.op {
+    let graph = graph.expand_composites(&|graph, node| match &node.op {
         Op::Composite(Composite::Softmax { .. } | Composite::Norm { .. }) => true,
         _ => products::has_anchor(graph, node, target),
     })?;
+    // Only the reference device tests TOSA's REQUIREs.
+    let is_require = |node: &Node| matches!(node.op, Op::Check(_)) && node.origin.rules == Rules::Tosa;
+    let graph = &graph.rewrite(&mut |_, node| Ok(is_require(node).then(Vec::new)))?;
     let mut planner = Planner {
         graph,
         plan: Plan { symbols: graph.symbols.clone(), ..Plan::default() },

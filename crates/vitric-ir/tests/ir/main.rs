@@ -1,0 +1,5 @@
+//! Symbolic sizes, element types and the verifier.
+
+mod dim;
+mod dtype;
+mod graph;
