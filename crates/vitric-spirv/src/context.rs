@@ -7,6 +7,7 @@
 use std::cell::RefCell;
 
 use itertools::Itertools;
+use vitric_ir::view::unflatten;
 use vitric_ir::{Atom, Dim, Result, Term, ensure};
 use vitric_plan::Body;
 
@@ -143,6 +144,12 @@ impl Context<'_> {
         } else {
             self.variable_or_return(self.index(&number), count)
         }
+    }
+
+    /// This workgroup's coordinates, if the workgroups make up a `grid` in row-major order.
+    pub fn place_in(&self, grid: &[Dim; 3]) -> [Dim; 3] {
+        let coordinates = unflatten(self.group.clone(), grid);
+        [0, 1, 2].map(|axis| self.settle(&coordinates[axis], &grid[axis]))
     }
 
     /// One variable for an index that is in `0..extent`, which keeps what is made of it small.

@@ -29,6 +29,9 @@ pub fn nested(outer: &[Dim], inner: Vec<Vec<Dim>>) -> Vec<Vec<Dim>> {
     inner.into_iter().map(|inner| [outer, &inner].concat()).collect()
 }
 
+/// Gives the value that an earlier expression has in one lane.
+type Operands<'a> = &'a dyn Fn(ExprId) -> Val;
+
 /// The expressions at some points, one in each lane. Lanes that read or write neighbouring elements share an access.
 pub struct Lanes<'a> {
     cx: &'a Context<'a>,
@@ -121,9 +124,8 @@ impl Lanes<'_> {
 
     fn expression(&self, Typed { expr, dtype }: &Typed) -> Vec<Val> {
         let (cx, ty) = (self.cx, math::register(*dtype));
-        let each = |lane: &dyn Fn(&dyn Fn(ExprId) -> Val) -> Val| {
-            (0..self.points.len()).map(|at| lane(&|id| self.values[id][at])).collect()
-        };
+        let each =
+            |lane: &dyn Fn(Operands) -> Val| (0..self.points.len()).map(|at| lane(&|id| self.values[id][at])).collect();
         match *expr {
             Expr::Const(value) => each(&|_| math::constant(value, *dtype)),
             Expr::Index(ref index) => self.indices(index).map(|index| cx.integer(&index, ty)).collect(),

@@ -20,6 +20,8 @@ pub struct FloatControls {
 pub struct Hardware {
     /// How many multiprocessors there are to fill. It only guides the choice of tiles.
     pub processors: usize,
+    /// Whether shaders are compiled for a CPU. That takes seconds for a long one, so they are kept short.
+    pub software: bool,
     /// The most invocations in a workgroup.
     pub threads: usize,
     /// The most workgroups along the first axis of a grid.

@@ -124,9 +124,9 @@ pub fn for_range(start: impl Operand, end: impl Operand, step: usize, body: impl
     counting(LoopControl::NONE, int(start), int(end), step, body);
 }
 
-/// Runs `body` for `0..count`, and asks the driver to unroll the loop.
-pub fn unrolled(count: usize, body: impl FnOnce(Val)) {
-    counting(LoopControl::UNROLL, int(0), int(count), 1, body);
+/// Runs `body` for `0..count`, and tells the driver whether to unroll the loop.
+pub fn for_count(count: usize, unroll: bool, body: impl FnOnce(Val)) {
+    counting(if unroll { LoopControl::UNROLL } else { LoopControl::DONT_UNROLL }, int(0), int(count), 1, body);
 }
 
 /// Waits for the whole workgroup, and makes its writes to shared memory visible.

@@ -9,7 +9,7 @@ mod memory;
 mod module;
 mod value;
 
-pub use flow::{Var, barrier, for_range, repeat, return_if, unrolled, when};
+pub use flow::{Var, barrier, for_count, for_range, repeat, return_if, when};
 pub use matrix::{Role, multiply_add};
 pub use memory::{Pointer, Shared, builtin, push_constant};
 pub use module::{Settings, build, has_float16, require};

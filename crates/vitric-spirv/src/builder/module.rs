@@ -148,6 +148,12 @@ impl Module {
             }
         };
         self.capabilities.extend(capability);
+        // Storage alone would not allow a pointer to these types to be made from an address.
+        match ty {
+            Ty::I8 => self.require(Capability::Int8),
+            Ty::I16 => self.require(Capability::Int16),
+            _ => {}
+        }
         self.declare(op, None, &operands)
     }
 

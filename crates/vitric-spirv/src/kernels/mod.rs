@@ -8,7 +8,8 @@ mod rows;
 mod window;
 
 pub use product::TileChoice;
-use vitric_ir::{Dim, Result};
+use product::attention;
+use vitric_ir::{DType, Dim, Result};
 use vitric_plan::{Anchor, Reduction, Target};
 
 use crate::builder::Val;
@@ -34,12 +35,16 @@ pub fn generate(source: Source) -> Result<Code> {
         Anchor::Conv(conv) => return product::generate(source, conv.into()),
         Anchor::Depthwise(conv) => window::depthwise(source, conv),
         Anchor::Pool { image, combine } => window::pool(source, image, *combine),
-        Anchor::Attention(_) => vitric_ir::bail!(Unsupported, "there is no attention kernel"),
+        Anchor::Attention(anchor) => attention::shader(source, anchor),
     };
     shader.map(Code::from)
 }
 
 impl Target for Hardware {
+    fn attention(&self, dtype: DType, depth: usize, value_depth: usize) -> bool {
+        attention::Blocking::new(self, dtype, [depth, value_depth], [1, 1]).is_some()
+    }
+
     fn scaled_weights(&self, _group: usize) -> bool {
         true
     }

@@ -58,12 +58,16 @@ impl Device {
 
 fn create(instance: &Instance, physical: &Physical) -> Result<ash::Device> {
     let hardware = &physical.hardware;
-    let features = vk::PhysicalDeviceFeatures::default().shader_int64(hardware.int64).shader_float64(hardware.float64);
+    let features = vk::PhysicalDeviceFeatures::default()
+        .shader_int16(hardware.narrow_storage)
+        .shader_int64(hardware.int64)
+        .shader_float64(hardware.float64);
     let mut features11 =
         vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(hardware.narrow_storage);
     let mut features12 = vk::PhysicalDeviceVulkan12Features::default()
         .buffer_device_address(true)
         .storage_buffer8_bit_access(hardware.narrow_storage)
+        .shader_int8(hardware.narrow_storage)
         .shader_float16(hardware.float16)
         .vulkan_memory_model(hardware.matrix.is_some());
     let mut size_control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()

@@ -190,6 +190,7 @@ impl Report {
         }
         Hardware {
             processors: self.processors(),
+            software: self.kind() == AdapterKind::Software,
             threads: 1 << threads.max(1).ilog2(),
             groups: limits.max_compute_work_group_count[0].min(i32::MAX as u32),
             shared_bytes: limits.max_compute_shared_memory_size as usize,
@@ -199,7 +200,9 @@ impl Report {
             float64: on(self.features.shader_float64),
             int64: on(self.features.shader_int64),
             narrow_storage: on(self.features11.storage_buffer16_bit_access)
-                && on(self.features12.storage_buffer8_bit_access),
+                && on(self.features12.storage_buffer8_bit_access)
+                && on(self.features.shader_int16)
+                && on(self.features12.shader_int8),
             controls: self.controls(),
         }
     }

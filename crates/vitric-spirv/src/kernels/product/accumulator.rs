@@ -6,7 +6,7 @@ use vitric_ir::view::unflatten;
 
 use super::panel::Panel;
 use super::tile::{Tile, Unit};
-use crate::builder::{Role, Ty, Val, Var, multiply_add, unrolled};
+use crate::builder::{Role, Ty, Val, Var, for_count, multiply_add};
 use crate::context::Context;
 
 /// This worker's sums. The workers' fragments are interleaved, so that neighbours read neighbouring rows of a panel.
@@ -20,6 +20,15 @@ pub struct Accumulator<'a> {
     /// Its row and column among the workers with that share.
     place: [Dim; 2],
     sums: Vec<Vec<Var>>,
+}
+
+/// How a panel holds the right operand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Right {
+    /// A row for each column of the result, in the order of [`Tile::column_of`].
+    Transposed,
+    /// A row for each step in depth.
+    Plain,
 }
 
 fn matrix(role: Role, rows: usize, columns: usize) -> Ty {
@@ -45,26 +54,50 @@ impl<'a> Accumulator<'a> {
         (&self.place[side] + fragment * self.tile.workers()[side]) * self.tile.unit.shape()[side]
     }
 
-    /// Adds the product of the left panel and the transpose of the right.
-    pub fn add(&self, panels: &[Panel; 2]) {
-        let (cx, tile) = (self.cx, self.tile);
-        let chunks = tile.unit.shape()[2] / tile.unit.lanes();
-        let steps = panels[0].width / chunks / tile.splits;
-        unrolled(steps, |step| {
-            let chunk = (cx.variable(step, steps) * tile.splits + &self.split) * chunks;
-            let load = |side: usize, fragment: usize| {
-                let (panel, at) = (&panels[side], panels[side].at(cx, &self.row_of(side, fragment), &chunk));
-                let Unit::Subgroup { shape: [m, n, k], .. } = tile.unit else {
-                    return panel.shared.load_as(self.number, at);
+    /// A fragment of the left (0) or the transposed right (1) operand, from `depth` on: a matrix, or four numbers.
+    fn fragment(&self, panel: &Panel, side: usize, fragment: usize, depth: &Dim) -> Vec<Val> {
+        let at = panel.at(self.cx, &self.row_of(side, fragment), &(depth / self.tile.unit.lanes()));
+        let Unit::Subgroup { shape: [m, n, k], .. } = self.tile.unit else {
+            return panel.shared.load_as(self.number, at);
+        };
+        let ty = if side == 0 { matrix(Role::Left, m, k) } else { matrix(Role::Right, k, n) };
+        vec![panel.shared.load_matrix(ty, at, Panel::pitch(panel.width), side == 0)]
+    }
+
+    /// All fragments of the right operand, from `depth` on.
+    fn right_fragments(&self, panel: &Panel, layout: Right, depth: &Dim) -> Vec<Vec<Val>> {
+        let (cx, columns) = (self.cx, self.tile.fragments()[1]);
+        match (layout, self.tile.unit) {
+            (Right::Transposed, _) => (0..columns).map(|column| self.fragment(panel, 1, column, depth)).collect(),
+            (Right::Plain, Unit::Invocation) => {
+                let block = |block: usize| {
+                    let at = |step: usize| panel.at(cx, &(depth + step), &self.row_of(1, block));
+                    let rows = [0, 1, 2, 3].map(|step| panel.shared.load_as(self.number, at(step)));
+                    (0..4).map(move |column| rows.iter().map(|row| row[column]).collect())
                 };
-                let ty = if side == 0 { matrix(Role::Left, m, k) } else { matrix(Role::Right, k, n) };
-                vec![panel.shared.load_matrix(ty, at, Panel::pitch(panel.width), side == 0)]
-            };
-            let rights = (0..tile.fragments()[1]).map(|column| load(1, column)).collect_vec();
+                (0..columns / 4).flat_map(block).collect()
+            }
+            (Right::Plain, unit @ Unit::Subgroup { shape: [_, n, k], .. }) => {
+                let at = |column| panel.at(cx, depth, &(self.row_of(1, column) / unit.lanes()));
+                let load =
+                    |at| panel.shared.load_matrix(matrix(Role::Right, k, n), at, Panel::pitch(panel.width), true);
+                (0..columns).map(|column| vec![load(at(column))]).collect()
+            }
+        }
+    }
+
+    /// Adds the product of two panels.
+    pub fn add(&self, [left, right]: &[Panel; 2], layout: Right) {
+        let (cx, tile, stride) = (self.cx, self.tile, self.tile.unit.shape()[2]);
+        let steps = tile.depth / stride / tile.splits;
+        for_count(steps, !cx.hardware.software, |step| {
+            let depth = (cx.variable(step, steps) * tile.splits + &self.split) * stride;
+            let rights = self.right_fragments(right, layout, &depth);
             for (row, sums) in self.sums.iter().enumerate() {
                 let mut values = sums.iter().map(|sum| sum.get()).collect_vec();
-                for ((depth, left), column) in iproduct!(load(0, row).into_iter().enumerate(), 0..sums.len()) {
-                    let (right, sum) = (rights[column][depth], values[column]);
+                let lefts = self.fragment(left, 0, row, &depth);
+                for ((step, left), column) in iproduct!(lefts.into_iter().enumerate(), 0..sums.len()) {
+                    let (right, sum) = (rights[column][step], values[column]);
                     values[column] =
                         if left.ty == self.number { left.mul_add(right, sum) } else { multiply_add(left, right, sum) };
                 }

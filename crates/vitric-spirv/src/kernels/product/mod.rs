@@ -1,6 +1,7 @@
 //! Matrix products, and convolutions as products whose left operand is never written out.
 
 mod accumulator;
+pub mod attention;
 mod matrix;
 mod panel;
 mod problem;

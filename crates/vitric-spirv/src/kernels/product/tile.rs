@@ -38,6 +38,15 @@ impl Unit {
         if let Self::Subgroup { shape, .. } = self { shape } else { [1, 1, 4] }
     }
 
+    /// The rows and columns of sums that one worker may hold.
+    pub fn shares(self) -> &'static [[usize; 2]] {
+        match self {
+            Self::Invocation => &[[2, 4], [4, 4], [8, 4], [8, 8]],
+            Self::Subgroup { size: 32.., .. } => &[[16, 16], [32, 16], [16, 32], [32, 32], [64, 32], [64, 64]],
+            Self::Subgroup { .. } => &[[8, 8], [16, 8]],
+        }
+    }
+
     /// The elements in a chunk of a panel.
     pub fn lanes(self) -> usize {
         if self == Self::Invocation { 4 } else { 8 }
@@ -63,29 +72,22 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// The tile with these sizes, if they fit each other and the device.
-    pub fn new(
-        hardware: &Hardware,
-        unit: Unit,
-        size: [usize; 2],
-        each: [usize; 2],
-        threads: usize,
-        depth: usize,
-    ) -> Option<Self> {
-        let [m, n, k] = unit.shape();
-        let mut tile = Self { unit, size, each, splits: 1, depth, buffers: 1, rounds: 1 };
-        let nests =
-            [(m, 0), (n, 1)].iter().all(|&(least, side)| each[side] >= least && size[side].is_multiple_of(each[side]));
-        if !nests || threads > hardware.threads || !threads.is_multiple_of(tile.threads()) {
-            return None;
-        }
-        tile.splits = threads / tile.threads();
+    /// The tile for so many `threads`, if they can share it evenly. Its depth is padded until the splits can too.
+    pub fn new(unit: Unit, size: [usize; 2], each: [usize; 2], threads: usize, depth: usize) -> Option<Self> {
+        let whole = Self { unit, size, each, splits: 1, depth, buffers: 1, rounds: 1 };
+        let nests = (0..2).all(|side| each[side] >= unit.shape()[side] && size[side].is_multiple_of(each[side]));
+        let splits = (nests && threads.is_multiple_of(whole.threads())).then(|| threads / whole.threads())?;
+        Some(Self { splits, depth: depth.next_multiple_of(unit.shape()[2] * splits), ..whole })
+    }
+
+    /// The tile with as many buffers and as few rounds as the device has room for.
+    fn fitted(mut self, hardware: &Hardware) -> Option<Self> {
         let room = hardware.shared_bytes / Shared::CHUNK_BYTES;
-        tile.buffers = (room / tile.stage_chunks()).clamp(1, 2);
-        while tile.shared_chunks() > room && tile.rounds < tile.fragments()[0] {
-            tile.rounds *= 2;
+        self.buffers = (room / self.stage_chunks()).clamp(1, 2);
+        while self.shared_chunks() > room && self.rounds < self.fragments()[0] {
+            self.rounds *= 2;
         }
-        (depth.is_multiple_of(k * tile.splits) && tile.shared_chunks() <= room).then_some(tile)
+        (self.threads() <= hardware.threads && self.shared_chunks() <= room).then_some(self)
     }
 
     /// The rows and columns of workers in one split.
@@ -144,18 +146,14 @@ impl fmt::Display for Tile {
 
 fn candidates(hardware: &Hardware, unit: Unit) -> Vec<Tile> {
     const SIDES: [usize; 4] = [16, 32, 64, 128];
-    /// The most chunks that an invocation holds on their way to shared memory.
-    const MOST_IN_FLIGHT: usize = 8;
-    let shares: &[[usize; 2]] = match unit {
-        Unit::Invocation => &[[2, 4], [4, 4], [8, 4], [8, 8]],
-        Unit::Subgroup { size: 32.., .. } => &[[16, 16], [32, 16], [16, 32], [32, 32], [64, 32], [64, 64]],
-        Unit::Subgroup { .. } => &[[8, 8], [16, 8], [16, 16]],
-    };
-    let all = iproduct!(SIDES, SIDES, shares, [128, 256], [8, 16, 32, 64, 128, 256, 512]);
+    // The most chunks that an invocation holds on their way to shared memory.
+    let most_in_flight = if hardware.software { 2 } else { 8 };
+    let all = iproduct!(SIDES, SIDES, unit.shares(), [128, 256], [8, 16, 32, 64, 128, 256, 512]);
     all.filter_map(|(rows, columns, &each, threads, depth)| {
-        Tile::new(hardware, unit, [rows, columns], each, threads, depth)
+        Tile::new(unit, [rows, columns], each, threads, depth)?.fitted(hardware)
     })
-    .filter(|tile| (tile.size[0] + tile.size[1]) * tile.width() <= MOST_IN_FLIGHT * tile.threads())
+    .filter(|tile| (tile.size[0] + tile.size[1]) * tile.width() <= most_in_flight * tile.threads())
+    .unique()
     .collect()
 }
 

@@ -1,9 +1,8 @@
 //! The tiled product: a workgroup stages blocks of both operands in shared memory, and sums one tile of the result.
 
-use vitric_ir::view::unflatten;
 use vitric_ir::{Dim, Result};
 
-use super::accumulator::Accumulator;
+use super::accumulator::{Accumulator, Right};
 use super::panel::Panel;
 use super::problem::Problem;
 use super::tile::{Tile, Unit};
@@ -36,8 +35,7 @@ pub fn shader(source: Source, problem: &Problem, tile: &Tile) -> Result<Shader> 
         method: tile.to_string(),
     };
     source.shader(launch, |cx| {
-        let at: Vec<Dim> =
-            unflatten(cx.group.clone(), &grid).iter().zip(&grid).map(|(at, of)| cx.settle(at, of)).collect();
+        let at = cx.place_in(&grid);
         let corner = [&at[2 - inner] * tile.size[0], &at[1 + inner] * tile.size[1]];
         let (shared, number) = (Shared::new(tile.shared_chunks()), math::register(problem.dtypes[0]));
         let work = Work { cx, problem, tile, shared, number, batch: at[0].clone(), corner };
@@ -73,13 +71,13 @@ impl<'a> Work<'a> {
         load_during(&Dim::ZERO, &|| {});
         cx.for_range(&Dim::ZERO, &(&stages - 1), 1, |stage| {
             load_during(&(&stage + 1), &|| {
-                sums.add(&self.panels(&stage));
+                sums.add(&self.panels(&stage), Right::Transposed);
                 if tile.buffers == 1 {
                     barrier();
                 }
             });
         });
-        sums.add(&self.panels(&(stages - 1)));
+        sums.add(&self.panels(&(stages - 1)), Right::Transposed);
         sums
     }
 
