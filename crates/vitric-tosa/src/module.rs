@@ -205,6 +205,10 @@ impl Names {
         }
         name
     }
+
+    pub fn release(&mut self, name: &str) {
+        self.0.remove(name);
+    }
 }
 
 /// What a file uses that is not TOSA 1.0. Readers collect it all, so that one message can name it.

@@ -41,9 +41,19 @@ fn identifier(name: &str) -> String {
     }
 }
 
+/// A name may be used again in another block, but not in one inside its own.
+fn name_values(module: &Module, block: &Block, taken: &mut Names, names: &mut [String]) {
+    let own = || block.inputs.iter().chain(block.operations.iter().flat_map(|operation| &operation.outputs));
+    own().for_each(|&id| names[id] = taken.claim(&identifier(&module.values[id].name)));
+    for inner in block.operations.iter().flat_map(|operation| &operation.blocks) {
+        name_values(module, inner, taken, names);
+    }
+    own().for_each(|&id| taken.release(&names[id]));
+}
+
 pub fn write(module: &Module, out: &mut dyn Write) -> Result<()> {
-    let mut taken = Names::default();
-    let names = module.values.iter().map(|value| taken.claim(&identifier(&value.name))).collect();
+    let mut names = vec![String::new(); module.values.len()];
+    name_values(module, &module.main, &mut Names::default(), &mut names);
     let mut writer = Writer { module, names, out };
     writeln!(writer.out, "\"builtin.module\"() ({{")?;
     module.variables.iter().try_for_each(|variable| writer.variable(variable))?;

@@ -31,8 +31,19 @@ struct Scope<'a> {
     declared: HashMap<&'a str, (&'a Record, Declared)>,
     variables: HashMap<&'a str, usize>,
     defined: HashMap<&'a str, Id>,
-    depth: i64,
     block: Block,
+}
+
+impl Scope<'_> {
+    /// Adds an operation, and then a write for each of its `outputs` that names a variable.
+    fn add(&mut self, operation: Operation, outputs: &[String]) {
+        let write = |(name, &id): (&String, &Id)| {
+            let write = Operation::new(Operator::VariableWrite, vec![id], Vec::new(), operation.place.clone());
+            self.variables.get(&**name).map(|&variable| Operation { variable, ..write })
+        };
+        let writes = outputs.iter().zip(&operation.outputs).filter_map(write).collect_vec();
+        self.block.operations.extend([operation].into_iter().chain(writes));
+    }
 }
 
 fn dtype(number: i64) -> Option<DType> {
@@ -99,7 +110,7 @@ impl<'a> Decoder<'a> {
         ensure!(size(record) <= self.budget, Unsupported, "the graph `{name}` is used too many times");
         self.budget -= size(record);
 
-        let mut scope = self.scope(record, depth).map_err(|error| error.at(format_args!("the graph `{name}`")))?;
+        let mut scope = self.scope(record).map_err(|error| error.at(format_args!("the graph `{name}`")))?;
         for input in record.texts("inputs") {
             let id =
                 self.define(&mut scope, input).map_err(|error| error.at(format_args!("the inputs of `{name}`")))?;
@@ -112,7 +123,13 @@ impl<'a> Decoder<'a> {
                 Some(operator) => error.at(format_args!("{} at {place}", operator.name())),
                 None => error.at(&place),
             };
-            self.operation(&mut scope, record, &place).map_err(at)?;
+            let Some(mut operation) = self.operation(&mut scope, record, &place).map_err(at)? else { continue };
+            for graph in
+                operation.operator.signature().attributes.iter().filter(|attribute| attribute.kind == Kind::Graph)
+            {
+                operation.blocks.push(self.block(record.table("attribute").text(graph.name), depth + 1)?);
+            }
+            scope.add(operation, record.texts("outputs"));
         }
         let place = format!("the outputs of `{name}`");
         for output in record.texts("outputs") {
@@ -122,7 +139,7 @@ impl<'a> Decoder<'a> {
         Ok(scope.block)
     }
 
-    fn scope(&mut self, block: &'a Record, depth: i64) -> Result<Scope<'a>> {
+    fn scope(&mut self, block: &'a Record) -> Result<Scope<'a>> {
         let (mut declared, mut variables) = (HashMap::new(), HashMap::new());
         for shape in block.tables("shapes") {
             declared.insert(shape.text("name"), (shape, Declared::shape(shape.number("rank"))));
@@ -137,7 +154,7 @@ impl<'a> Decoder<'a> {
             }
             ensure!(declared.insert(name, (tensor, ty)).is_none(), Invalid, "`{name}` is declared twice");
         }
-        Ok(Scope { declared, variables, defined: HashMap::new(), depth, block: Block::default() })
+        Ok(Scope { declared, variables, defined: HashMap::new(), block: Block::default() })
     }
 
     /// Each block that uses a variable declares it again.
@@ -170,8 +187,8 @@ impl<'a> Decoder<'a> {
         let Some(shape) = ty.known_sizes() else {
             return Err(Fault::DimensionSmallerOne.error(format_args!("the constant `{name}` is {ty}")));
         };
-        // Some writers pad the data to a whole number of words.
-        let fits = |size: &usize| *size <= bytes.len() && bytes.len() <= size.next_multiple_of(8);
+        // Some writers pad the data to a whole number of words, and give an empty shape one word.
+        let fits = |size: &usize| *size <= bytes.len() && bytes.len() <= (*size).max(1).next_multiple_of(8);
         let size = data::packed_size(&shape, bits).filter(fits);
         let size = size.ok_or_else(|| error!(Invalid, "`{name}` is {ty}, but has {} bytes of data", bytes.len()))?;
         data::unpack(ty.dtype, shape, bytes.slice(..size), bits)
@@ -202,7 +219,8 @@ impl<'a> Decoder<'a> {
         Ok(id)
     }
 
-    fn operation(&mut self, scope: &mut Scope<'a>, record: &'a Record, place: &str) -> Result<()> {
+    /// All but its blocks. `VARIABLE` gives none, since its tensor's declaration says everything.
+    fn operation(&mut self, scope: &mut Scope<'a>, record: &'a Record, place: &str) -> Result<Option<Operation>> {
         let Some(stated) = operator(record.number("op")) else { bail!(Invalid, "it names no operator") };
         let (mut inputs, mut outputs) = (record.texts("inputs"), record.texts("outputs"));
         let mut operation = Operation::new(stated, Vec::new(), Vec::new(), place.into());
@@ -210,7 +228,7 @@ impl<'a> Decoder<'a> {
         let variable = |names: &[String]| names.iter().exactly_one().ok().and_then(|name| scope.variables.get(&**name));
         // A file says that a tensor is a variable, and copies to or from it with any of these operators.
         match (stated, variable(inputs), variable(outputs)) {
-            (Operator::Variable, ..) => return Ok(()),
+            (Operator::Variable, ..) => return Ok(None),
             (Operator::Identity | Operator::VariableWrite, _, Some(&variable)) => {
                 (operation.operator, operation.variable, outputs) = (Operator::VariableWrite, variable, &[]);
             }
@@ -226,18 +244,11 @@ impl<'a> Decoder<'a> {
             let (tensor, ty) = &scope.declared[&**name];
             operation.constant = Some(self.constant(tensor, ty)?);
         }
-        self.attributes(&mut operation, record, scope.depth)?;
-
-        let write = |(name, &id): (&String, &Id)| {
-            let write = Operation::new(Operator::VariableWrite, vec![id], Vec::new(), place.into());
-            scope.variables.get(&**name).map(|&variable| Operation { variable, ..write })
-        };
-        let writes = outputs.iter().zip(&operation.outputs).filter_map(write).collect_vec();
-        scope.block.operations.extend([operation].into_iter().chain(writes));
-        Ok(())
+        self.attributes(&mut operation, record)?;
+        Ok(Some(operation))
     }
 
-    fn attributes(&mut self, operation: &mut Operation, record: &Record, depth: i64) -> Result<()> {
+    fn attributes(&self, operation: &mut Operation, record: &Record) -> Result<()> {
         let (attributes, table) = (operation.operator.signature().attributes, record.table("attribute"));
         let own = operator(record.number("attribute_type")) == Some(operation.operator);
         let needed = attributes.iter().any(|attribute| attribute.kind != Kind::Later);
@@ -248,11 +259,7 @@ impl<'a> Decoder<'a> {
             return Err(Fault::WrongAttribute.error(format_args!("it has no attribute `{name}`")));
         }
         let input = operation.inputs.first().map_or(DType::I8, |&input| self.module.values[input].ty.dtype);
-        for attribute in attributes.iter().filter(|attribute| attribute.kind != Kind::Later) {
-            if attribute.kind == Kind::Graph {
-                operation.blocks.push(self.block(table.text(attribute.name), depth + 1)?);
-                continue;
-            }
+        for attribute in attributes.iter().filter(|attribute| !matches!(attribute.kind, Kind::Graph | Kind::Later)) {
             let missing = || Fault::WrongAttribute.error(format_args!("`{}` has no valid value", attribute.name));
             operation.settings.push((attribute.name, setting(attribute, table, input).ok_or_else(missing)?));
         }
