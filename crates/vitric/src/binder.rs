@@ -6,7 +6,7 @@ use std::sync::Arc;
 use vitric_ir::{Atom, DType, Dim, Graph, Op, Result, Scalar, bail, ensure};
 
 use crate::signature::names;
-use crate::{Argument, Signature, TensorInfo};
+use crate::{Argument, Signature, TensorInfo, TensorView};
 
 /// A number that an argument supplies, and the expression that it must equal.
 struct Given {
@@ -150,6 +150,13 @@ fn check_kind(input: &TensorInfo, argument: &Argument<'_>) -> Result<()> {
         mismatch(input, argument),
         input.ty.rank()
     );
+    // These two are stored in wider integers, so their bytes can hold what is no value of theirs.
+    if let (Argument::Tensor(tensor), DType::I4 | DType::I48) = (argument, dtype) {
+        let stored = TensorView { dtype: if dtype == DType::I4 { DType::I8 } else { DType::I64 }, ..*tensor };
+        if let Some(value) = (0..stored.len()).map(|at| stored.get(at)).find(|&value| value.to(dtype) != value) {
+            bail!(Argument, "input `{}`: {value} is not a value of {dtype}", input.name());
+        }
+    }
     Ok(())
 }
 

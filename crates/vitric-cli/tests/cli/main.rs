@@ -3,6 +3,7 @@
 mod bad_input;
 mod commands;
 mod files;
+mod tosa;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
