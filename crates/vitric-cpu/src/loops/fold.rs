@@ -5,7 +5,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use vitric_ir::{Combine, DType, Nan};
 use vitric_plan::Reduction;
 
-use crate::frame::{Binder, Frame};
+use crate::frame::{Binder, Frame, chunks};
 use crate::grid::Grid;
 use crate::number::{Number, with_number};
 use crate::simd::{MAX_LANES, Routine, Vector};
@@ -92,6 +92,14 @@ impl Routine for Absorb<'_> {
     unsafe fn run<V: Vector>(&self) {
         // SAFETY: the values have the fold's type.
         unsafe {
+            if let (DType::F32, Combine::Sum, Direction::Along) =
+                (self.fold.dtype, self.fold.combine, self.fold.direction)
+            {
+                for row in 0..self.rows {
+                    *self.frame.own::<f64>(self.fold.totals).add(row) += sum::<V>(self.values.row(row), self.columns);
+                }
+                return;
+            }
             with_number!(self.fold.dtype, T => match self.fold.combine {
                 Combine::Sum => self.join::<T>(Number::plus),
                 Combine::Product => self.join::<T>(Number::times),
@@ -102,6 +110,34 @@ impl Routine for Absorb<'_> {
             });
         }
     }
+}
+
+/// Short branches are summed in `f32`, as trees that are so shallow that little is lost.
+#[inline(always)]
+unsafe fn sum<V: Vector>(values: *const f32, count: usize) -> f64 {
+    const BRANCH: usize = 32;
+    let mut total = 0.0;
+    for branch in chunks(0..count, BRANCH * V::LANES) {
+        let (mut sums, mut at) = ([V::splat(0.0); 4], branch.start);
+        // SAFETY: the caller vouches for `count` values.
+        unsafe {
+            while at + 4 * V::LANES <= branch.end {
+                for (number, sum) in sums.iter_mut().enumerate() {
+                    *sum = *sum + V::load(values.add(at + number * V::LANES));
+                }
+                at += 4 * V::LANES;
+            }
+            while at < branch.end {
+                sums[0] = sums[0] + V::load_first(values.add(at), V::LANES.min(branch.end - at));
+                at += V::LANES;
+            }
+        }
+        total += f64::from(((sums[0] + sums[1]) + (sums[2] + sums[3])).fold(
+            #[inline(always)]
+            |a, b| a + b,
+        ));
+    }
+    total
 }
 
 /// Joins values in independent lanes, which become vectors.

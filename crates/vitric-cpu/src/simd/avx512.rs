@@ -64,6 +64,8 @@ impl Vector for Avx512 {
         [unsafe fn] load_bf16(from: *const u16) -> Self =
             Self::of(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))).shift_left(16);
         [unsafe fn] load_i8(from: *const i8) -> Self = Self::of(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())));
+        [unsafe fn] store_bytes(self, to: *mut u8, count: usize) =
+            _mm_mask_storeu_epi8(to.cast(), first(count), _mm512_cvtepi32_epi8(self.int()));
 
         [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         [fn] sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));

@@ -33,14 +33,15 @@ fn exp_moderate<V: Vector>(x: V) -> V {
 
 /// `2^x` for a magnitude below 250, or NaN.
 #[inline(always)]
-fn exp2_moderate<V: Vector>(x: V) -> V {
+#[allow(clippy::approx_constant, reason = "the best fit is not quite the series")]
+pub fn exp2_moderate<V: Vector>(x: V) -> V {
     let n = x.round();
-    polynomial(x - n, [1.0, 0.693147, 0.24022245, 0.055507075, 0.009671361, 0.0013271061]).scale(n)
+    polynomial(x - n, [1.0, 0.693_147, 0.240_222_45, 0.055_507_075, 0.009_671_361, 0.001_327_106_1]).scale(n)
 }
 
 /// `exp(x)`, but 0 below `least`. Those lanes are kept out of the arithmetic, where underflow is very slow.
 #[inline(always)]
-pub fn exp_from<V: Vector>(x: V, least: f32) -> V {
+fn exp_from<V: Vector>(x: V, least: f32) -> V {
     let (vanishes, zero) = (x.less(V::splat(least)), V::splat(0.0));
     V::select(vanishes, zero, exp_moderate(V::select(vanishes, zero, x)))
 }

@@ -43,6 +43,8 @@ pub trait Vector:
     unsafe fn load_bf16(from: *const u16) -> Self;
     /// Widens bytes to integer lanes.
     unsafe fn load_i8(from: *const i8) -> Self;
+    /// Writes the low bytes of the first `count` integer lanes.
+    unsafe fn store_bytes(self, to: *mut u8, count: usize);
 
     /// `self * factor + addend`, rounded once where the processor can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
@@ -111,17 +113,14 @@ pub trait Vector:
 
     /// Joins the lanes in a balanced tree.
     #[inline(always)]
-    fn fold(self, join: impl Fn(f32, f32) -> f32) -> f32 {
+    fn fold(mut self, join: impl Fn(Self, Self) -> Self) -> f32 {
+        for _ in 0..Self::LANES.ilog2() {
+            let [low, high] = self.interleave(self);
+            self = join(low, high);
+        }
         let mut lanes = [0.0; MAX_LANES];
         // SAFETY: the array has room for any vector.
         unsafe { self.store(lanes.as_mut_ptr()) };
-        let mut half = Self::LANES / 2;
-        while half > 0 {
-            for lane in 0..half {
-                lanes[lane] = join(lanes[lane], lanes[lane + half]);
-            }
-            half /= 2;
-        }
         lanes[0]
     }
 }
@@ -229,6 +228,18 @@ impl fmt::Display for Isa {
             Level::Avx512 => "AVX-512",
         })?;
         f.write_str(if self.quads { " with VNNI" } else { "" })
+    }
+}
+
+/// Writes the first `count` of the low `whole` bytes of a number. It calls nothing, which would spill every vector.
+#[inline(always)]
+unsafe fn write_first(bytes: u64, to: *mut u8, count: usize, whole: usize) {
+    // SAFETY: the caller vouches for `count` bytes.
+    unsafe {
+        if count == whole {
+            return to.copy_from_nonoverlapping(bytes.to_le_bytes().as_ptr(), whole);
+        }
+        (0..count).for_each(|at| to.add(at).write_volatile((bytes >> (8 * at)) as u8));
     }
 }
 

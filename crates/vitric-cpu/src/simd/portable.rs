@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::{bf16, f16};
 
-use super::{Routine, Vector};
+use super::{Routine, Vector, write_first};
 
 #[derive(Clone, Copy)]
 pub struct Portable([f32; 4]);
@@ -131,6 +131,12 @@ impl Vector for Portable {
     unsafe fn store_f16(self, to: *mut u16) {
         // SAFETY: the caller vouches for the pointer.
         unsafe { to.cast::<[f16; 4]>().write_unaligned(self.0.map(f16::from_f32)) }
+    }
+
+    #[inline]
+    unsafe fn store_bytes(self, to: *mut u8, count: usize) {
+        // SAFETY: the caller vouches for `count` bytes.
+        unsafe { write_first(u32::from_le_bytes(lanes!(i => int(self.0[i]) as u8)).into(), to, count, 4) }
     }
 
     #[inline]

@@ -1,7 +1,6 @@
 //! Attention, a few queries at a time, so that their scores never leave the cache.
 
 use std::ops::Range;
-use std::slice::from_raw_parts_mut;
 
 use vitric_ir::Dim;
 use vitric_plan::Strided;
@@ -9,11 +8,12 @@ use vitric_plan::Strided;
 use super::CACHE;
 use super::epilogue::{Epilogue, Step, steps};
 use super::input::{Element, Input};
+use super::softmax::Softmax;
 use super::tile::{HEIGHT, Tile, Tiles, evenly};
 use super::weights::{Weights, matrices};
 use crate::frame::{Binder, Frame, Launch, chunks, extent};
 use crate::grid::{Grid, Walk};
-use crate::simd::{MAX_LANES, Routine, Vector, math};
+use crate::simd::MAX_LANES;
 use crate::vm::{BLOCK, Compiler, FULL, Program, View};
 
 /// Keys or values, packed as the right operand of a product.
@@ -71,8 +71,9 @@ impl Attention {
         let (steps, last) = steps(binder, &grid, 1, &[attention.score]);
         let score = (last != Some(attention.score))
             .then(|| Compiler::new(binder, &grid, FULL).given(last).value(attention.score));
-        let pitch = keys.next_multiple_of(2 * MAX_LANES) + MAX_LANES;
-        let height = (CACHE / 2 / (4 * pitch * HEIGHT)).clamp(1, 5) * HEIGHT;
+        let pitch = keys.next_multiple_of(2 * MAX_LANES) + 3 * MAX_LANES;
+        let height = (CACHE / 2 / (4 * pitch * HEIGHT)).clamp(1, if attention.causal { 5 } else { 11 }) * HEIGHT;
+        let height = space[2].div_ceil(space[2].div_ceil(height)).next_multiple_of(HEIGHT);
         Self {
             heads: Walk::new([0, 1].map(|axis| (space[axis], query.strides[axis]))),
             query,
@@ -115,10 +116,7 @@ impl Attention {
             for some in chunks(rows.clone(), BLOCK / columns.len()) {
                 let products = scores.from::<f32>(some.start - rows.start, columns.start);
                 // SAFETY: the block lies in the grid and in the scores.
-                unsafe {
-                    let values = program.run(frame, &[some.clone(), columns.clone()], &[products; 2]);
-                    (0..some.len()).for_each(|row| products.row::<f32>(row).copy_from(values.row(row), columns.len()));
-                }
+                unsafe { program.replace(frame, &[some, columns.clone()], products) };
             }
         }
     }
@@ -155,45 +153,6 @@ impl Launch for Attention {
                 let first = number % parts * self.height;
                 self.task(frame, number / parts, first..self.queries.min(first + self.height));
             });
-        }
-    }
-}
-
-/// Turns rows of scores into weights, in place. To be safe, each must have room up to a whole vector.
-struct Softmax {
-    scores: View,
-    rows: usize,
-    columns: usize,
-}
-
-impl Routine for Softmax {
-    #[inline(always)]
-    unsafe fn run<V: Vector>(&self) {
-        /// A weight this far below the greatest adds nothing to a sum, and its products would be slow subnormals.
-        const NEGLIGIBLE: f32 = -70.0;
-        for row in 0..self.rows {
-            // SAFETY: the caller vouches for the row, and every access is to a whole vector of it.
-            unsafe {
-                let scores = from_raw_parts_mut(self.scores.row::<f32>(row), self.columns.next_multiple_of(V::LANES));
-                scores[self.columns..].fill(f32::NEG_INFINITY);
-                // Starting from a finite number makes a row without any key come out as zeros.
-                let mut greatest = V::splat(f32::MIN);
-                for vector in scores.chunks_exact(V::LANES) {
-                    greatest = V::load(vector.as_ptr()).max(greatest);
-                }
-                let greatest = V::splat(greatest.fold(|a, b| if a > b { a } else { b }));
-                let mut total = V::splat(0.0);
-                for vector in scores.chunks_exact_mut(V::LANES) {
-                    let power = math::exp_from(V::load(vector.as_ptr()) - greatest, NEGLIGIBLE);
-                    power.store(vector.as_mut_ptr());
-                    total = total + power;
-                }
-                let total = total.fold(|a, b| a + b);
-                let scale = V::splat(if total == 0.0 { 0.0 } else { total.recip() });
-                for vector in scores.chunks_exact_mut(V::LANES) {
-                    (V::load(vector.as_ptr()) * scale).store(vector.as_mut_ptr());
-                }
-            }
         }
     }
 }

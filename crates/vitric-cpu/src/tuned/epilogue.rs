@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use vitric_ir::{Binary, DType, Nan};
-use vitric_plan::{Expr, ExprId};
+use vitric_ir::{Binary, DType, Dim, Nan, Numeric, Scalar, Unary};
+use vitric_plan::{Expr, ExprId, Slot};
 
 use super::tile::{HEIGHT, Tile, Tiles, WIDEST};
 use crate::frame::{Address, Binder, Frame, chunks};
@@ -12,24 +12,29 @@ use crate::grid::Grid;
 use crate::simd::Vector;
 use crate::vm::{BLOCK, Compiler, FULL, Program, View};
 
-/// Elements of 32 bits, contiguous along the columns of a grid.
+/// Elements that are contiguous along the columns of a grid.
 #[derive(Clone, Copy)]
 pub struct Plane {
     address: Address,
+    /// The bytes between rows, and of one element.
     stride: isize,
+    size: usize,
 }
 
 impl Plane {
-    fn of(binder: &Binder, grid: &Grid, slot: usize, index: &vitric_ir::Dim) -> Option<Self> {
-        let [rows, columns] = grid.strides(index)?;
-        let usable = matches!(binder.dtype(slot), DType::F32 | DType::I32) && !binder.empty[slot];
-        (usable && columns == 1)
-            .then(|| Self { address: binder.address(slot, index.offset() as isize), stride: rows * 4 })
+    fn of(binder: &Binder, grid: &Grid, slot: Slot, index: &Dim, dtypes: &[DType]) -> Option<Self> {
+        let ([rows, columns], dtype) = (grid.strides(index)?, binder.dtype(slot));
+        let (address, size) = (binder.address(slot, index.offset() as isize), dtype.size());
+        (dtypes.contains(&dtype) && !binder.empty[slot] && columns == 1).then_some(Self {
+            address,
+            stride: rows * size as isize,
+            size,
+        })
     }
 
     #[inline(always)]
-    fn view(self, frame: &Frame, [row, column]: [usize; 2]) -> View {
-        View { start: frame.at(self.address), stride: self.stride }.from::<f32>(row, column)
+    fn view(&self, frame: &Frame, row: usize, column: usize) -> View {
+        View { start: frame.at(self.address), stride: self.stride }.from::<u8>(row, column * self.size)
     }
 }
 
@@ -44,7 +49,10 @@ pub enum Step {
     Mul(Operand),
     /// NaN stays.
     Clamp(f32, f32),
+    Round,
     ToFloat,
+    /// Of values that the step before has clamped to fit.
+    ToInt,
 }
 
 /// The steps that lead from an anchor's result towards `roots`, and the expression that they arrive at.
@@ -57,27 +65,47 @@ pub fn steps(binder: &Binder, grid: &Grid, result: usize, roots: &[ExprId]) -> (
     while !roots.contains(&last) {
         let mut users = live.iter().copied().filter(|&id| exprs[id].expr.operands().contains(&last));
         let (Some(user), None) = (users.next(), users.next()) else { break };
-        let Some(step) = step(binder, grid, last, user) else { break };
-        match (steps.last_mut(), step) {
-            (Some(Step::Clamp(_, high)), Step::Clamp(f32::NEG_INFINITY, limit)) => *high = high.min(limit),
-            (_, step) => steps.push(step),
+        if !changes_nothing(&steps, &exprs[user].expr) {
+            let Some(step) = step(binder, grid, last, user, &steps) else { break };
+            match (steps.last_mut(), step) {
+                (Some(Step::Clamp(_, high)), Step::Clamp(f32::NEG_INFINITY, limit)) => *high = high.min(limit),
+                (_, step) => steps.push(step),
+            }
         }
         last = user;
     }
     (steps, Some(last))
 }
 
-fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId) -> Option<Step> {
+/// Whether the last of the steps keeps values within an integer dtype.
+fn clamps_to(steps: &[Step], dtype: DType) -> bool {
+    let (least, most) = dtype.limits();
+    let holds = |limit: f32| (least.float()..=most.float()).contains(&limit.into());
+    dtype.is_integer() && matches!(steps.last(), Some(&Step::Clamp(low, high)) if holds(low) && holds(high))
+}
+
+fn changes_nothing(steps: &[Step], next: &Expr) -> bool {
+    matches!((steps, next), ([earlier @ .., Step::ToInt], &Expr::Narrow(dtype, _)) if clamps_to(earlier, dtype))
+}
+
+/// The step from `value` to `user`, if there is one.
+fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId, earlier: &[Step]) -> Option<Step> {
     let exprs = &binder.body.exprs;
     let dtype = exprs[user].dtype;
-    let (function, other) = match exprs[user].expr {
-        Expr::Convert(_) if (exprs[value].dtype, dtype) == (DType::I32, DType::F32) => return Some(Step::ToFloat),
-        Expr::Binary(function, a, b) => (function, &exprs[if a == value { b } else { a }].expr),
+    let constant = |scalar: Scalar| Operand::Constant(Box::new([scalar.encode(dtype) as u32; WIDEST]));
+    let (function, other) = match (&exprs[user].expr, exprs[value].dtype, dtype) {
+        (Expr::Convert(_), DType::I32, DType::F32) => return Some(Step::ToFloat),
+        (Expr::Convert(_), DType::F32, DType::I32) => return clamps_to(earlier, dtype).then_some(Step::ToInt),
+        (Expr::Unary(Unary::Round, _), DType::F32, _) => return Some(Step::Round),
+        (&Expr::Binary(function, a, b), ..) => (function, &exprs[if a == value { b } else { a }].expr),
         _ => return None,
     };
+    if let (&Expr::Binary(Binary::Sub, a, _), Expr::Const(Scalar::Float(number))) = (&exprs[user].expr, other) {
+        return (a == value && dtype == DType::F32).then(|| Step::Add(constant((-number).into())));
+    }
     let operand = || match other {
-        Expr::Const(scalar) => Some(Operand::Constant(Box::new([scalar.encode(dtype) as u32; WIDEST]))),
-        Expr::Load { slot, index } => Plane::of(binder, grid, *slot, index).map(Operand::Plane),
+        &Expr::Const(scalar) => Some(constant(scalar)),
+        Expr::Load { slot, index } => Plane::of(binder, grid, *slot, index, &[dtype]).map(Operand::Plane),
         _ => None,
     };
     let limit =
@@ -103,6 +131,8 @@ pub struct Finish<'a> {
     pub carry: View,
     pub steps: &'a [Step],
     pub output: View,
+    /// Whether the output takes only the low byte of each integer.
+    pub bytes: bool,
 }
 
 impl Finish<'_> {
@@ -135,7 +165,7 @@ impl Finish<'_> {
     #[inline(always)]
     fn view(&self, operand: &Operand) -> View {
         match operand {
-            Operand::Plane(plane) => plane.view(self.frame, self.corner),
+            Operand::Plane(plane) => plane.view(self.frame, self.corner[0], self.corner[1]),
             Operand::Constant(row) => View::new(row.as_ptr().cast_mut(), 0),
         }
     }
@@ -166,20 +196,40 @@ impl Finish<'_> {
                     Step::AddInt(operand) => self.join(&mut tile, self.view(operand), V::add_int),
                     Step::Mul(operand) => self.join(&mut tile, self.view(operand), V::mul),
                     &Step::Clamp(low, high) => each!(|x| V::splat(high).min(V::splat(low).max(x))),
+                    Step::Round => each!(|x| x.round()),
                     Step::ToFloat => each!(|x| x.to_float()),
+                    Step::ToInt => each!(|x| V::select(x.equals(x), x.to_int(), V::bits(0))),
                 }
             }
-            let Self { output, rows, columns, .. } = *self;
-            for (row, vectors) in tile.iter().enumerate() {
-                let start = output.row::<f32>(row.min(rows - 1));
-                for (column, vector) in vectors.iter().enumerate() {
-                    let first = column * V::LANES;
-                    if column + 1 < W {
-                        vector.store(start.add(first));
-                    } else {
-                        vector.store_first(start.add(first), columns - first);
-                    }
-                }
+            if self.bytes {
+                self.store(
+                    &tile,
+                    #[inline(always)]
+                    |vector, to, count| vector.store_bytes(to, count),
+                );
+            } else {
+                self.store(
+                    &tile,
+                    #[inline(always)]
+                    |vector, to, count| vector.store_first(to, count),
+                );
+            }
+        }
+    }
+
+    /// Calls `store` with each vector, where it goes, and how many of its lanes the tile has.
+    #[inline(always)]
+    fn store<V: Vector, const R: usize, const W: usize, T>(
+        &self,
+        tile: &[[V; W]; R],
+        store: impl Fn(V, *mut T, usize),
+    ) {
+        let Self { output, rows, columns, .. } = *self;
+        for (row, vectors) in tile.iter().enumerate() {
+            let start = output.row::<T>(row.min(rows - 1));
+            for (column, &vector) in vectors.iter().enumerate() {
+                let first = column * V::LANES;
+                store(vector, start.wrapping_add(first), if column + 1 < W { V::LANES } else { columns - first });
             }
         }
     }
@@ -201,7 +251,7 @@ impl Epilogue {
         let (steps, last) = steps(binder, grid, 0, &body.stored().collect::<Vec<_>>());
         let direct = match &body.stores[..] {
             [store] if Some(store.value) == last && store.guard.is_none() => {
-                Plane::of(binder, grid, store.slot, &store.index)
+                Plane::of(binder, grid, store.slot, &store.index, &[DType::F32, DType::I32, DType::I8, DType::U8])
             }
             _ => None,
         };
@@ -230,8 +280,9 @@ impl Epilogue {
         // SAFETY: the caller vouches for the tiles, and a group of them fits the block.
         unsafe {
             match self.outlet {
-                Outlet::Direct(plane) => {
-                    tile.sweep(first, tiles, 0..tiles.count, plane.view(frame, [first, columns.start]), &aim);
+                Outlet::Direct(ref plane) => {
+                    tile.finish.bytes = plane.size == 1;
+                    tile.sweep(first, tiles, 0..tiles.count, plane.view(frame, first, columns.start), &aim);
                 }
                 Outlet::Program { ref stores, block } => {
                     let block = View::new(frame.own::<f32>(block), columns.len());

@@ -6,8 +6,10 @@ use half::f16;
 use vitric_ir::DType;
 use vitric_plan::Strided;
 
+use super::streams::Stream;
 use crate::frame::{Address, Binder, Frame};
-use crate::simd::{Routine, Vector};
+use crate::grid::Walk;
+use crate::simd::{MAX_LANES, Routine, Vector};
 
 /// What an operand's elements are turned into.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,10 +61,17 @@ impl Input {
         let reaches = strides.zip(extents).map(|(stride, &extent)| stride * (extent as isize - 1));
         let (low, high) = reaches.fold((0, 0), |(low, high), reach| (low + reach.min(0), high + reach.max(0)));
         let count = (high - low + 1) as usize;
-        // The last word of a segment may reach past its elements, to meet weights that are 0.
-        let to = binder.share::<u8>(count * element.size() + size_of::<u32>());
+        // A segment's last word or vector may reach past its elements, to meet weights that are 0.
+        let to = binder.share::<u8>(count * element.size() + MAX_LANES);
         let conversion = Conversion { dtype, element, from: binder.address(operand.slot, offset + low), to, count };
         Self { origin: Address { offset: to.offset - low * size, ..to }, strides: bytes, conversion: Some(conversion) }
+    }
+
+    /// The operand as a stream, if it is dense and has these extents.
+    pub fn stream(&self, extents: &[usize], element: Element, lead: usize) -> Option<Stream> {
+        let walk = Walk::new(extents.iter().copied().zip(self.strides.iter().copied()));
+        let bytes = walk.count() * element.size();
+        (walk.stride() == Some(element.size() as isize)).then_some(Stream { start: self.origin, bytes, lead })
     }
 
     /// # Safety

@@ -7,6 +7,8 @@ mod input;
 mod narrow;
 mod pack;
 mod product;
+mod softmax;
+mod streams;
 mod tile;
 mod transform;
 mod weights;
@@ -26,6 +28,7 @@ use winograd::Winograd;
 
 use crate::frame::{Binder, Launch, extent};
 use crate::grid::Walk;
+use crate::simd::MAX_LANES;
 
 /// The bytes that one operand can count on keeping in a core's second-level cache.
 const CACHE: usize = 640 << 10;
@@ -58,7 +61,8 @@ fn left_element(matrices: &Matrices) -> (Element, u32) {
 pub fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Box<dyn Launch> {
     let (space, weights) = (binder.space(), right_operand(binder, packed));
     let (last, depth, (element, _)) = (space.len() - 1, extent(&product.depth), left_element(&weights.matrices));
-    let input = Input::bind(binder, &product.a, &[&space[..last], &[depth]].concat(), element);
+    let extents = [&space[..last], &[depth]].concat();
+    let input = Input::bind(binder, &product.a, &extents, element);
     // The last batch axes, as far as they share their weights, are only more rows.
     let distinct = |axis: usize| product.b.strides[axis] != 0;
     let outer = (0..last - 1).rposition(distinct).map_or(0, |axis| axis + 1);
@@ -74,6 +78,7 @@ pub fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -
         row_bytes: depth * element.size(),
         rows: Rows::matrix(rows),
         weights: Some(weights),
+        stream: input.stream(&extents, element, 0),
         input,
     };
     Box::new(Product::bind(binder, operands))
@@ -89,8 +94,11 @@ fn sliding(
     padding: Vec<u32>,
 ) -> Operands {
     let space = binder.space();
-    let input = Input::bind(binder, &image.pixels, &image_extents(&space, image), element);
+    let (extents, down) = (image_extents(&space, image), &image.window[0]);
+    let input = Input::bind(binder, &image.pixels, &extents, element);
+    let lead = ((down.taps - 1) * down.dilation).saturating_sub(down.before) * input.strides[1] as usize;
     Operands {
+        stream: input.stream(&extents, element, lead).filter(|_| down.taps >= down.stride),
         operation,
         rows: Rows::windows((space[0], input.strides[0]), Axis::pair(image, &input.strides), merged, padding),
         input,
@@ -112,8 +120,10 @@ pub fn convolution(binder: &mut Binder, conv: &Conv, packed: Option<&Weights>) -
     }
     let mut operands = if let Anchor::Depthwise(_) = binder.body.anchor {
         // A whole `i32` meets a pair whose upper half is 0.
-        let element = if matrices.word() == Word::Float { Element::Float } else { Element::Long(conv.zero_points[0]) };
-        sliding(binder, image, Operation::Depthwise(matrices.word()), element, false, vec![0; image.channels])
+        let (element, nothing) = left_element(matrices);
+        let element = if let Element::Short(zero) = element { Element::Long(zero) } else { element };
+        let padding = vec![nothing; image.channels + MAX_LANES];
+        sliding(binder, image, Operation::Depthwise(matrices.word()), element, false, padding)
     } else {
         let (element, nothing) = left_element(matrices);
         let merged = matrices.segments < image.window[0].taps * image.window[1].taps;

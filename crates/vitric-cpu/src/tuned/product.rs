@@ -8,6 +8,7 @@ use super::epilogue::Epilogue;
 use super::input::Input;
 use super::narrow::{Narrow, Purpose};
 use super::pack::Form;
+use super::streams::{Stream, Streams, Upcoming};
 use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word};
 use super::weights::Weights;
 use super::window::{Rows, Source};
@@ -20,6 +21,7 @@ use crate::vm::View;
 pub struct Operands {
     pub operation: Operation,
     pub input: Input,
+    pub stream: Option<Stream>,
     pub rows: Rows,
     /// A pool has none.
     pub weights: Option<Weights>,
@@ -36,10 +38,11 @@ pub struct Operands {
 pub struct Product {
     operands: Operands,
     epilogue: Epilogue,
+    streams: Streams,
     tasks: Tasks,
     stretches: Vec<Stretch>,
     /// Whether a single row meets narrow weights, which then need no microkernel.
-    streams: bool,
+    single: bool,
     /// Offsets in the scratch memory: of each tile's [`Source`], of the room for those, of the sums that are carried
     /// from one stretch to the next, and of widened weights.
     sources: usize,
@@ -53,6 +56,7 @@ struct Pass<'a> {
     batch: usize,
     rows: &'a Range<usize>,
     sources: &'a [Source],
+    upcoming: &'a Upcoming,
     columns: Range<usize>,
     stretch: usize,
     carried: *mut f32,
@@ -67,9 +71,9 @@ impl Product {
         let matrices = operands.weights.as_ref().map(|weights| &weights.matrices);
         let narrow = matrices.is_some_and(|matrices| !matches!(matrices.form, Form::Words(_)));
         let run = matrices.map_or(1, |matrices| matrices.run());
-        let streams = narrow && rows == 1 && segments == 1;
+        let single = narrow && rows == 1 && segments == 1;
         let (deepest, tallest) = match operands.operation {
-            Operation::Product(_) if streams => (run, HEIGHT),
+            Operation::Product(_) if single => (run, HEIGHT),
             Operation::Product(_) if narrow && rows < 8 * HEIGHT => (4096 / isa.panel(), 8 * HEIGHT),
             Operation::Product(_) => (knob("KC", 512), knob("TALL", 264)),
             _ => (segments, 5 * HEIGHT),
@@ -86,13 +90,16 @@ impl Product {
         };
         let (tasks, stretches) = (Tasks::new(&problem, binder.threads), stretches(segments, run, deepest));
         let [tallest, widest] = tasks.largest();
+        let grid = Grid::of_rows(&binder.space());
+        let in_order = problem.batches == 1 && widest == problem.panels;
         Self {
-            epilogue: Epilogue::bind(binder, &Grid::of_rows(&binder.space())),
+            epilogue: Epilogue::bind(binder, &grid),
+            streams: if in_order { Streams::bind(binder, &grid, operands.stream) } else { Streams::default() },
             sources: binder.scratch.take::<Source>(tallest / HEIGHT),
             room: binder.scratch.take::<u32>(tallest / HEIGHT * operands.rows.room()),
             carried: binder.scratch.take::<f32>(if stretches.len() > 1 { tallest * widest * isa.panel() } else { 0 }),
-            widened: binder.scratch.take::<f32>(if narrow && !streams { deepest } else { 1 } * isa.panel()),
-            streams,
+            widened: binder.scratch.take::<f32>(if narrow && !single { deepest } else { 1 } * isa.panel()),
+            single,
             operands,
             tasks,
             stretches,
@@ -113,6 +120,8 @@ impl Product {
             *source = unsafe { self.operands.rows.locate(origin, rows.start + own.start..rows.start + own.end, room) };
         }
 
+        let turns = tiles.count * panels.len() * self.stretches.len();
+        let upcoming = &self.streams.upcoming(frame, rows.end..rows.end + rows.len(), shape[0], turns);
         let matrix = batches[1].offset(batch) as usize;
         let first = weights.as_ref().map_or(std::ptr::null(), |weights| weights.panel(frame, matrix, 0));
         let panel_bytes = weights.as_ref().map_or(0, |weights| weights.matrices.panel_start(frame.isa, 0, width));
@@ -129,6 +138,7 @@ impl Product {
                     batch,
                     rows: &rows,
                     sources,
+                    upcoming,
                     columns: panel * width..shape[1].min((panel + 1) * width),
                     stretch,
                     carried: frame.own::<f32>(self.carried).wrapping_add((panel - panels.start) * width * rows.len()),
@@ -141,7 +151,7 @@ impl Product {
         }
     }
 
-    /// The words that a pass multiplies by, or the sums if it streams, and the bytes of one row of the panel.
+    /// The words that a pass multiplies by, or the sums of a single row, and the bytes of one row of the panel.
     unsafe fn weights(&self, frame: &Frame, pass: &Pass, width: usize) -> (*const f32, usize) {
         let Some(Weights { matrices, .. }) = &self.operands.weights else { return (std::ptr::null(), 0) };
         let rows = self.stretches[pass.stretch].rows.clone();
@@ -153,7 +163,7 @@ impl Product {
         // SAFETY: a source has a segment, and `bind` reserved room for the sums or for a stretch.
         unsafe {
             let left = base.wrapping_offset((*segments)[0]).cast();
-            let purpose = if self.streams { Purpose::Multiply(left) } else { Purpose::Widen };
+            let purpose = if self.single { Purpose::Multiply(left) } else { Purpose::Widen };
             frame.isa.run(&Narrow { matrices, panel: pass.panel, width, rows, purpose, to });
         }
         (to, width * (matrices.bytes_before(2) - matrices.bytes_before(0)) / 2)
@@ -167,18 +177,23 @@ impl Product {
         // SAFETY: the caller vouches for the pass.
         let (weights, row_bytes) = unsafe { self.weights(frame, pass, width) };
         let ahead = Ahead::spread(pass.next, row_bytes, tiles);
-        let skipped = 4 * if let Operation::Product(_) = operation { words.start } else { pass.columns.start };
+        let skipped = match operation {
+            Operation::Product(_) => 4 * words.start,
+            Operation::Depthwise(Word::Quad) => pass.columns.start,
+            _ => 4 * pass.columns.start,
+        };
         let carried = View::new(pass.carried, width);
         let carry = match operation {
             _ if pass.stretch > 0 => carried,
-            _ if self.streams => View::new(weights.cast_mut(), 0),
-            Operation::Product(Word::Quad) => View::new(pass.panel.cast_mut(), 0),
+            _ if self.single => View::new(weights.cast_mut(), 0),
+            Operation::Product(Word::Quad) | Operation::Depthwise(Word::Quad) => View::new(pass.panel.cast_mut(), 0),
             _ => View::NONE,
         };
-        let depth = if self.streams { 0 } else { words.len() };
+        let depth = if self.single { 0 } else { words.len() };
         let mut tile = Tile { operation, depth, weights, ahead, ..Tile::new(frame, width) };
         tile.finish.carry = carry;
         let aim = |tile: &mut Tile, number: usize, row: usize| {
+            pass.upcoming.fetch_some();
             let source = pass.sources[number];
             // SAFETY: `locate` has listed every segment of the tile.
             tile.segments = unsafe { from_raw_parts(source.segments.add(segments.start), segments.len()) };

@@ -42,7 +42,7 @@ impl Word {
 pub enum Operation {
     /// Each word of a row's segment meets one row of the weights.
     Product(Word),
-    /// A row's segment has a word for each column, and meets one row of the weights.
+    /// A row's segment has an element for each column, and meets one row of the weights.
     Depthwise(Word),
     /// The same, without weights.
     Pool(Combine),
@@ -91,7 +91,8 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn new(frame: &'a Frame, columns: usize) -> Self {
         let (operation, base, none) = (Operation::Product(Word::Float), std::ptr::null(), View::NONE);
-        let finish = Finish { frame, corner: [0; 2], rows: 0, columns, carry: none, steps: &[], output: none };
+        let finish =
+            Finish { frame, corner: [0; 2], rows: 0, columns, carry: none, steps: &[], output: none, bytes: false };
         Self { operation, base, segments: &[], depth: 0, weights: base.cast(), ahead: Ahead::NOTHING, finish }
     }
 
@@ -256,21 +257,23 @@ impl<const W: usize> Routine for Slide<'_, W> {
                         #[inline(always)]
                         |sum, x: V, weight| x.mul_add(V::load(weight), sum),
                     ),
+                    Operation::Depthwise(Word::Quad) => self.bytes(),
                     _ => self.totals(
                         0.0,
                         #[inline(always)]
                         |sum: V, x, weight| sum.dot_pairs(x, V::load(weight)),
                     ),
                 };
-                self.0.finish.apply(totals, false);
+                self.0.finish.apply(totals, self.0.operation == Operation::Depthwise(Word::Quad));
             }
         }
     }
 }
 
 impl<const W: usize> Slide<'_, W> {
+    /// Joins each total with one vector of each segment, given as its start and the vector's number, and its weights.
     #[inline(always)]
-    unsafe fn totals<V: Vector>(&self, start: f32, join: impl Fn(V, V, *const f32) -> V) -> [[V; W]; HEIGHT] {
+    fn taps<V: Vector>(&self, start: f32, join: impl Fn(V, *const f32, usize, *const f32) -> V) -> [[V; W]; HEIGHT] {
         let tile = self.0;
         let mut totals = [[V::splat(start); W]; HEIGHT];
         let mut weights = tile.weights;
@@ -278,14 +281,37 @@ impl<const W: usize> Slide<'_, W> {
             for (row, totals) in totals.iter_mut().enumerate() {
                 let pixel = tile.segment(offsets, row);
                 for (column, total) in totals.iter_mut().enumerate() {
-                    // SAFETY: the caller vouches for the columns of each segment.
-                    let x = unsafe { tile.finish.load::<V, W>(pixel, column) };
-                    *total = join(*total, x, weights.wrapping_add(column * V::LANES));
+                    *total = join(*total, pixel, column, weights.wrapping_add(column * V::LANES));
                 }
             }
             weights = weights.wrapping_add(W * V::LANES);
         }
         totals
+    }
+
+    #[inline(always)]
+    unsafe fn totals<V: Vector>(&self, start: f32, join: impl Fn(V, V, *const f32) -> V) -> [[V; W]; HEIGHT] {
+        self.taps(
+            start,
+            #[inline(always)]
+            |total, pixel, column, weights| {
+                // SAFETY: the caller vouches for the columns of each segment.
+                join(total, unsafe { self.0.finish.load::<V, W>(pixel, column) }, weights)
+            },
+        )
+    }
+
+    /// Segments of bytes, with room after them for a vector. Each meets a quad whose other three weights are 0.
+    #[inline(always)]
+    unsafe fn bytes<V: Vector>(&self) -> [[V; W]; HEIGHT] {
+        // SAFETY: the caller vouches for the segments, the weights and the instruction set.
+        self.taps(
+            0.0,
+            #[inline(always)]
+            |sum: V, pixel, column, weights| unsafe {
+                sum.dot_quads(V::load_i8(pixel.cast::<i8>().add(column * V::LANES)), V::load(weights))
+            },
+        )
     }
 }
 

@@ -114,7 +114,7 @@ pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
         _ => return None,
     };
     if matrices.dtype.is_integer() && matrices.form == Form::Words(Word::Float) {
-        let quads = isa.has_quads() && matrices.zero_points[1] == 0 && !matches!(body.anchor, Anchor::Depthwise(_));
+        let quads = isa.has_quads() && matrices.zero_points[1] == 0;
         matrices.form = Form::Words(if quads { Word::Quad } else { Word::Pair });
     }
     Some((slot, matrices))

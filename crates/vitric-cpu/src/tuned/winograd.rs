@@ -7,6 +7,7 @@ use vitric_plan::{Body, Conv};
 
 use super::epilogue::Epilogue;
 use super::input::{Element, Input};
+use super::streams::{Streams, Upcoming};
 use super::tile::{Ahead, HEIGHT, Tile, Tiles, evenly};
 use super::transform::{Backward, Forward, SIDE, Variant};
 use super::weights::Weights;
@@ -50,6 +51,7 @@ pub struct Winograd {
     input: Input,
     weights: Weights,
     epilogue: Epilogue,
+    streams: Streams,
     axes: [Axis; 2],
     padding: Vec<f32>,
     /// The tiles down and across one image, and in all.
@@ -73,7 +75,8 @@ fn plane(rows: usize, width: usize) -> usize {
 impl Winograd {
     pub fn bind(binder: &mut Binder, conv: &Conv, weights: Weights, variant: Variant) -> Self {
         let (space, isa, threads) = (binder.space(), binder.isa, binder.threads);
-        let input = Input::bind(binder, &conv.image.pixels, &image_extents(&space, &conv.image), Element::Float);
+        let (extents, grid) = (image_extents(&space, &conv.image), Grid::of_rows(&space));
+        let input = Input::bind(binder, &conv.image.pixels, &extents, Element::Float);
         let [down, across] = [1, 2].map(|axis| space[axis].div_ceil(variant.outputs()));
         let (count, panels) = (space[0] * down * across, space[3].div_ceil(isa.panel()));
         let channels = conv.image.channels.next_multiple_of(isa.lanes());
@@ -87,12 +90,14 @@ impl Winograd {
         }
         parts[0] = parts[0].next_multiple_of(threads.div_ceil(parts[1])).min(count);
         let rows = count.div_ceil(parts[0]);
+        let stream = input.stream(&extents, Element::Float, input.strides[1] as usize);
         Self {
             variant,
             axes: Axis::pair(&conv.image, &input.strides),
+            streams: if resident { Streams::bind(binder, &grid, stream) } else { Streams::default() },
             input,
             weights,
-            epilogue: Epilogue::bind(binder, &Grid::of_rows(&space)),
+            epilogue: Epilogue::bind(binder, &grid),
             padding: vec![0.0; conv.image.channels],
             tiles: [down, across, count],
             parts,
@@ -128,7 +133,7 @@ impl Winograd {
         }
     }
 
-    unsafe fn multiply(&self, frame: &Frame, rows: usize, pitch: usize, columns: &Range<usize>) {
+    unsafe fn multiply(&self, frame: &Frame, rows: usize, pitch: usize, columns: &Range<usize>, upcoming: &Upcoming) {
         let (depth, width) = (self.padding.len(), columns.len().next_multiple_of(frame.isa.lanes()));
         let (tiles, segments) = (Tiles::new(rows), [evenly(4 * pitch as isize)]);
         let panel = self.weights.panel(frame, 0, columns.start).cast::<f32>();
@@ -140,6 +145,7 @@ impl Winograd {
             let ahead = Ahead::spread(weights.wrapping_add(depth * width).cast(), 4 * width, tiles);
             (tile.weights, tile.ahead.step) = (weights, ahead.step);
             let aim = |tile: &mut Tile, number, row| {
+                upcoming.fetch_some();
                 (tile.base, tile.ahead.start) = (points.row(row), ahead.share(number, depth));
             };
             // SAFETY: the planes have these rows, and the panel has these weights.
@@ -190,11 +196,15 @@ impl Winograd {
         let tiles = part(self.tiles[2], self.parts[0], number % self.parts[0]);
         let panels = part(outputs.div_ceil(isa.panel()), self.parts[1], number / self.parts[0]);
         let pitch = self.padding.len().next_multiple_of(isa.lanes());
+        // A line of tiles covers several lines of pixels, so those are fetched at least one line of tiles early.
+        let lead = across.max(tiles.len());
+        let turns = panels.len() * self.variant.points() * Tiles::new(tiles.len()).count;
+        let upcoming = self.streams.upcoming(frame, tiles.start + lead..tiles.end + lead, self.tiles[2], turns);
         // SAFETY: the tiles and the panels exist, and are no more than `bind` made room for.
         unsafe {
             self.forward(frame, &tiles, pitch);
             for columns in chunks(panels.start * isa.panel()..outputs.min(panels.end * isa.panel()), isa.panel()) {
-                self.multiply(frame, tiles.len(), pitch, &columns);
+                self.multiply(frame, tiles.len(), pitch, &columns, &upcoming);
                 let mut first = tiles.start;
                 while first < tiles.end {
                     let end = tiles.end.min(first + BURST).min((first / across + 1) * across);

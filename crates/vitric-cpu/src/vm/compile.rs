@@ -7,7 +7,8 @@ use vitric_plan::{Expr, ExprId, Slot};
 
 use super::lanes::{Arithmetic, Function};
 use super::moves::EACH;
-use super::{Access, BLOCK, FULL, Instruction, Op, Program, Value, Varies, View};
+use super::schedule::schedule;
+use super::{Access, FULL, Instruction, Op, Program, Value, Varies};
 use crate::frame::Binder;
 use crate::grid::{COLUMNS, Grid, ROWS, lone_variable};
 
@@ -43,7 +44,7 @@ impl<'a, 'b> Compiler<'a, 'b> {
     pub fn value(mut self, root: ExprId) -> Program {
         self.compute([root]);
         let result = self.spread(self.values[&root], FULL);
-        self.finish(Some(result))
+        schedule(self.instructions, Some(result), &mut self.binder.scratch)
     }
 
     /// A program that does the kernel's stores, after all of its loads.
@@ -63,7 +64,7 @@ impl<'a, 'b> Compiler<'a, 'b> {
             }
         }
         self.instructions.extend(stores);
-        self.finish(None)
+        schedule(self.instructions, None, &mut self.binder.scratch)
     }
 
     fn compute(&mut self, roots: impl IntoIterator<Item = ExprId>) {
@@ -144,14 +145,20 @@ impl<'a, 'b> Compiler<'a, 'b> {
     }
 
     fn spread(&mut self, value: Value, to: Varies) -> Value {
-        let Instruction { dtype, varies, .. } = self.instructions[value];
-        if varies == to { value } else { self.push(Op::Spread, &[value], dtype, to) }
+        self.widen(value, to, false)
+    }
+
+    fn widen(&mut self, value: Value, to: Varies, briefly: bool) -> Value {
+        let Instruction { ref op, dtype, varies, .. } = self.instructions[value];
+        let suits = varies == to || (briefly && matches!(op, Op::Const(_)));
+        if suits { value } else { self.push(Op::Spread { briefly }, &[value], dtype, to) }
     }
 
     /// An instruction that varies wherever one of its operands does.
     fn combine(&mut self, op: Op, operands: &[Value], dtype: DType) -> Value {
         let varies = [ROWS, COLUMNS].map(|side| operands.iter().any(|&value| self.instructions[value].varies[side]));
-        let operands: Vec<Value> = operands.iter().map(|&operand| self.spread(operand, varies)).collect();
+        let briefly = matches!(op, Op::Arithmetic(_));
+        let operands: Vec<Value> = operands.iter().map(|&operand| self.widen(operand, varies, briefly)).collect();
         self.push(op, &operands, dtype, varies)
     }
 
@@ -245,64 +252,5 @@ impl<'a, 'b> Compiler<'a, 'b> {
         }
         tables[ROWS] = tables[ROWS].map(|table| self.spread(table, [varies[ROWS], false]));
         (Access { address: self.binder.address(slot, index.offset() as isize), strides, tables }, varies)
-    }
-
-    /// Drops what nothing uses, and gives each instruction a register that no live value has.
-    fn finish(self, result: Option<Value>) -> Program {
-        let Self { binder, instructions, .. } = self;
-        // The last instruction that needs each value. Since a spread may be its operand's memory, it keeps that alive.
-        let mut last_use: Vec<Option<usize>> = vec![None; instructions.len()];
-        for (value, instruction) in instructions.iter().enumerate().rev() {
-            if result == Some(value) || matches!(instruction.op, Op::Store(_) | Op::Checked { .. }) {
-                last_use[value] = last_use[value].max(Some(if result == Some(value) { usize::MAX } else { value }));
-            }
-            let until = if instruction.op == Op::Spread { last_use[value] } else { last_use[value].map(|_| value) };
-            instruction.uses().for_each(|operand| last_use[operand] = last_use[operand].max(until));
-        }
-        let mut taken: Vec<(usize, usize)> = Vec::new();
-        let mut steps = Vec::new();
-        for (value, until) in last_use.into_iter().enumerate() {
-            let Some(until) = until else { continue };
-            let register = taken.iter().position(|&(_, until)| until < value).unwrap_or_else(|| {
-                // The odd size keeps registers in different sets of the cache.
-                taken.push((binder.scratch.take::<u64>(BLOCK + 136), 0));
-                taken.len() - 1
-            });
-            taken[register].1 = until;
-            steps.push((value, taken[register].0));
-        }
-        Program {
-            views: binder.scratch.take::<View>(instructions.len()),
-            homes: homes(&instructions),
-            instructions,
-            steps,
-            result,
-        }
-    }
-}
-
-/// A value is computed straight into its buffer if nothing else in the program touches that.
-fn homes(instructions: &[Instruction]) -> Vec<Option<Access>> {
-    let mut homes = vec![None; instructions.len()];
-    for instruction in instructions {
-        if let (Op::Store(access), &[value]) = (&instruction.op, &instruction.operands[..]) {
-            let others = instructions.iter().filter_map(Instruction::access);
-            let alone = others.filter(|other| other.address.buffer == access.address.buffer).count() == 1;
-            if alone && access.tables == [None; 3] {
-                homes[value] = Some(access.clone());
-            }
-        }
-    }
-    homes
-}
-
-impl Instruction {
-    fn access(&self) -> Option<&Access> {
-        if let Op::Load { access, .. } | Op::Store(access) = &self.op { Some(access) } else { None }
-    }
-
-    fn uses(&self) -> impl Iterator<Item = Value> {
-        let tables = self.access().map_or([None; 3], |access| access.tables);
-        self.operands.iter().copied().chain(tables.into_iter().flatten())
     }
 }

@@ -1,12 +1,14 @@
 //! The instructions that compute, and the loops that they share.
 
+use std::hint::select_unpredictable;
+
 use vitric_ir::{Binary, Compare, DType, Unary};
 
 use super::View;
 use super::convert::Conversion;
 use super::floats::Floats;
 use super::scalars::Scalars;
-use crate::simd::Isa;
+use crate::simd::{Isa, MAX_LANES};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
@@ -30,6 +32,7 @@ pub enum Arithmetic {
 impl Arithmetic {
     /// # Safety
     /// The lanes must hold this instruction's types.
+    #[inline(always)]
     pub unsafe fn apply(self, isa: Isa, lanes: &Lanes) {
         // SAFETY: the caller vouches for the lanes.
         unsafe {
@@ -44,64 +47,103 @@ impl Arithmetic {
     }
 }
 
-/// The operands and the result of an instruction. To be safe, each view that is used must have `rows` of `count`
-/// elements, rounded up to a whole vector, and the output must overlap no input.
+/// Instructions work on whole chunks of this many elements.
+pub const CHUNK: usize = MAX_LANES;
+
+/// An operand, whose rows are either contiguous or one chunk that stands for all the others.
+#[derive(Clone, Copy)]
+pub struct Held {
+    pub view: View,
+    pub repeats: bool,
+}
+
+/// The operands and the result of an instruction. To be safe, each view that is used must have `rows` of `chunks`,
+/// and the output may overlap an input only by being the same elements.
 pub struct Lanes {
     pub output: View,
-    pub inputs: [View; 3],
+    pub inputs: [Held; 3],
     pub rows: usize,
-    pub count: usize,
+    pub chunks: usize,
 }
+
+type Chunk<T> = [T; CHUNK];
 
 impl Lanes {
     /// Calls `element` with the pointers to each `step`th element of the output and the inputs.
     #[inline(always)]
     pub unsafe fn each<R, A, B>(&self, step: usize, element: impl Fn(*mut R, *const A, *const B, *const B)) {
-        let Self { output, inputs: [a, b, c], rows, count } = *self;
+        let &Self { output, inputs: [ref a, ref b, ref c], rows, chunks } = self;
+        let steps = [a, b, c].map(
+            #[inline(always)]
+            |input| if input.repeats { 0 } else { CHUNK },
+        );
+        let views = (a.view, b.view, c.view);
         for row in 0..rows {
-            let (output, a, b, c) = (output.row::<R>(row), a.row::<A>(row), b.row::<B>(row), c.row::<B>(row));
-            for at in 0..count.div_ceil(step) {
-                let at = at * step;
-                element(output.wrapping_add(at), a.wrapping_add(at), b.wrapping_add(at), c.wrapping_add(at));
+            let mut output = output.row::<R>(row);
+            let (mut a, mut b, mut c) = (views.0.row::<A>(row), views.1.row::<B>(row), views.2.row::<B>(row));
+            for _ in 0..chunks {
+                for part in 0..CHUNK / step {
+                    let at = part * step;
+                    element(output.wrapping_add(at), a.wrapping_add(at), b.wrapping_add(at), c.wrapping_add(at));
+                }
+                output = output.wrapping_add(CHUNK);
+                (a, b, c) = (a.wrapping_add(steps[0]), b.wrapping_add(steps[1]), c.wrapping_add(steps[2]));
             }
         }
     }
 
+    /// Reads whole chunks before it writes one, which lets the compiler turn `function` into vector instructions.
     #[inline(always)]
-    pub unsafe fn map<A: Copy, R>(&self, function: impl Fn(A) -> R) {
+    unsafe fn chunked<R: Copy + Default, A: Copy, B: Copy>(
+        &self,
+        function: impl Fn(*const A, *const B, *const B) -> R,
+    ) {
         // SAFETY: the caller vouches for the lanes.
         unsafe {
-            self.each::<R, A, A>(
-                1,
+            self.each::<R, A, B>(
+                CHUNK,
                 #[inline(always)]
-                |output, a, _, _| output.write(function(*a)),
-            )
-        }
-    }
-
-    #[inline(always)]
-    pub unsafe fn zip<A: Copy, R>(&self, function: impl Fn(A, A) -> R) {
-        // SAFETY: the caller vouches for the lanes.
-        unsafe {
-            self.each::<R, A, A>(
-                1,
-                #[inline(always)]
-                |output, a, b, _| output.write(function(*a, *b)),
-            )
-        }
-    }
-
-    #[inline(always)]
-    pub unsafe fn select<T: Copy>(&self) {
-        // SAFETY: the caller vouches for the lanes.
-        unsafe {
-            self.each::<T, i32, T>(
-                1,
-                #[inline(always)]
-                |output, condition, a, b| {
-                    output.write(std::hint::select_unpredictable(*condition != 0, *a, *b));
+                |output, a, b, c| {
+                    let mut results: Chunk<R> = Default::default();
+                    for (at, result) in results.iter_mut().enumerate() {
+                        *result = function(a.wrapping_add(at), b.wrapping_add(at), c.wrapping_add(at));
+                    }
+                    output.cast::<Chunk<R>>().write(results);
                 },
             );
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn map<A: Copy, R: Copy + Default>(&self, function: impl Fn(A) -> R) {
+        // SAFETY: the caller vouches for the lanes.
+        unsafe {
+            self.chunked::<R, A, A>(
+                #[inline(always)]
+                |a, _, _| function(*a),
+            )
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn zip<A: Copy, R: Copy + Default>(&self, function: impl Fn(A, A) -> R) {
+        // SAFETY: the caller vouches for the lanes.
+        unsafe {
+            self.chunked::<R, A, A>(
+                #[inline(always)]
+                |a, b, _| function(*a, *b),
+            )
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn select<T: Copy + Default>(&self) {
+        // SAFETY: the caller vouches for the lanes.
+        unsafe {
+            self.chunked::<T, i32, T>(
+                #[inline(always)]
+                |condition, a, b| select_unpredictable(*condition != 0, *a, *b),
+            )
         }
     }
 }

@@ -102,6 +102,13 @@ impl Transfer {
             // SAFETY: the caller vouches for the transfer.
             return unsafe { self.one_by_one::<T, STORE>(guard) };
         }
+        if columns == 1 && place.tables[ROWS].is_none() && register.stride == size_of::<T>() as isize {
+            // SAFETY: the caller vouches for the transfer, whose one column is contiguous in the register.
+            return unsafe {
+                let start = place.start.cast::<T>().wrapping_offset(place.offset(COLUMNS, 0));
+                line::<V, T, STORE>(start, place.strides[ROWS], register.row(0), rows);
+            };
+        }
         let dense = place.strides[ROWS] == place.strides[COLUMNS] * columns as isize
             && register.stride == (columns * size_of::<T>()) as isize;
         if dense && place.tables.iter().all(Option::is_none) {

@@ -51,6 +51,7 @@ where
     }
 }
 
+#[inline(never)]
 fn unary(function: Unary, x: f64) -> f64 {
     match function {
         Unary::Neg => -x,
@@ -78,6 +79,7 @@ fn unary(function: Unary, x: f64) -> f64 {
     }
 }
 
+#[inline(never)]
 fn binary(function: Binary, a: f64, b: f64) -> f64 {
     match function {
         Binary::Add => a + b,

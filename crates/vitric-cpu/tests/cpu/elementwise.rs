@@ -67,7 +67,7 @@ fn operands_broadcast_along_any_axes() -> Result<()> {
     for seed in 0..150 {
         let mut case = Case::new(seed);
         let dtype = case.pick(&[DType::F32, DType::F16, DType::I8, DType::I64]);
-        let shape = [case.pick(&[1, 2, 5]), case.pick(&[1, 3, 40]), case.pick(&[1, 2, 16, 37, 64, 2100])];
+        let shape = [case.pick(&[1, 2, 5]), case.pick(&[1, 3, 40]), case.pick(&[1, 2, 16, 37, 64, 4200])];
         let [a, b, c] = [(); 3].map(|()| {
             let shape = shape.map(|size| case.pick(&[1, size]));
             case.exact_input(dtype, &shape)

@@ -97,6 +97,28 @@ fn convolutions_are_exact() -> Result<()> {
 }
 
 #[test]
+fn quantised_results_are_exact() -> Result<()> {
+    for seed in 0..40 {
+        let mut case = Case::new(seed);
+        let (dtype, product) = random_product(&mut case);
+        let (rows, columns, stored) =
+            (case.pick(&[1, 13]), case.pick(&[3, 16, 75]), case.pick(&[DType::I8, DType::U8]));
+        let (a, b) = (case.exact_input(dtype, &[rows, 9]), case.weights(dtype, &[9, columns]));
+        let y = case.op(Op::MatMul(product), &[a, b])?;
+        let y = case.cast(y, DType::F32)?;
+        let scale = case.pick(&[7.5, 1.0 / 128.0, f64::INFINITY]);
+        let y = case.map_scalar(Binary::Mul, y, scale)?;
+        let y = case.map(Unary::Round, &[y])?;
+        let steps = [(Binary::Sub, 3), (Binary::Max(Nan::Propagate), -128), (Binary::Min(Nan::Propagate), 127)];
+        let y = steps.into_iter().try_fold(y, |y, (function, number)| case.map_scalar(function, y, number))?;
+        let y = case.cast(y, stored)?;
+        let y = if seed % 2 == 0 { y } else { case.cast(y, DType::F32)? };
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn pools_are_exact() -> Result<()> {
     for seed in 0..60 {
         let mut case = Case::new(seed);

@@ -5,7 +5,7 @@ use vitric_ir::{Binary, Combine, Composite, DType, Nan, Op, Result, Tensor};
 use crate::support::Case;
 
 fn random_shape(case: &mut Case) -> [usize; 3] {
-    let mut shape = [case.pick(&[1, 2, 3]), case.pick(&[1, 7, 17]), case.pick(&[0, 1, 5, 32, 100, 2100])];
+    let mut shape = [case.pick(&[1, 2, 3]), case.pick(&[1, 7, 17]), case.pick(&[0, 1, 5, 32, 100, 4200])];
     case.rng.shuffle(&mut shape);
     shape
 }

@@ -1,0 +1,184 @@
+//! One instruction on one block.
+
+use std::slice::from_raw_parts_mut;
+
+use super::lanes::{Arithmetic, CHUNK, Held, Lanes};
+use super::moves::{Place, Transfer};
+use super::schedule::Scheduled;
+use super::{Access, Block, Op, View};
+use crate::frame::{Failure, Frame};
+use crate::grid::{COLUMNS, ROWS};
+
+pub struct Step<'a> {
+    frame: &'a Frame<'a>,
+    block: &'a Block,
+    held: &'a [Held],
+    scheduled: &'a Scheduled,
+    rows: usize,
+    columns: usize,
+    register: View,
+}
+
+fn plain(view: View) -> Held {
+    Held { view, repeats: false }
+}
+
+/// Writes a chunk of the element at `from`, which has `size` bytes.
+#[inline(always)]
+unsafe fn splat(from: *const u8, size: usize, to: *mut u8) {
+    // SAFETY: the caller vouches for the element and for the room.
+    unsafe {
+        match size {
+            4 => to.cast::<[u32; CHUNK]>().write([*from.cast(); CHUNK]),
+            _ => to.cast::<[u64; CHUNK]>().write([*from.cast(); CHUNK]),
+        }
+    }
+}
+
+impl<'a> Step<'a> {
+    #[inline(always)]
+    pub fn new(frame: &'a Frame, block: &'a Block, held: &'a [Held], scheduled: &'a Scheduled) -> Self {
+        let count = |side: usize| if scheduled.instruction.varies[side] { block[side].len() } else { 1 };
+        let (rows, columns) = (count(ROWS), count(COLUMNS));
+        let register = View { start: frame.own(scheduled.register), stride: (columns * scheduled.size) as isize };
+        Self { frame, block, held, scheduled, rows, columns, register }
+    }
+
+    #[inline(always)]
+    fn operand(&self, position: usize) -> Held {
+        self.scheduled.instruction.operands.get(position).map_or(plain(View::NONE), |&value| self.held[value])
+    }
+
+    /// Gives where the value is held. Arithmetic may put it in `target`.
+    #[inline(always)]
+    pub unsafe fn execute(&self, inputs: &[View], target: Option<View>) -> Held {
+        let &Self { scheduled: &Scheduled { ref instruction, size, .. }, register, .. } = self;
+        // SAFETY: operands have the instruction's shape, and the plan keeps every index within its buffer.
+        unsafe {
+            match &instruction.op {
+                Op::Const(bits) => {
+                    splat((&raw const *bits).cast(), size, register.start);
+                    return Held { view: View { stride: 0, ..register }, repeats: true };
+                }
+                Op::Positions(side, walk) => {
+                    walk.fill(self.block[*side].start, from_raw_parts_mut(register.row(0), self.rows * self.columns));
+                }
+                Op::Input(input) => return plain(self.fetch(Place::of(inputs[*input], size), true)),
+                Op::Load { access, borrow } => return plain(self.fetch(self.place(access), *borrow)),
+                Op::Store(access) => {
+                    let (place, value) = (self.place(access), self.operand(0).view);
+                    if place.start != value.start {
+                        self.transfer(place, value).store(self.frame.isa, size, self.operand(1).view);
+                    }
+                }
+                &Op::Spread { briefly } => return self.spread(briefly),
+                &Op::Arithmetic(arithmetic) => return plain(self.compute(arithmetic, target)),
+                &Op::Checked { size, wrap, check } => self.check(size, wrap, check),
+            }
+        }
+        plain(register)
+    }
+
+    #[inline(always)]
+    unsafe fn compute(&self, arithmetic: Arithmetic, target: Option<View>) -> View {
+        let &Self { scheduled, rows, columns, register, .. } = self;
+        let home = scheduled.home.as_ref().and_then(|home| self.in_place(&self.place(home)));
+        let output = home.or(target.filter(|_| self.is_chunked())).unwrap_or(register);
+        let inputs = [self.operand(0), self.operand(1), self.operand(2)];
+        let continues = |position: usize| {
+            let Held { view, repeats } = inputs[position];
+            view.start.is_null()
+                || view.stride as usize == if repeats { 0 } else { columns * scheduled.operand_sizes[position] }
+        };
+        let flat = output.stride == register.stride && continues(0) && continues(1) && continues(2);
+        let (rows, count) = if flat { (1, rows * columns) } else { (rows, columns) };
+        // SAFETY: the caller vouches for the operands.
+        unsafe { arithmetic.apply(self.frame.isa, &Lanes { output, inputs, rows, chunks: count.div_ceil(CHUNK) }) };
+        output
+    }
+
+    #[inline(always)]
+    fn is_chunked(&self) -> bool {
+        self.columns.is_multiple_of(CHUNK)
+    }
+
+    #[inline(always)]
+    fn place(&self, access: &Access) -> Place {
+        let offset =
+            |side: usize| self.block[side].start as isize * access.strides[side] * self.scheduled.size as isize;
+        let table = |number: usize| access.tables[number].map(|value| self.held[value].view);
+        Place {
+            start: self.frame.at::<u8>(access.address).wrapping_offset(offset(ROWS) + offset(COLUMNS)),
+            strides: access.strides,
+            tables: [table(0), table(1), table(2)],
+        }
+    }
+
+    #[inline(always)]
+    fn transfer(&self, place: Place, register: View) -> Transfer {
+        Transfer { place, register, shape: [self.rows, self.columns] }
+    }
+
+    /// The elements at a place, if they can be a value where they are.
+    #[inline(always)]
+    fn in_place(&self, place: &Place) -> Option<View> {
+        let runs = place.strides[COLUMNS] == 1 && place.tables.iter().all(Option::is_none);
+        let view = View { start: place.start, stride: place.strides[ROWS] * self.scheduled.size as isize };
+        (runs && self.is_chunked()).then_some(view)
+    }
+
+    /// The elements at a place: where they are if that is allowed, and otherwise in the register.
+    #[inline(always)]
+    unsafe fn fetch(&self, place: Place, borrow: bool) -> View {
+        self.in_place(&place).filter(|_| borrow).unwrap_or_else(|| {
+            // SAFETY: the caller vouches for the place.
+            unsafe { self.transfer(place, self.register).load(self.frame.isa, self.scheduled.size) };
+            self.register
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn spread(&self, briefly: bool) -> Held {
+        let (source, from, size) = (self.operand(0).view, self.scheduled.source, self.scheduled.size);
+        // Equal rows need not be written out, nor equal chunks.
+        let rows = if from[ROWS] { self.rows } else { 1 };
+        let stride = |elements: usize| if rows > 1 { (elements * size) as isize } else { 0 };
+        // SAFETY: the source is contiguous along the one side that it may vary on, and no more than a block is written.
+        unsafe {
+            if briefly && !from[COLUMNS] && (rows == 1 || self.is_chunked()) {
+                let view = View { stride: stride(CHUNK), ..self.register };
+                (0..rows).for_each(|row| splat(source.start.add(row * size), size, view.row(row)));
+                return Held { view, repeats: true };
+            }
+            if from[COLUMNS] && self.is_chunked() {
+                return plain(View { stride: 0, ..source });
+            }
+            let place = Place { start: source.start, strides: from.map(isize::from), tables: [None; 3] };
+            let mut transfer = self.transfer(place, self.register);
+            if self.is_chunked() {
+                (transfer.shape[ROWS], transfer.register.stride) = (rows, stride(self.columns));
+            }
+            transfer.load(self.frame.isa, size);
+            plain(transfer.register)
+        }
+    }
+
+    unsafe fn check(&self, size: i64, wrap: bool, check: Option<usize>) {
+        let mut unreported = check;
+        for row in 0..self.rows {
+            let (given, safe) = (self.operand(0).view.row::<i64>(row), self.register.row::<i64>(row));
+            for column in 0..self.columns {
+                // SAFETY: the operand and the register have the instruction's shape.
+                let (index, safe) = unsafe { (*given.add(column), &mut *safe.add(column)) };
+                *safe = if wrap && index < 0 { index + size } else { index };
+                if !(0..size).contains(safe) {
+                    *safe = 0;
+                    if let Some(check) = unreported.take() {
+                        let position = [self.block[ROWS].start + row, self.block[COLUMNS].start + column];
+                        self.frame.fail(Failure { check, position, index });
+                    }
+                }
+            }
+        }
+    }
+}
