@@ -4,13 +4,16 @@
 
 mod fold;
 mod half;
+mod layout;
 mod raise;
 mod share;
 mod volume;
 
 use std::sync::Arc;
 
+pub use fold::fold_constants;
 pub use half::halve_products;
+pub use layout::cancel_transposes;
 use vitric_ir::{Composite, Graph, Op, Program, Result};
 
 /// The graph as a fast device wants it. `compile` makes the program that computes its constants.
@@ -21,5 +24,5 @@ pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Progra
     let graph = volume::flatten_volumes(&graph)?;
     let graph = share::share_equal_nodes(&graph)?;
     let graph = raise::raise_composites(&graph)?;
-    fold::fold_constants(&graph, compile)
+    fold_constants(&graph, compile)
 }

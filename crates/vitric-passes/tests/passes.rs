@@ -124,6 +124,25 @@ fn a_convolution_in_three_dimensions_becomes_one_in_two() {
 }
 
 #[test]
+fn transposes_meet_and_cancel() {
+    let cancelled = |graph: &Graph| reference(&vitric_passes::cancel_transposes(graph)?);
+    check_all((0..500).map(random_case), &cancelled);
+    let case = Case::new("there and back", Data::Real, |b| {
+        let (x, bias) = (input(b, &[2, 5, 4, 3])?, input(b, &[1, 3, 1, 1])?);
+        let x = b.move_axis(x, 3, 1)?;
+        let mean = b.reduce(Combine::Sum, x, &[2, 3])?;
+        let y = b.map(Binary::Add, &[x, bias]).and_then(|y| b.map(Binary::Mul, &[mean, y]))?;
+        let y = b.op(Op::Concat(1), &[y, x])?;
+        Ok(vec![b.move_axis(y, 1, 3)?])
+    });
+    case.check(&cancelled).unwrap();
+    assert_eq!(
+        names(&vitric_passes::cancel_transposes(&case.graph).unwrap()),
+        ["reduce", "reshape", "add", "mul", "concat"]
+    );
+}
+
+#[test]
 fn half_precision_rounds_the_operands_and_keeps_the_result_wide() {
     let case = Case::new("product", Data::Real, |b| {
         let x = input(b, &[4, 4])?;
