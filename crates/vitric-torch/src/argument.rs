@@ -17,6 +17,8 @@ pub enum Argument {
     Bool(Dim),
     /// A Python number that depends on data, as a value of rank 0.
     Computed(Value),
+    /// The real and the imaginary part of a tensor or a number.
+    Complex(Box<[Argument; 2]>),
     Text(String),
     DType(DType),
     List(Vec<Argument>),
@@ -60,6 +62,7 @@ macro_rules! parameters {
                 match argument {
                     $($pattern => Ok($value),)+
                     Argument::None => bail!(Invalid, "expected {}, got none", $what),
+                    Argument::Complex(_) => bail!(Unsupported, "complex numbers"),
                     _ => bail!(Unsupported, "it must be {}", $what),
                 }
             }
@@ -130,6 +133,7 @@ impl<'a, T: Parameter<'a>> Parameter<'a> for Vec<T> {
 /// One result of a rule.
 pub enum Outcome<'a> {
     Tensor(Tensor<'a>),
+    Complex([Tensor<'a>; 2]),
     Other(Argument),
 }
 

@@ -6,6 +6,7 @@
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
 mod argument;
+mod complex;
 mod context;
 mod loops;
 mod lower;

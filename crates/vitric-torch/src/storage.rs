@@ -63,7 +63,11 @@ struct Alias {
 
 /// Every PyTorch tensor so far.
 #[derive(Default)]
-pub struct Store(Vec<Alias>);
+pub struct Store {
+    aliases: Vec<Alias>,
+    /// The storages that must not be written to.
+    frozen: Vec<Handle>,
+}
 
 /// The position in the chain's first operand that a position in its result shows.
 fn source(chain: &[Step], at: Vec<Dim>) -> Option<Vec<Dim>> {
@@ -77,12 +81,12 @@ pub fn inverse(order: &[usize]) -> Vec<usize> {
 
 impl Context {
     fn alias(&self, handle: Handle) -> Alias {
-        self.store.borrow().0[handle.0].clone()
+        self.store.borrow().aliases[handle.0].clone()
     }
 
     /// A tensor with a storage of its own.
     pub fn allocate(&self, contents: Tensor, layout: Option<Layout>) -> Handle {
-        let aliases = &mut self.store.borrow_mut().0;
+        let aliases = &mut self.store.borrow_mut().aliases;
         let base = Handle(aliases.len());
         aliases.push(Alias { base, chain: Vec::new(), value: contents.value, seen: contents.value, layout });
         base
@@ -111,7 +115,7 @@ impl Context {
         if start.value == parent.value {
             chain.splice(..0, parent.chain);
         }
-        let aliases = &mut self.store.borrow_mut().0;
+        let aliases = &mut self.store.borrow_mut().aliases;
         aliases.push(Alias { base: parent.base, chain, value: contents.value, seen: parent.seen, layout });
         Handle(aliases.len() - 1)
     }
@@ -129,13 +133,24 @@ impl Context {
     }
 
     fn remember(&self, handle: Handle, value: Value, seen: Value) {
-        let alias = &mut self.store.borrow_mut().0[handle.0];
+        let alias = &mut self.store.borrow_mut().aliases[handle.0];
         (alias.value, alias.seen) = (value, seen);
+    }
+
+    /// Refuses later writes to a storage that a view of it could not follow.
+    pub fn freeze(&self, handle: Handle) {
+        let base = self.alias(handle).base;
+        self.store.borrow_mut().frozen.push(base);
     }
 
     /// Gives a tensor new contents, which all tensors that share its storage then show.
     pub fn write(&self, handle: Handle, contents: Tensor) -> Result<()> {
         let Alias { base, mut chain, .. } = self.alias(handle);
+        ensure!(
+            !self.store.borrow().frozen.contains(&base),
+            Unsupported,
+            "a write to a tensor that is viewed both as complex and as real"
+        );
         let mut new = contents;
         // The last steps are undone for as long as they show every element, which may leave nothing to scatter.
         while let Some((op, shape)) = chain.last() {

@@ -50,6 +50,11 @@ impl<'a> Reader<'a> {
         }
         let tensors = |argument| Vec::<Tensor>::bind(cx, argument);
         let declared = self.declarations(scope, outputs)?;
+        ensure!(
+            node.target.contains("wrap_with") || !arguments.iter().any(Argument::is_complex),
+            Unsupported,
+            "complex numbers"
+        );
         let operator = names::operator(node).trim_start_matches("higher_order.");
         let results = match (operator, &subgraphs(node)[..], &arguments[..]) {
             // The casts of autocast are not nodes. Each rule takes them from the declared dtype of its result.

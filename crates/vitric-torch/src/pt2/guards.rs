@@ -95,15 +95,14 @@ impl Parser<'_> {
         self.take("(").and_then(|_| function(head, &self.arguments()?))
     }
 
-    /// An input is named after its path among the arguments.
+    /// An input is named after its path among the arguments, less the name of a `**kwargs`.
     fn input(&mut self) -> Option<Dim> {
-        let name = std::iter::from_fn(|| self.subscript()).join("_").to_lowercase();
-        if self.take(".size").is_none() {
-            return (self.lookup)(&name, None);
-        }
-        self.take("(").and(self.take(")"))?;
-        let axis = self.subscript()?.parse().ok()?;
-        (self.lookup)(&name, Some(axis))
+        let path = std::iter::from_fn(|| self.subscript()).collect_vec();
+        let axis = match self.take(".size") {
+            Some(_) => Some(self.take("(").and(self.take(")")).and(self.subscript())?.parse().ok()?),
+            None => None,
+        };
+        (0..2).find_map(|skipped| (self.lookup)(&path.iter().skip(skipped).join("_").to_lowercase(), axis))
     }
 }
 

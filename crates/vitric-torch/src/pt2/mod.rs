@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use vitric_ir::{Import, Result};
+use vitric_ir::{Import, Result, Value};
 
 pub use control::HIGHER_ORDER;
 
@@ -29,6 +29,8 @@ struct Reader<'a> {
     archive: &'a Archive,
     symbols: Symbols<'a>,
     unsupported: BTreeMap<String, Vec<String>>,
+    /// Random tensors, each with what is lacking and where. Models often draw one that only training would use.
+    random: Vec<(Value, String, String)>,
 }
 
 /// Reads a `.pt2` file. The graph's weights are slices of `bytes`.
@@ -40,14 +42,20 @@ pub fn read(bytes: Bytes) -> Result<Import> {
     loop {
         let cx = Context::default();
         let symbols = Symbols::new(&archive.program.range_constraints);
-        let mut reader = Reader { cx: &cx, archive: &archive, symbols, unsupported: BTreeMap::new() };
+        let mut reader =
+            Reader { cx: &cx, archive: &archive, symbols, unsupported: BTreeMap::new(), random: Vec::new() };
         let written = reader.program(&variables)?;
         if written.is_subset(&variables) {
             let (major, minor) = archive.program.version();
             let mut operators = BTreeMap::new();
             count_operators(&archive.program.graph_module.graph, &mut operators);
-            let (format, unsupported) = (format!("PyTorch {major}.{minor} export"), reader.unsupported);
-            return Ok(Import { graph: cx.finish(), format, operators, needs: Vec::new(), unsupported });
+            let Reader { mut unsupported, random, .. } = reader;
+            let (graph, format) = (cx.finish(), format!("PyTorch {major}.{minor} export"));
+            let uses = graph.use_counts();
+            for (_, what, place) in random.into_iter().filter(|(value, ..)| uses[value.index()] > 0) {
+                unsupported.entry(format!("{what}: random numbers; pass them as an input")).or_default().push(place);
+            }
+            return Ok(Import { graph, format, operators, needs: Vec::new(), unsupported });
         }
         variables.extend(written);
     }

@@ -10,7 +10,6 @@ use super::schema::{self, Arg, Float, Graph, Name, Node, Size};
 use super::{Reader, names};
 use crate::argument::Argument;
 use crate::lower::Declared;
-use crate::rules;
 
 /// A graph, and the values that its names have so far.
 pub struct Scope<'a> {
@@ -45,6 +44,7 @@ impl<'a> Scope<'a> {
             Arg::AsInts(values) => Argument::List(values.iter().map(|&value| value.into()).collect()),
             Arg::AsFloat(value) => float(value)?,
             Arg::AsFloats(values) => Argument::List(values.iter().map(float).try_collect()?),
+            Arg::AsComplex { real, imag } => Argument::Complex(Box::new([float(real)?, float(imag)?])),
             Arg::AsBool(value) => (*value).into(),
             Arg::AsBools(values) => Argument::List(values.iter().map(|&value| value.into()).collect()),
             Arg::AsString(text) => text.as_str().into(),
@@ -53,7 +53,7 @@ impl<'a> Scope<'a> {
             Arg::Several(items) => Argument::List(items.iter().map(|item| self.resolve(item)).try_collect()?),
             Arg::AsLayout(_) => bail!(Unsupported, "sparse tensors"),
             Arg::AsGraph(_) | Arg::Foreign(_) => {
-                bail!(Unsupported, "an argument that is a complex number or an object")
+                bail!(Unsupported, "an argument that is an object")
             }
         })
     }
@@ -82,7 +82,7 @@ impl<'a> Reader<'a> {
                 Ok(results) => results,
                 // Once there is a placeholder, a size that does not fit may be its doing.
                 Err(error) if error.kind() == ErrorKind::Argument && self.unsupported.is_empty() => {
-                    return Err(error.at(origin));
+                    bail!(File, "{origin}: {error}")
                 }
                 Err(error) if error.kind() == ErrorKind::File => return Err(error.at(origin)),
                 Err(error) => {
@@ -90,8 +90,17 @@ impl<'a> Reader<'a> {
                         [origin.operator.clone(), error.to_string()].iter().filter(|text| !text.is_empty()).join(": ");
                     let place =
                         [&origin.module, &origin.source, &origin.name].into_iter().find(|text| !text.is_empty());
-                    self.lacks(what, place.map_or("the model", |place| place));
-                    outputs.iter().map(|&name| self.placeholder(scope, name)).collect()
+                    let (place, results) = (
+                        place.map_or("the model", |place| place),
+                        outputs.iter().map(|&name| self.placeholder(scope, name)).collect_vec(),
+                    );
+                    match results[..] {
+                        [Argument::Tensor(drawn)] if origin.operator.starts_with("aten.rand") => {
+                            self.random.push((self.cx.read(drawn).value, what, place.into()))
+                        }
+                        _ => self.lacks(what, place),
+                    }
+                    results
                 }
             };
             for (name, result) in outputs.into_iter().zip(results) {
@@ -116,14 +125,14 @@ impl<'a> Reader<'a> {
         if super::HIGHER_ORDER.contains(&operator) {
             return self.higher_order(scope, node, outputs);
         }
-        let Some(overload) = rules::find(operator) else { bail!(Unsupported, "") };
+
         let given = node.inputs.iter().map(|input| {
             let name = (input.kind != Some(1) && !input.name.is_empty()).then_some(input.name.as_str());
             scope.resolve(&input.arg).map(|argument| (name, argument))
         });
         let given = given.try_collect()?;
         let declared = self.declarations(scope, outputs)?;
-        let results = self.cx.call(overload, given, &declared)?;
+        let results = self.cx.call(operator, given, &declared)?;
         ensure!(results.len() == outputs.len() || outputs.iter().all(Option::is_none), Invalid, "it lacks a result");
         Ok(results)
     }
@@ -166,7 +175,11 @@ impl<'a> Reader<'a> {
         let result = match (name.and_then(|name| scope.graph.tensor_values.get(name)), scope.expression(name)) {
             (Some(meta), _) => {
                 let dtype = schema::dtype(meta.dtype).unwrap_or(DType::F32);
-                Argument::Tensor(cx.allocate(cx.full(dtype, meta.sizes.iter().map(size).collect(), 0), None))
+                // No rule may take it for a constant.
+                let zeros =
+                    cx.iota(&Dim::ONE).cast(dtype).reshape(Vec::new()).expand(meta.sizes.iter().map(size).collect());
+                let part = Argument::Tensor(cx.allocate(zeros, None));
+                if schema::is_complex(meta.dtype) { Argument::Complex(Box::new([part.clone(), part])) } else { part }
             }
             (_, Some((expression, argument))) => argument(size(expression)),
             _ => Argument::Float(1.0),

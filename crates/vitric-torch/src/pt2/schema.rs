@@ -151,6 +151,10 @@ pub enum Arg {
     AsInts(Vec<i64>),
     AsFloat(Float),
     AsFloats(Vec<Float>),
+    AsComplex {
+        real: Float,
+        imag: Float,
+    },
     AsBool(bool),
     AsBools(Vec<bool>),
     AsString(String),
@@ -161,7 +165,7 @@ pub enum Arg {
     #[serde(rename = "as_sym_ints", alias = "as_sym_bools", alias = "as_sym_floats", alias = "as_optional_tensors")]
     Several(Vec<Arg>),
     AsGraph(Box<Subgraph>),
-    #[serde(rename = "as_custom_obj", alias = "as_operator", alias = "as_complex", alias = "as_strings")]
+    #[serde(rename = "as_custom_obj", alias = "as_operator", alias = "as_strings")]
     #[serde(alias = "as_nested_tensors", alias = "as_int_lists", alias = "as_float_lists")]
     #[serde(alias = "as_string_to_argument")]
     Foreign(IgnoredAny),
@@ -213,7 +217,12 @@ pub struct Payload {
     pub tensor_meta: Option<TensorMeta>,
 }
 
-/// The dtype that the schema's number stands for.
+/// Whether the schema's number is that of a complex dtype.
+pub fn is_complex(code: u32) -> bool {
+    (9..=11).contains(&code)
+}
+
+/// The dtype that the schema's number stands for, or that of a complex number's parts.
 pub fn dtype(code: u32) -> Result<DType> {
     Ok(match code {
         1 => DType::U8,
@@ -221,14 +230,14 @@ pub fn dtype(code: u32) -> Result<DType> {
         3 => DType::I16,
         4 => DType::I32,
         5 => DType::I64,
-        6 => DType::F16,
-        7 => DType::F32,
-        8 => DType::F64,
+        6 | 9 => DType::F16,
+        7 | 10 => DType::F32,
+        8 | 11 => DType::F64,
         12 => DType::Bool,
         13 => DType::BF16,
         29 => DType::F8E4M3,
         30 => DType::F8E5M2,
-        9..=11 => bail!(Unsupported, "complex numbers"),
+
         28 | 34 | 35 => bail!(Unsupported, "unsigned integers of more than 8 bits"),
         31..=33 => bail!(Unsupported, "8-bit floats other than e4m3fn and e5m2"),
         _ => bail!(Unsupported, "dtype number {code}"),

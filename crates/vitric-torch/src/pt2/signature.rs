@@ -11,6 +11,7 @@ use super::schema::{self, InputSpec, OutputSpec};
 use super::weights::Weight;
 use super::{Reader, guards, names};
 use crate::argument::{Argument, Parameter};
+use crate::rules::complex::as_complex;
 use crate::storage::Handle;
 use crate::tensor::Tensor;
 
@@ -56,7 +57,9 @@ impl<'a> Reader<'a> {
                 InputSpec::UserInput {} => self.input(&scope, name, &mut outside),
                 _ => Ok(Argument::None),
             };
+            let complex = graph.tensor_values.get(name).is_some_and(|meta| schema::is_complex(meta.dtype));
             let argument = match argument {
+                Ok(Argument::Tensor(pairs)) if complex => as_complex(self.cx, pairs),
                 Ok(argument) => argument,
                 Err(error) if error.kind() == vitric_ir::ErrorKind::Unsupported => {
                     self.lacks(error.to_string(), name);
@@ -66,8 +69,9 @@ impl<'a> Reader<'a> {
             };
             scope.values.insert(name, argument);
         }
-        self.guards(&scope)?;
         self.nodes(&mut scope)?;
+        // Where an operator checks the same thing, its message is the clearer one, so these come last.
+        self.guards(&scope)?;
         self.locate("output", "");
         let named = self.outputs(&scope, &outside).map_err(|cause| error!(File, "the outputs: {cause}"))?;
         self.write_back(&outside, named).map_err(|cause| error!(File, "the state: {cause}"))
@@ -111,6 +115,7 @@ impl<'a> Reader<'a> {
         };
         let shape: Vec<Dim> = meta.sizes.iter().map(|size| self.symbols.input(cx, size)).try_collect()?;
         let declared = self.symbols.declared(meta)?;
+        ensure!(!declared.complex, Unsupported, "a complex input; pass torch.view_as_real of it");
         let owner = Owner::Input(cx.build(|b| b.graph().inputs.len()));
         let initial = cx.build(|b| b.input(name, Type::new(declared.dtype, shape)))?;
         let handle = cx.allocate(cx.tensor(initial), declared.layout);
@@ -150,7 +155,11 @@ impl<'a> Reader<'a> {
             (Owner::Constant, weight.constant(cx)?)
         };
         let Some(meta) = scope.graph.tensor_values.get(name) else { bail!(File, "its type is not recorded") };
-        let declared = self.symbols.declared(meta)?;
+        let mut declared = self.symbols.declared(meta)?;
+        if declared.complex {
+            declared.shape.push(Some(2.into()));
+            declared.layout = None;
+        }
         ensure!(
             declared.dtype == contents.dtype(),
             File,
@@ -174,6 +183,10 @@ impl<'a> Reader<'a> {
             .iter()
             .map(|output| match scope.resolve(output)? {
                 Argument::Text(_) => Ok(None),
+                Argument::Complex(_) => {
+                    self.lacks("a complex output; return torch.view_as_real of it".into(), "the outputs");
+                    Ok(None)
+                }
                 other => Parameter::bind(cx, &other),
             })
             .try_collect()?;

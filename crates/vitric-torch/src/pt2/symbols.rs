@@ -81,7 +81,12 @@ impl<'a> Symbols<'a> {
     pub fn declared(&mut self, meta: &'a TensorMeta) -> Result<Declared> {
         ensure!(meta.layout == schema::STRIDED, Unsupported, "sparse tensors");
         let shape = meta.sizes.iter().map(|size| self.value(size)).collect_vec();
-        Ok(Declared { dtype: schema::dtype(meta.dtype)?, shape, layout: self.layout(meta) })
+        Ok(Declared {
+            dtype: schema::dtype(meta.dtype)?,
+            complex: schema::is_complex(meta.dtype),
+            shape,
+            layout: self.layout(meta),
+        })
     }
 
     pub fn layout(&mut self, meta: &'a TensorMeta) -> Option<Layout> {

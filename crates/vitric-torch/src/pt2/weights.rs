@@ -13,7 +13,7 @@ use crate::tensor::Tensor;
 /// The most bytes that a mutated buffer may take beyond those that the file holds for it.
 const MOST_GROWTH: usize = 1 << 26;
 
-/// A stored tensor whose elements all lie within its storage.
+/// A stored tensor whose elements all lie within its storage. A complex one has one more axis, for its parts.
 pub struct Weight {
     dtype: DType,
     shape: Vec<Dim>,
@@ -34,15 +34,20 @@ impl Weight {
         };
         ensure!(meta.layout == schema::STRIDED, Unsupported, "sparse tensors");
         let dtype = schema::dtype(meta.dtype)?;
-        let shape: Vec<Dim> = meta.sizes.iter().map(fixed).try_collect()?;
-        let layout = Layout { strides: meta.strides.iter().map(fixed).try_collect()?, offset: Dim::ZERO };
+        let mut shape: Vec<Dim> = meta.sizes.iter().map(fixed).try_collect()?;
+        let mut layout = Layout { strides: meta.strides.iter().map(fixed).try_collect()?, offset: Dim::ZERO };
         ensure!(layout.strides.len() == shape.len(), File, "there are not as many strides as sizes");
+        let parts = if schema::is_complex(meta.dtype) { 2 } else { 1 };
+        if parts == 2 {
+            shape.push(2.into());
+            layout.strides = layout.strides.iter().map(|stride| stride * 2).chain([Dim::ONE]).collect();
+        }
         vitric_ir::infer::within_limits(&Type::new(dtype, shape.clone()))?;
         if shape.contains(&Dim::ZERO) {
             return Ok(Self { dtype, shape, layout, bytes: Bytes::new() });
         }
         ensure!(!storage.is_empty(), Unsupported, "a weight without values (it was on the meta device)");
-        let start = fixed(&meta.storage_offset)? * dtype.size();
+        let start = fixed(&meta.storage_offset)? * parts * dtype.size();
         let end = &start + (layout.address(&shape.iter().map(|size| size - 1).collect_vec()) + 1) * dtype.size();
         match (start.size(), end.size().filter(|&end| end <= storage.len())) {
             (Some(start), Some(end)) => Ok(Self { dtype, shape, layout, bytes: storage.slice(start..end) }),

@@ -55,8 +55,8 @@ rules! { cx;
     "_log_softmax"(x: Tensor, dim: i64, _half_to_float: Unused) => softmax(x, dim, None, true, false)?;
 
     View "{dropout,feature_dropout,alpha_dropout,feature_alpha_dropout}{,_}"(x: Tensor, p: f64, train: bool) => {
-        ensure!(!train || p == 0.0, Unsupported, "{TRAINING}");
-        x
+        ensure!(!train || p == 0.0 || p == 1.0, Unsupported, "{TRAINING}");
+        if train && p == 1.0 { x * 0 } else { x }
     };
     "native_dropout"(x: Tensor, p: f64, train: Option<bool>) => {
         ensure!(train == Some(false) || p == 0.0, Unsupported, "{TRAINING}");

@@ -14,12 +14,7 @@ rules! { cx;
     "cumprod{,_}"(x: Tensor, dim: i64, _dtype: Unused) => summand(x).scan(Combine::Product, x.axis(dim)?);
     "cummax"(x: Tensor, dim: i64) => running(x, x.axis(dim)?, MAX);
     "cummin"(x: Tensor, dim: i64) => running(x, x.axis(dim)?, MIN);
-    "logcumsumexp _logcumsumexp"(x: Tensor, dim: i64) => {
-        // Each round doubles the run that an element covers. One shift for a whole row would make its start underflow.
-        let (axis, size) = (x.axis(dim)?, x.size(x.axis(dim)?));
-        let shifts = (0..31).map(|round| Dim::new(1 << round)).take_while(|shift| !size.at_most(shift));
-        shifts.fold(x.float(), |x, shift| log_add_exp(x, x.pad_axis(axis, [shift, Dim::ZERO], f64::NEG_INFINITY).narrow(axis, 0, &size)))
-    };
+    "logcumsumexp _logcumsumexp"(x: Tensor, dim: i64) => log_running_sum(x.float(), x.axis(dim)?)?;
 
     "diff"(x: Tensor, n: usize = 1, dim: i64 = -1, prepend: Option<Tensor>, append: Option<Tensor>) => {
         ensure!(n <= 1024, Unsupported, "differences of order {n}");
@@ -35,6 +30,21 @@ rules! { cx;
         gradients(x, &spacing, dim, edge_order)?
     };
     "gradient.array"(x: Tensor, dim: Option<Vec<i64>>, edge_order: i64 = 1) => gradients(x, &[cx.scalar(DType::F32, 1)], dim, edge_order)?;
+}
+
+/// Each round doubles the run that an element covers. One shift for a whole row would make its start underflow.
+fn log_running_sum<'a>(x: Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
+    let (cx, size) = (x.cx, x.size(axis));
+    let round = |x: Tensor<'a>, run: Tensor<'a>| {
+        let earlier = x.take(axis, (cx.iota(&size) - run).max(0));
+        log_add_exp(x, earlier.only(x.positions(axis).ge(run), f64::NEG_INFINITY))
+    };
+    if let Some(size) = size.known() {
+        let runs = (0..62).map(|round| 1i64 << round).take_while(|&run| run < size);
+        return Ok(runs.fold(x, |x, run| round(x, cx.scalar(DType::I64, run))));
+    }
+    let mut step = |state: &[Tensor<'a>]| Ok(vec![round(state[0], state[1]), state[1] * 2]);
+    Ok(cx.repeat(&[x, cx.scalar(DType::I64, 1)], &|state| state[1].lt(&size), &mut step)?[0])
 }
 
 /// The running extreme, and the last place where it was met.

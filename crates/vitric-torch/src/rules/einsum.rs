@@ -11,14 +11,14 @@ use crate::tensor::{Tensor, widened};
 type Label = usize;
 
 rules! { cx;
-    "einsum"(equation: String, tensors: Vec<Tensor>, _path: Unused) => einsum(&equation.replace(' ', "").replace("...", "."), &tensors)?;
+    "einsum"(equation: String, tensors: Vec<Tensor>, _path: Unused) => einsum(&equation, &tensors)?;
     "tensordot"(x: Tensor, other: Tensor, dims_self: Vec<i64>, dims_other: Vec<i64>) => tensordot(x, other, &x.axes(&dims_self)?, &other.axes(&dims_other)?)?;
     "inner"(x: Tensor, other: Tensor) => {
         let dims: &[i64] = if x.rank() == 0 || other.rank() == 0 { &[] } else { &[-1] };
         tensordot(x, other, &x.axes(dims)?, &other.axes(dims)?)?
     };
     "bilinear"(input1: Tensor, input2: Tensor, weight: Tensor, bias: Option<Tensor>) => {
-        let product = einsum(".i,oij,.j->.o", &[input1, weight, input2])?;
+        let product = einsum("...i,oij,...j->...o", &[input1, weight, input2])?;
         bias.map_or(product, |bias| product + bias)
     };
     "_trilinear"(i1: Tensor, i2: Tensor, i3: Tensor, expand1: Vec<usize>, expand2: Vec<usize>, expand3: Vec<usize>, sumdim: Vec<usize>, _unroll_dim: Unused) => {
@@ -33,8 +33,8 @@ fn labels(term: &str, ellipsis: usize) -> Vec<Label> {
         .collect()
 }
 
-/// The equation has no spaces, and one dot for an ellipsis.
-fn einsum<'a>(equation: &str, tensors: &[Tensor<'a>]) -> Result<Tensor<'a>> {
+pub fn einsum<'a>(equation: &str, tensors: &[Tensor<'a>]) -> Result<Tensor<'a>> {
+    let equation = &equation.replace(' ', "").replace("...", ".")[..];
     let (terms, result) = equation.split_once("->").map_or((equation, None), |(terms, result)| (terms, Some(result)));
     ensure!(terms.split(',').count() == tensors.len(), Invalid, "{equation} does not have {} operands", tensors.len());
     let hidden = |(term, x): (&str, &Tensor)| (x.rank() + usize::from(term.contains('.'))).saturating_sub(term.len());

@@ -102,11 +102,11 @@ rules! { cx;
     "roll"(x: Tensor, shifts: Vec<Dim>, dims: Vec<i64> = []) => {
         let axes: Vec<usize> = dims.iter().map(|&dim| x.axis(dim)).try_collect()?;
         let (start, axes) = if axes.is_empty() { (x.flatten(), vec![0]) } else { (x, axes) };
-        let roll = |x, (axis, shift): (usize, Dim)| {
-            let size = Tensor::size(x, axis);
-            x.view_axis(axis, std::slice::from_ref(&size), |at| (&at[0] + -shift % &size) % &size)
-        };
-        axes.into_iter().zip(shifts).fold(start, roll).reshape(x.shape())
+        axes.into_iter().zip(shifts).fold(start, |x, (axis, shift)| roll(x, axis, shift)).reshape(x.shape())
+    };
+    "fft_{,i}fftshift"(x: Tensor, dim: Option<Vec<i64>>) => {
+        let axes = dim.map_or_else(|| Ok((0..x.rank()).collect()), |dims| x.axes(&dims))?;
+        axes.into_iter().fold(x, |x, axis| roll(x, axis, (x.size(axis) + i64::from(cx.operator.get() == "fft_ifftshift")) / 2))
     };
     "pixel_shuffle"(x: Tensor, upscale_factor: usize) => {
         let (axis, factor) = (x.ranked(3..)?.rank() - 3, Dim::from(upscale_factor));
@@ -187,6 +187,11 @@ fn at_indices(x: Tensor, dim: i64, indices: Vec<Dim>) -> Result<Vec<Tensor>> {
 fn tile(x: Tensor, times: Vec<Dim>) -> Tensor {
     let times = [vec![Dim::ONE; x.rank().saturating_sub(times.len())], times].concat();
     x.with_rank(times.len()).apply(Op::Tile(times), &[])
+}
+
+fn roll(x: Tensor, axis: usize, shift: Dim) -> Tensor {
+    let size = x.size(axis);
+    x.view_axis(axis, std::slice::from_ref(&size), |at| (&at[0] + -shift % &size) % &size)
 }
 
 pub fn flip<'a>(x: Tensor<'a>, axes: &[usize]) -> Tensor<'a> {

@@ -31,21 +31,18 @@ macro_rules! rules {
     };
 }
 
-macro_rules! modules {
-    ($($module:ident),+) => {
-        const MODULES: &[&[Rule]] = &[$($module::RULES),+];
-    };
-}
-
 mod activation;
 mod arithmetic;
 mod attention;
 mod compare;
+pub mod complex;
 mod convolution;
 mod create;
 mod cumulative;
 mod distance;
 mod einsum;
+mod experts;
+mod fourier;
 mod gather;
 mod join;
 mod norm;
@@ -63,13 +60,40 @@ mod sort;
 mod special;
 mod transcendental;
 mod view;
+mod vision;
 mod window;
 
-modules! {
-    activation, arithmetic, attention, compare, convolution, create, cumulative, distance, einsum, gather,
-    join, norm, pad, pool, product, quantized, recurrent, reduce, resize, sample,
-    scatter, sizes, sort, special, transcendental, view
-}
+const REAL: &[&[Rule]] = &[
+    activation::RULES,
+    arithmetic::RULES,
+    attention::RULES,
+    compare::RULES,
+    convolution::RULES,
+    create::RULES,
+    cumulative::RULES,
+    distance::RULES,
+    einsum::RULES,
+    experts::RULES,
+    gather::RULES,
+    join::RULES,
+    norm::RULES,
+    pad::RULES,
+    pool::RULES,
+    product::RULES,
+    quantized::RULES,
+    recurrent::RULES,
+    reduce::RULES,
+    resize::RULES,
+    sample::RULES,
+    scatter::RULES,
+    sizes::RULES,
+    sort::RULES,
+    special::RULES,
+    transcendental::RULES,
+    view::RULES,
+    vision::RULES,
+];
+const COMPLEX: &[&[Rule]] = &[complex::RULES, fourier::RULES];
 
 /// What a model that draws random numbers or updates statistics is told.
 const TRAINING: &str = "training mode; call eval() on the model before exporting it";
@@ -95,14 +119,17 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub fn parameter_names(&self) -> impl Iterator<Item = &'static str> {
+        self.parameters.iter().map(|(name, _)| name.trim_start_matches('_'))
+    }
+
     /// Puts arguments in the order of the parameters.
     pub fn arrange(&self, given: Vec<(Option<&str>, Argument)>) -> Result<Vec<Argument>> {
         let mut arguments = vec![Argument::None; self.parameters.len()];
         for (position, (name, argument)) in given.into_iter().enumerate() {
-            let names = || self.parameters.iter().map(|(own, _)| own.trim_start_matches('_'));
             let place = match name {
-                Some(name @ ("self" | "input")) => names().position(|own| own == "x" || own == name),
-                Some(name) => names().position(|own| own == name),
+                Some(name @ ("self" | "input")) => self.parameter_names().position(|own| own == "x" || own == name),
+                Some(name) => self.parameter_names().position(|own| own == name),
                 None => Some(position),
             };
             match place.and_then(|place| arguments.get_mut(place)) {
@@ -157,26 +184,42 @@ fn overload(rule: &'static Rule, name: &'static str) -> (String, Overload) {
     (name, Overload { operator, rule, aliasing })
 }
 
-/// Every overload as the rules spell it.
-static SPELLINGS: LazyLock<Vec<(String, &Rule)>> = LazyLock::new(|| {
-    let rules = MODULES.iter().copied().flatten();
-    rules.flat_map(|rule| rule.names.split(' ').flat_map(alternatives).map(move |name| (name, rule))).collect()
-});
+type Table = BTreeMap<String, Overload>;
 
-fn all() -> impl Iterator<Item = (String, Overload)> {
-    SPELLINGS.iter().map(|(name, rule)| overload(rule, name))
+fn table(modules: &[&'static [Rule]]) -> Table {
+    let mut table = Table::new();
+    for rule in modules.iter().copied().flatten() {
+        for spelling in rule.names.split(' ').flat_map(alternatives) {
+            let (name, overload) = overload(rule, spelling.leak());
+            debug_assert!(!table.contains_key(&name), "{name} has two rules");
+            table.insert(name, overload);
+        }
+    }
+    table
 }
 
-static TABLE: LazyLock<BTreeMap<String, Overload>> = LazyLock::new(|| all().collect());
+static TABLES: LazyLock<[Table; 2]> = LazyLock::new(|| [REAL, COMPLEX].map(table));
 
 /// The overload with a name such as `aten.add.Tensor`.
 pub fn find(name: &str) -> Option<Overload> {
-    TABLE.get(name).copied()
+    TABLES[0].get(name).copied()
+}
+
+/// The same for a call with a complex argument or result.
+pub fn find_complex(name: &str) -> Option<Overload> {
+    TABLES[1].get(name).copied()
 }
 
 /// The supported overloads, sorted.
 pub fn operators() -> Vec<String> {
-    TABLE.keys().cloned().chain(crate::pt2::HIGHER_ORDER.map(String::from)).sorted().collect()
+    TABLES
+        .iter()
+        .flat_map(Table::keys)
+        .cloned()
+        .chain(crate::pt2::HIGHER_ORDER.map(String::from))
+        .sorted()
+        .dedup()
+        .collect()
 }
 
 /// Each overload that has a rule, with its parameters and defaults: `aten.add.Tensor(x, other, alpha=1)`.
@@ -185,7 +228,8 @@ pub fn signatures() -> Vec<String> {
         let name = name.trim_start_matches('_');
         if default.is_empty() { name.into() } else { format!("{name}={default}") }
     };
-    let signature =
-        |(name, own): (String, Overload)| format!("{name}({})", own.rule.parameters.iter().map(parameter).format(", "));
-    all().map(signature).sorted().collect()
+    let signature = |(name, own): (&String, &Overload)| {
+        format!("{name}({})", own.rule.parameters.iter().map(parameter).format(", "))
+    };
+    TABLES.iter().flatten().map(signature).sorted().dedup().collect()
 }

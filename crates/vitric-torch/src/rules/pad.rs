@@ -9,14 +9,8 @@ use crate::tensor::{At, Number, Tensor};
 type Ints = Vec<usize>;
 
 rules! { cx;
-    "pad"(x: Tensor, pad: Vec<Dim>, mode: String = "constant", value: Number = 0) => match mode.as_str() {
-        "constant" => each_axis(x, &pad, &|x, axis, amounts| constant(x, axis, amounts, value))?,
-        "reflect" => each_axis(x, &pad, &reflect)?,
-        "replicate" => each_axis(x, &pad, &replicate)?,
-        "circular" => each_axis(x, &pad, &circular)?,
-        _ => bail!(Unsupported, "the mode {mode}"),
-    };
-    "constant_pad_nd"(x: Tensor, pad: Vec<Dim>, value: Number = 0) => each_axis(x, &pad, &|x, axis, amounts| constant(x, axis, amounts, value))?;
+    "pad"(x: Tensor, pad: Vec<Dim>, mode: String = "constant", value: Number = 0) => padded(x, &pad, &mode, value)?;
+    "constant_pad_nd"(x: Tensor, pad: Vec<Dim>, value: Number = 0) => padded(x, &pad, "constant", value)?;
     "reflection_pad{1,2,3}d"(x: Tensor, padding: Vec<Dim>) => each_axis(x, &padding, &reflect)?;
     "replication_pad{1,2,3}d"(x: Tensor, padding: Vec<Dim>) => each_axis(x, &padding, &replicate)?;
     "_pad_circular"(x: Tensor, pad: Vec<Dim>) => each_axis(x, &pad, &circular)?;
@@ -34,6 +28,16 @@ rules! { cx;
         let places = At::Signed(places.flatten().cast(DType::I64)).on_axis(channel + 1, &values.shape());
         zeros.scatter(values, places, Some(Combine::Sum)).narrow(channel + 1, 0, pixels).split_axis(channel + 1, &output_size)
     };
+}
+
+pub fn padded<'a>(x: Tensor<'a>, amounts: &[Dim], mode: &str, value: Number<'a>) -> Result<Tensor<'a>> {
+    match mode {
+        "constant" => each_axis(x, amounts, &|x, axis, amounts| constant(x, axis, amounts, value)),
+        "reflect" => each_axis(x, amounts, &reflect),
+        "replicate" => each_axis(x, amounts, &replicate),
+        "circular" => each_axis(x, amounts, &circular),
+        _ => bail!(Unsupported, "the mode {mode}"),
+    }
 }
 
 type PadAxis<'p, 'a> = &'p dyn Fn(Tensor<'a>, usize, [Dim; 2]) -> Tensor<'a>;

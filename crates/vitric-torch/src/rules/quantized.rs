@@ -57,6 +57,15 @@ rules! { cx;
         [rows, size] if *rows == 1 && constant(x).is_some() => dequantize_groups(narrowed(x, quant_min, quant_max), size, scale, zero_point)?,
         _ => dequantize(x, per_block(scale, x, &block_size), zero_point.map(|zero| per_block(zero, x, &block_size))),
     };
+    "fake_quantize_per_tensor_affine{,.tensor_qparams}"(x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number) => {
+        let [scale, zero] = [scale, zero_point].map(|one| one.reshape(Vec::new()));
+        (quantize(x.float(), [scale, zero], quant_min, quant_max).float() - zero) * scale
+    };
+    "fake_quantize_per_channel_affine"(x: Tensor, scale: Tensor, zero_point: Tensor, axis: i64, quant_min: Number, quant_max: Number) => {
+        let axis = x.axis(axis)?;
+        let [scale, zero] = [scale, zero_point].map(|vector| vector.along(axis, x.rank()));
+        (quantize(x.float(), [scale, zero], quant_min, quant_max).float() - zero) * scale
+    };
 }
 
 /// The integers behind a dequantised tensor, which is `(integers - zero) * scale`.

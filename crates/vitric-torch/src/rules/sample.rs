@@ -16,7 +16,8 @@ rules! { cx;
             let axis_of = Axis { size: x.size(axis), padding: padding_mode, corners: align_corners };
             axis_of.taps(grid.select(grid.last(), x.last() - axis).unsqueeze(1), interpolation_mode)
         });
-        sample(x, taps.try_collect()?, [&x.shape()[..2], &grid.shape()[1..grid.last()]].concat())
+        let shape = [&x.shape()[..2], &grid.shape()[1..grid.last()]].concat();
+        sample(x, Dim::vars(&shape[..2]).into_iter().map(At::Mapped).collect(), taps.try_collect()?, shape)
     };
     "affine_grid_generator"(theta: Tensor, size: Vec<Dim>, align_corners: bool) => {
         let image = size.get(2..).unwrap_or_default().to_vec();
@@ -31,13 +32,14 @@ rules! { cx;
 
 /// One of the neighbours of each point along one axis.
 #[derive(Clone, Copy)]
-struct Tap<'a> {
+pub struct Tap<'a> {
     index: Tensor<'a>,
     weight: Tensor<'a>,
     inside: Tensor<'a>,
 }
 
-struct Axis {
+/// An axis of the image, and what lies beyond its ends.
+pub struct Axis {
     size: Dim,
     /// 0 for zeros, 1 for the border and 2 for reflection.
     padding: i64,
@@ -45,6 +47,21 @@ struct Axis {
 }
 
 impl Axis {
+    pub fn zeros(size: Dim) -> Self {
+        Self { size, padding: 0, corners: false }
+    }
+
+    pub fn border(size: Dim) -> Self {
+        Self { size, padding: 1, corners: false }
+    }
+
+    /// The two neighbours of a place that is counted in elements.
+    pub fn linear<'a>(&self, place: Tensor<'a>) -> Vec<Tap<'a>> {
+        let place = self.bounded(place);
+        let (left, part) = (place.floor(), place - place.floor());
+        vec![self.tap(left, 1.0 - part), self.tap(left + 1, part)]
+    }
+
     /// Brings a coordinate into the image, unless the padding is zeros.
     fn bounded<'a>(&self, place: Tensor<'a>) -> Tensor<'a> {
         let (low, span) =
@@ -72,11 +89,11 @@ impl Axis {
         } else {
             ((coordinate + 1) * &self.size - 1) * 0.5
         };
-        let place = if mode == 2 { place } else { self.bounded(place) };
+
         let (left, part) = (place.floor(), place - place.floor());
         Ok(match mode {
-            0 => vec![self.tap(left, 1.0 - part), self.tap(left + 1, part)],
-            1 => vec![self.tap(place.round(), place.cx.scalar(place.dtype(), 1))],
+            0 => self.linear(place),
+            1 => vec![self.tap(self.bounded(place).round(), place.cx.scalar(place.dtype(), 1))],
             2 => {
                 (-1..3).map(|tap| self.tap(self.bounded(left + tap), cubic_weight((part - tap).abs(), -0.75))).collect()
             }
@@ -85,11 +102,13 @@ impl Axis {
     }
 }
 
-/// Adds up every combination of one tap for each axis.
-fn sample<'a>(x: Tensor<'a>, taps: Vec<Vec<Tap<'a>>>, shape: Vec<Dim>) -> Tensor<'a> {
+/// Adds up every combination of one tap for each of the last axes. `leading` has the places along the others.
+pub fn sample<'a>(x: Tensor<'a>, leading: Vec<At<'a>>, taps: Vec<Vec<Tap<'a>>>, shape: Vec<Dim>) -> Tensor<'a> {
     let corner = |taps: Vec<Tap<'a>>| {
-        let leading = Dim::vars(&shape).into_iter().take(2).map(At::Mapped);
-        let values = x.gather(shape.clone(), leading.chain(taps.iter().map(|tap| At::Index(tap.index))).collect());
+        let values = x.gather(
+            shape.clone(),
+            leading.iter().cloned().chain(taps.iter().map(|tap| At::Index(tap.index))).collect(),
+        );
         let (weight, inside) =
             taps[1..].iter().fold((taps[0].weight, taps[0].inside), |(w, i), tap| (w * tap.weight, i & tap.inside));
         (values.float() * weight).only(inside, 0)

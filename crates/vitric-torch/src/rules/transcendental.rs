@@ -113,7 +113,7 @@ pub fn log_add_exp<'a>(a: Tensor<'a>, b: Tensor<'a>) -> Tensor<'a> {
     a.max(b) + negative_distance(a, b).exp().log1p()
 }
 
-fn atan2<'a>(y: Tensor<'a>, x: Tensor<'a>) -> Tensor<'a> {
+pub fn atan2<'a>(y: Tensor<'a>, x: Tensor<'a>) -> Tensor<'a> {
     let (rise, run) = (y.abs(), x.abs());
     // Equal lengths include two infinities, whose quotient is NaN.
     let acute = (rise / run).atan().unless(rise.eq(run), FRAC_PI_2 / 2.0).unless(rise.eq(0) & run.eq(0), 0);

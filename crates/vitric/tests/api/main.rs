@@ -3,6 +3,7 @@
 mod calls;
 mod memory;
 mod tensors;
+mod torch;
 mod tosa;
 
 use vitric::{Device, DeviceId, Model};

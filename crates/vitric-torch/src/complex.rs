@@ -1,0 +1,149 @@
+//! Complex tensors inside a model, each kept as two real ones.
+
+use std::ops::{Add, Sub};
+
+use itertools::Itertools;
+use vitric_ir::{Result, ensure};
+
+use crate::argument::{Argument, Outcome, Parameter, Results};
+use crate::context::Context;
+use crate::lower::Declared;
+use crate::rules::Overload;
+use crate::tensor::{Operand, Tensor};
+
+/// Operators that only move or add up elements, whose real rule serves each part in turn.
+const PARTWISE: &str = "_assert_tensor_metadata _to_copy _unsafe_view alias cat chunk clone concat constant_pad_nd \
+    contiguous copy copy_ cumsum detach detach_ empty empty_like expand expand_as fft_fftshift fft_ifftshift flatten \
+    flip gather index index_put index_put_ index_select lift_fresh_copy mean movedim narrow neg new_empty new_zeros \
+    pad permute repeat repeat_interleave reshape resolve_conj roll select select_scatter slice slice_scatter split \
+    split_with_sizes squeeze stack sum sym_numel sym_size t to transpose type_as unbind unflatten unsqueeze view \
+    view_as where zeros zeros_like";
+
+/// A complex tensor, as rules compute with it.
+#[derive(Clone, Copy)]
+pub struct Complex<'a> {
+    pub re: Tensor<'a>,
+    /// Absent for a real tensor.
+    pub im: Option<Tensor<'a>>,
+}
+
+impl<'a> Complex<'a> {
+    pub fn new(re: Tensor<'a>, im: Tensor<'a>) -> Self {
+        Self { re, im: Some(im) }
+    }
+
+    pub fn polar(length: Tensor<'a>, angle: Tensor<'a>) -> Self {
+        Self::new(length * angle.cos(), length * angle.sin())
+    }
+
+    /// The imaginary part, which is zeros for a real tensor.
+    pub fn imaginary(self) -> Tensor<'a> {
+        self.im.unwrap_or_else(|| 0.like(self.re).expand(self.re.shape()))
+    }
+
+    /// Applies a real linear function.
+    pub fn map(self, function: impl Fn(Tensor<'a>) -> Tensor<'a>) -> Self {
+        Self { re: function(self.re), im: self.im.map(function) }
+    }
+
+    pub fn conjugate(self) -> Self {
+        Self { im: self.im.map(|im| -im), ..self }
+    }
+
+    pub fn length_squared(self) -> Tensor<'a> {
+        self.re.square() + self.imaginary().square()
+    }
+
+    /// Applies a real bilinear function.
+    pub fn product(self, other: Self, times: impl Fn(Tensor<'a>, Tensor<'a>) -> Result<Tensor<'a>>) -> Result<Self> {
+        let part = |a: Option<Tensor<'a>>, b: Option<Tensor<'a>>| a.zip(b).map(|(a, b)| times(a, b)).transpose();
+        let (re, crossed) =
+            (times(self.re, other.re)?, [part(Some(self.re), other.im)?, part(self.im, Some(other.re))?]);
+        Ok(Self {
+            re: part(self.im, other.im)?.map_or(re, |both| re - both),
+            im: crossed.into_iter().flatten().reduce(Add::add),
+        })
+    }
+}
+
+impl Add for Complex<'_> {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self::new(self.re + other.re, self.imaginary() + other.imaginary())
+    }
+}
+
+impl Sub for Complex<'_> {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self::new(self.re - other.re, self.imaginary() - other.imaginary())
+    }
+}
+
+impl<'a> Parameter<'a> for Complex<'a> {
+    fn bind(cx: &'a Context, argument: &Argument) -> Result<Self> {
+        let part = |part| Tensor::bind(cx, part).map(|part| part.cast(crate::tensor::widened(cx.result_dtype())));
+        match argument {
+            Argument::Complex(parts) => Ok(Self::new(part(&parts[0])?, part(&parts[1])?)),
+            real => Ok(Self { re: part(real)?, im: None }),
+        }
+    }
+}
+
+impl<'a> Results<'a> for Complex<'a> {
+    fn outcomes(self) -> Vec<Outcome<'a>> {
+        vec![Outcome::Complex([self.re, self.imaginary()])]
+    }
+}
+
+impl Argument {
+    /// Whether this is complex, or a list that holds such.
+    pub fn is_complex(&self) -> bool {
+        matches!(self, Self::Complex(_)) || matches!(self, Self::List(items) if items.iter().any(Self::is_complex))
+    }
+}
+
+impl Context {
+    /// The real (0) or imaginary (1) part of the argument for a parameter. Positions and sizes serve both.
+    fn part(&self, argument: &Argument, parameter: &str, part: usize) -> Argument {
+        let position = ["index", "indices", "condition", "repeats"].contains(&parameter);
+        match argument {
+            Argument::Complex(parts) => parts[part].clone(),
+            Argument::List(items) => {
+                Argument::List(items.iter().map(|item| self.part(item, parameter, part)).collect())
+            }
+            _ if part == 0 || position => argument.clone(),
+            Argument::Tensor(handle) => {
+                let real = self.read(*handle);
+                Argument::Tensor(self.allocate(self.full(real.dtype(), real.shape(), 0), None))
+            }
+            _ if ["x", "other", "value"].contains(&parameter) => 0.into(),
+            _ => argument.clone(),
+        }
+    }
+
+    /// Lowers a call on complex tensors by the operator's real rule.
+    pub fn call_partwise(
+        &self,
+        overload: Overload,
+        arguments: &[Argument],
+        declared: &[Option<Declared>],
+    ) -> Result<Vec<Argument>> {
+        let reinterprets = overload.rule.parameter_names().any(|name| name == "dtype") && overload.operator == "view";
+        ensure!(PARTWISE.split(' ').contains(&overload.operator) && !reinterprets, Unsupported, "complex numbers");
+        let lower = |part| {
+            let arguments = arguments
+                .iter()
+                .zip(overload.rule.parameter_names())
+                .map(|(argument, name)| self.part(argument, name, part));
+            self.apply(overload, &arguments.collect_vec(), declared)
+        };
+        let real = lower(0)?;
+        if !declared.iter().flatten().any(|declared| declared.complex) {
+            let drops_nothing = declared.iter().flatten().all(|declared| declared.dtype != vitric_ir::DType::Bool);
+            ensure!(drops_nothing && overload.operator != "where", Unsupported, "complex numbers");
+            return Ok(real);
+        }
+        Ok(real.into_iter().zip(lower(1)?).map(|parts| Argument::Complex(Box::new(parts.into()))).collect())
+    }
+}

@@ -1,0 +1,65 @@
+//! Arithmetic on complex tensors. These rules serve calls with a complex argument or result.
+
+use vitric_ir::{Result, bail};
+
+use super::product::matmul;
+use super::transcendental::atan2;
+use crate::argument::{Argument, Unused};
+use crate::complex::Complex;
+use crate::context::Context;
+use crate::storage::Handle;
+use crate::tensor::{Number, Tensor, broadcast, stack};
+
+rules! { cx;
+    "complex"(real: Tensor, imag: Tensor) => Complex::new(real, imag).map(|part| part.expand(broadcast([real.shape(), imag.shape()])));
+    "polar"(abs: Tensor, angle: Tensor) => Complex::polar(abs.float(), angle.float());
+    "real"(x: Argument) => Argument::Tensor(parts(&x)?[0]);
+    "imag"(x: Argument) => Argument::Tensor(parts(&x)?[1]);
+    "view_as_complex"(x: Handle) => as_complex(cx, x);
+    "view_as_real"(x: Argument) => {
+        let parts = parts(&x)?;
+        let pairs = parts.map(|part| cx.read(part));
+        let copy = cx.allocate(stack(&pairs, pairs[0].rank())?, None);
+        [parts[0], parts[1], copy].into_iter().for_each(|handle| cx.freeze(handle));
+        Argument::Tensor(copy)
+    };
+    "conj _conj conj_physical _conj_physical"(x: Complex) => x.conjugate();
+
+    "add{,_}.{Tensor,Scalar}"(x: Complex, other: Complex, alpha: Number = 1) => x + other.map(|part| part.scaled(alpha));
+    "sub{,_}.{Tensor,Scalar}"(x: Complex, other: Complex, alpha: Number = 1) => x - other.map(|part| part.scaled(alpha));
+    "mul{,_}.{Tensor,Scalar}"(x: Complex, other: Complex) => times(x, other)?;
+    "div{,_}.{Tensor,Scalar}"(x: Complex, other: Complex) => match other.im {
+        None => x.map(|part| part / other.re),
+        Some(_) => times(x, other.conjugate())?.map(|part| part / other.length_squared()),
+    };
+    "abs"(x: Complex) => x.length_squared().sqrt();
+    "angle"(x: Complex) => atan2(x.imaginary(), x.re);
+    "exp"(x: Complex) => Complex::polar(x.re.exp(), x.imaginary());
+    "matmul"(x: Complex, other: Complex) => x.product(other, matmul)?;
+    "mm bmm"(x: Complex, mat2: Complex) => x.product(mat2, matmul)?;
+    "einsum"(equation: String, tensors: Vec<Complex>, _path: Unused) => match tensors[..] {
+        [a, b] => a.product(b, |a, b| super::einsum::einsum(&equation, &[a, b]))?,
+        _ => bail!(Unsupported, "other than two complex operands"),
+    };
+}
+
+fn times<'a>(a: Complex<'a>, b: Complex<'a>) -> Result<Complex<'a>> {
+    a.product(b, |a, b| Ok(a * b))
+}
+
+fn parts(argument: &Argument) -> Result<[Handle; 2]> {
+    if let Argument::Complex(parts) = argument
+        && let [Argument::Tensor(re), Argument::Tensor(im)] = **parts
+    {
+        return Ok([re, im]);
+    }
+    bail!(Invalid, "expected a complex tensor")
+}
+
+/// The two views of a tensor whose last axis holds a real and an imaginary part.
+pub fn as_complex(cx: &Context, pairs: Handle) -> Argument {
+    let x = cx.read(pairs);
+    Argument::Complex(Box::new(
+        [0, 1].map(|part| Argument::Tensor(cx.derive(pairs, x.select(x.last(), part), None, false))),
+    ))
+}
