@@ -1,18 +1,21 @@
 //! A segment's kernels, prepared for one set of sizes.
 
+use std::mem::take;
+use std::ops::Range;
+
 use vitric_ir::Result;
-use vitric_plan::{Anchor, BufferId};
+use vitric_plan::{Anchor, BufferId, Segment};
 
 use crate::frame::{Binder, Launch};
 use crate::loops::{ArgReduce, Map, Reduce, Rows, Scan, Serial, Sort};
 use crate::memory::{ALIGNMENT, Reservations};
 use crate::program::Compiled;
-use crate::tuned::{self, Attention, Weights};
+use crate::tuned::{self, Attention, Bands, Stage, Weights};
 
 pub struct Bound {
     pub sizes: Vec<i64>,
-    /// Each kernel that has anything to do, with its position in the segment.
-    pub launches: Vec<(usize, Box<dyn Launch>)>,
+    /// Each kernel, or chain of them, that has anything to do, with its positions in the segment.
+    pub launches: Vec<(Range<usize>, Box<dyn Launch>)>,
     pub offsets: Vec<(BufferId, usize)>,
     pub arena_bytes: usize,
     pub shared_bytes: usize,
@@ -31,17 +34,69 @@ fn launch(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
         Anchor::Rows(reductions) => Box::new(Rows::bind(binder, reductions)),
         Anchor::Scan(reduction) => Box::new(Scan::bind(binder, reduction)),
         Anchor::Sort { key, descending } => Box::new(Sort::bind(binder, *key, *descending)),
-        Anchor::MatMul(product) => tuned::matmul(binder, product, packed),
-        Anchor::Conv(conv) | Anchor::Depthwise(conv) => tuned::convolution(binder, conv, packed),
-        Anchor::Pool { image, combine } => tuned::pool(binder, image, *combine),
+        Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) | Anchor::Pool { .. } => tuned::bind(binder, packed),
         Anchor::Attention(attention) => Box::new(Attention::bind(binder, attention)),
+    }
+}
+
+/// A segment as the memory plan must see it. The kernels of a chain run at once, so all of their buffers are alive
+/// together, except those between them, which need no memory.
+fn as_chained(segment: &Segment, chains: &[Range<usize>]) -> Segment {
+    let mut chained = segment.clone();
+    for position in chains.iter().flat_map(|chain| chain.start..chain.end - 1) {
+        let kernel = &segment.kernels[position];
+        let (between, buffers) =
+            (kernel.buffers[kernel.body.stores[0].slot], take(&mut chained.kernels[position].buffers));
+        chained.kernels[position + 1].buffers.extend(buffers);
+        chained.kernels[position + 1].buffers.retain(|&buffer| buffer != between);
+    }
+    chained
+}
+
+/// The memory that the kernels of one launch have reserved so far: for each thread, and for all.
+type Reserved = [Reservations; 2];
+
+struct Context<'a> {
+    program: &'a Compiled,
+    segment: usize,
+    sizes: &'a [i64],
+}
+
+impl Context<'_> {
+    fn bind<T>(&self, position: usize, reserved: &mut Reserved, bind: fn(&mut Binder, Option<&Weights>) -> T) -> T {
+        let Self { program: Compiled { cpu, plan, weights, .. }, segment, sizes } = *self;
+        let kernel = &plan.segments[segment].kernels[position];
+        let body = (!sizes.is_empty()).then(|| kernel.body.map_dims(|size| size.bind(sizes)));
+        let mut binder = Binder {
+            isa: cpu.isa,
+            threads: cpu.pool.threads(),
+            body: body.as_ref().unwrap_or(&kernel.body),
+            buffers: &kernel.buffers,
+            empty: kernel.buffers.iter().map(|&buffer| plan.buffers[buffer].bytes(sizes) == 0).collect(),
+            scratch: reserved[0],
+            shared: reserved[1],
+        };
+        let bound = bind(&mut binder, weights[segment][position].as_ref());
+        *reserved = [binder.scratch, binder.shared];
+        bound
+    }
+
+    fn launch(&self, chain: Range<usize>, reserved: &mut Reserved) -> Box<dyn Launch> {
+        if chain.len() == 1 {
+            return self.bind(chain.start, reserved, launch);
+        }
+        let stages = chain.map(|position| self.bind(position, reserved, Stage::bind)).collect();
+        Box::new(Bands::new(stages, self.program.cpu.pool.threads(), self.program.plan.buffers.len(), &mut reserved[0]))
     }
 }
 
 impl Bound {
     pub fn new(program: &Compiled, segment: usize, sizes: &[i64]) -> Result<Self> {
-        let (plan, cpu) = (&program.plan, &program.cpu);
-        let placement = plan.segments[segment].place(plan, sizes, ALIGNMENT as u64, isize::MAX as u64)?;
+        let (plan, context) = (&program.plan, Context { program, segment, sizes });
+        let (whole, weights) = (&plan.segments[segment], &program.weights[segment]);
+        let chains = tuned::chains(plan, &whole.kernels, weights, sizes, program.cpu.pool.threads());
+        let chained = (chains.len() < whole.kernels.len()).then(|| as_chained(whole, &chains));
+        let placement = chained.as_ref().unwrap_or(whole).place(plan, sizes, ALIGNMENT as u64, isize::MAX as u64)?;
         let mut bound = Self {
             sizes: sizes.to_vec(),
             launches: Vec::new(),
@@ -50,23 +105,13 @@ impl Bound {
             shared_bytes: 0,
             scratch_bytes: 0,
         };
-        for (position, kernel) in plan.segments[segment].kernels.iter().enumerate() {
-            if kernel.body.space.iter().any(|size| size.evaluate(sizes) == 0) {
-                continue;
+        for chain in chains {
+            if whole.kernels[chain.start].body.space.iter().all(|size| size.evaluate(sizes) > 0) {
+                let mut reserved = Reserved::default();
+                bound.launches.push((chain.clone(), context.launch(chain, &mut reserved)));
+                bound.scratch_bytes = bound.scratch_bytes.max(reserved[0].bytes);
+                bound.shared_bytes = bound.shared_bytes.max(reserved[1].bytes);
             }
-            let body = (!sizes.is_empty()).then(|| kernel.body.map_dims(|size| size.bind(sizes)));
-            let mut binder = Binder {
-                isa: cpu.isa,
-                threads: cpu.pool.threads(),
-                body: body.as_ref().unwrap_or(&kernel.body),
-                buffers: &kernel.buffers,
-                empty: kernel.buffers.iter().map(|&buffer| plan.buffers[buffer].bytes(sizes) == 0).collect(),
-                scratch: Reservations::default(),
-                shared: Reservations::default(),
-            };
-            bound.launches.push((position, launch(&mut binder, program.weights[segment][position].as_ref())));
-            bound.shared_bytes = bound.shared_bytes.max(binder.shared.bytes);
-            bound.scratch_bytes = bound.scratch_bytes.max(binder.scratch.bytes);
         }
         Ok(bound)
     }

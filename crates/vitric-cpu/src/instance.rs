@@ -27,6 +27,12 @@ pub struct Instance {
 // SAFETY: the pointers lead only to memory that the instance owns, and to its program's constants.
 unsafe impl Send for Instance {}
 
+/// One row of a profile for kernels that ran together.
+fn joined(first: Timing, next: Timing) -> Timing {
+    let kernel = format!("{} + {}", first.kernel, next.kernel.split(' ').next().unwrap_or_default());
+    Timing { kernel, flops: first.flops + next.flops, bytes: first.bytes + next.bytes, ..first }
+}
+
 impl Instance {
     pub fn new(program: Arc<Compiled>) -> Result<Self> {
         let buffers = &program.plan.buffers;
@@ -91,16 +97,17 @@ impl Instance {
             scratch_bytes: bound.scratch_bytes,
             failure: &Mutex::new(None),
         };
-        for (position, launch) in &bound.launches {
-            let kernel = &program.plan.segments[segment].kernels[*position];
+        for (chain, launch) in &bound.launches {
+            let kernels = &program.plan.segments[segment].kernels[chain.clone()];
             let started = self.timings.is_some().then(Instant::now);
             // SAFETY: `bind` made room for every buffer of the segment, and for all that its kernels reserved.
             unsafe { launch.launch(&frame) };
             if let (Some(timings), Some(started)) = (&mut self.timings, started) {
-                timings.push(kernel.timing(&program.plan, sizes, started.elapsed()));
+                let time = started.elapsed();
+                timings.extend(kernels.iter().map(|kernel| kernel.timing(&program.plan, sizes, time)).reduce(joined));
             }
             if let Some(failure) = *frame.failure.lock().unwrap_or_else(PoisonError::into_inner) {
-                return Err(kernel.checks[failure.check].failure(failure.index, sizes));
+                return Err(kernels[0].checks[failure.check].failure(failure.index, sizes));
             }
         }
         Ok(())

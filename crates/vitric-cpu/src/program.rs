@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use vitric_ir::{Atom, DType, Dim, Executor, Graph, Program, Result, Tensor};
 use vitric_plan::{Anchor, Body, Expr, Home, Plan, Segment, Slot, Target};
 
@@ -45,6 +46,10 @@ fn read_in_place(body: &Body, packed: Option<Slot>) -> impl Iterator<Item = Slot
     (0..body.slots.len()).filter(move |&slot| !is_packed(slot) || left == Some(slot) || loads(slot))
 }
 
+fn filter_size(body: &Body) -> Option<usize> {
+    if let Anchor::Conv(conv) = &body.anchor { Some(conv.image.channels * body.space[3].size()?) } else { None }
+}
+
 fn symbols(plan: &Plan, segment: &Segment) -> Vec<usize> {
     let mut found = BTreeSet::new();
     let mut search = |size: &Dim| {
@@ -65,12 +70,14 @@ impl Compiled {
     pub fn new(cpu: &Cpu, graph: &Graph) -> Result<Self> {
         let mut plan = vitric_plan::plan(graph, cpu)?;
         let (mut packer, mut needed) = (Packer::new(cpu.isa, &plan), vec![false; plan.buffers.len()]);
-        let mut add = |kernel: &vitric_plan::Kernel| {
-            let (slot, weights) = packer.add(kernel).unzip();
+        let mut weights: Vec<_> = plan.segments.iter().map(|segment| vec![None; segment.kernels.len()]).collect();
+        let kernels = plan.segments.iter().flat_map(|segment| &segment.kernels).zip(weights.iter_mut().flatten());
+        // Small weights go first, since transforming them gains the most for the memory that it takes.
+        for (kernel, weights) in kernels.sorted_by_key(|(kernel, _)| filter_size(&kernel.body)) {
+            let slot;
+            (slot, *weights) = packer.add(kernel).unzip();
             read_in_place(&kernel.body, slot).for_each(|slot| needed[kernel.buffers[slot]] = true);
-            weights
-        };
-        let weights = plan.segments.iter().map(|segment| segment.kernels.iter().map(&mut add).collect()).collect();
+        }
         let packed = packer.pack(&cpu.pool)?;
         for (buffer, _) in plan.buffers.iter_mut().zip(needed).filter(|&(_, needed)| !needed) {
             if let Home::Constant(tensor) = &mut buffer.home {

@@ -92,13 +92,10 @@ impl Routine for Absorb<'_> {
     unsafe fn run<V: Vector>(&self) {
         // SAFETY: the values have the fold's type.
         unsafe {
-            if let (DType::F32, Combine::Sum, Direction::Along) =
-                (self.fold.dtype, self.fold.combine, self.fold.direction)
-            {
-                for row in 0..self.rows {
-                    *self.frame.own::<f64>(self.fold.totals).add(row) += sum::<V>(self.values.row(row), self.columns);
-                }
-                return;
+            match (self.fold.dtype, self.fold.combine, self.fold.direction) {
+                (DType::F32, Combine::Sum, Direction::Along) => return self.sum_rows::<V>(),
+                (DType::F32, Combine::Sum, Direction::Across) => return self.sum_columns::<V>(),
+                _ => {}
             }
             with_number!(self.fold.dtype, T => match self.fold.combine {
                 Combine::Sum => self.join::<T>(Number::plus),
@@ -159,6 +156,38 @@ fn along<T: Number>(mut total: T::Wide, values: &[T], join: impl Fn(T::Wide, T::
 }
 
 impl Absorb<'_> {
+    #[inline(always)]
+    unsafe fn sum_rows<V: Vector>(&self) {
+        for row in 0..self.rows {
+            // SAFETY: there is a total for each row of the values.
+            unsafe {
+                *self.frame.own::<f64>(self.fold.totals).add(row) += sum::<V>(self.values.row(row), self.columns)
+            };
+        }
+    }
+
+    /// Sums a few rows at a time in `f32`.
+    #[inline(always)]
+    unsafe fn sum_columns<V: Vector>(&self) {
+        let &Self { fold, frame, values, rows, columns } = self;
+        for some in chunks(0..rows, 16) {
+            for lanes in chunks(0..columns, V::LANES) {
+                let (mut sums, mut narrow) = ([V::splat(0.0); 4], [0.0; MAX_LANES]);
+                // SAFETY: there is a total for each column of the values.
+                unsafe {
+                    for row in some.clone() {
+                        let value = V::load_first(values.row::<f32>(row).add(lanes.start), lanes.len());
+                        sums = [sums[1], sums[2], sums[3], sums[0] + value];
+                    }
+                    ((sums[0] + sums[1]) + (sums[2] + sums[3])).store(narrow.as_mut_ptr());
+                    // The totals have room for a whole block, so those past the columns do no harm.
+                    let totals = from_raw_parts_mut(frame.own::<f64>(fold.totals).add(lanes.start), V::LANES);
+                    totals.iter_mut().zip(narrow).for_each(|(total, sum)| *total += f64::from(sum));
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn join<T: Number>(&self, join: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
         let &Self { fold, frame, values, rows, columns } = self;

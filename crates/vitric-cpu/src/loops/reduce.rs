@@ -9,6 +9,7 @@ use super::Tiling;
 use super::fold::{Direction, Fold};
 use crate::frame::{Binder, Frame, Launch, extent};
 use crate::grid::{COLUMNS, Grid, ROWS};
+use crate::simd::MAX_LANES;
 use crate::vm::{BLOCK, Compiler, FULL, Program, Varies, View};
 
 pub const EACH_ROW: Varies = [true, false];
@@ -41,7 +42,8 @@ impl Reduce {
         let (side, direction, grid, widest) = if along.count(ROWS) < 8 || (contiguous && extents[innermost] >= 16) {
             (ROWS, Direction::Along, along, BLOCK)
         } else {
-            (COLUMNS, Direction::Across, Grid::new(&extents, rank..extents.len(), 0..rank), 128)
+            let widest = along.count(ROWS).div_ceil(binder.threads).next_multiple_of(MAX_LANES).min(128);
+            (COLUMNS, Direction::Across, Grid::new(&extents, rank..extents.len(), 0..rank), widest)
         };
         let fold = Fold::bind(binder, &grid, reduction, direction, FULL);
         Self { side, tiling: Tiling::new(&grid, widest), fold, stores: store_results(binder) }

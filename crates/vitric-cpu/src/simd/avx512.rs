@@ -73,6 +73,10 @@ impl Vector for Avx512 {
         [fn] min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
         [fn] round(self) -> Self = Self(_mm512_roundscale_ps::<8>(self.0));
         [fn] floor(self) -> Self = Self(_mm512_roundscale_ps::<9>(self.0));
+        [fn] recip_moderate(self) -> Self = {
+            let guess = _mm512_rcp14_ps(self.0);
+            Self(_mm512_fmadd_ps(guess, _mm512_fnmadd_ps(guess, self.0, _mm512_set1_ps(1.0)), guess))
+        };
         [fn] scale(self, power: Self) -> Self = Self(_mm512_scalef_ps(self.0, power.0));
 
         [fn] less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);

@@ -140,9 +140,22 @@ pub fn gelu<V: Vector>(x: V) -> V {
     x * V::select(x.less(zero), tail, V::splat(1.0) - tail)
 }
 
+/// `x * sigmoid(y)`, given `-y / ln 2`. Its error is small beside `x`, though not beside a result that is tiny.
+#[inline(always)]
+fn gated<V: Vector>(x: V, power: V) -> V {
+    let limit = V::splat(100.0);
+    let gate = (V::splat(1.0) + exp2_moderate(limit.min(limit.negate().max(power)))).recip_moderate();
+    x * V::select(power.less(limit), gate, V::splat(0.0))
+}
+
+#[inline(always)]
+pub fn silu<V: Vector>(x: V) -> V {
+    gated(x, x * V::splat(-LOG2_E))
+}
+
 #[inline(always)]
 pub fn gelu_tanh<V: Vector>(x: V) -> V {
     // (1 + tanh(y)) / 2 is sigmoid(2 y).
-    const SLOPE: f32 = 1.595_769_2;
-    x * sigmoid(x * polynomial(x * x, [SLOPE, SLOPE * 0.044_715]))
+    const SLOPE: f32 = -1.595_769_2 * LOG2_E;
+    gated(x, x * polynomial(x * x, [SLOPE, SLOPE * 0.044_715]))
 }

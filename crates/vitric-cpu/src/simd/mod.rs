@@ -8,6 +8,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use std::fmt;
@@ -35,7 +37,7 @@ pub trait Vector:
     fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
     unsafe fn store(self, to: *mut f32);
-    /// Reads the first `count` lanes, which is at most all of them, and leaves the others 0.
+    /// Reads the first `count` lanes, from one to all of them, and leaves the others 0.
     unsafe fn load_first(from: *const f32, count: usize) -> Self;
     unsafe fn store_first(self, to: *mut f32, count: usize);
     unsafe fn load_f16(from: *const u16) -> Self;
@@ -89,6 +91,12 @@ pub trait Vector:
         let half = power.shift_right(1);
         let rest = power.add_int(Self::bits(1)).shift_right(1);
         self * half.add_int(bias).shift_left(23) * rest.add_int(bias).shift_left(23)
+    }
+
+    /// `1 / self` to within one unit in the last place, where both are normal numbers.
+    #[inline(always)]
+    fn recip_moderate(self) -> Self {
+        Self::splat(1.0) / self
     }
 
     #[inline(always)]
@@ -152,6 +160,8 @@ enum Level {
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
 }
 
 /// An instruction set that this processor has.
@@ -171,7 +181,9 @@ impl Isa {
             (Level::Avx512, false, avx512::detected()),
             (Level::Avx512, true, avx512::detected() && is_x86_feature_detected!("avx512vnni")),
         ];
-        #[cfg(not(target_arch = "x86_64"))]
+        #[cfg(target_arch = "aarch64")]
+        let detected = [(Level::Neon, false, true)];
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let detected: [(Level, bool, bool); 0] = [];
         let present = detected.into_iter().filter_map(|(level, quads, found)| found.then_some(Self { level, quads }));
         std::iter::once(portable).chain(present).collect()
@@ -189,6 +201,8 @@ impl Isa {
             Level::Avx2 => (avx2::Avx2::LANES, avx2::Avx2::WIDE),
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => (avx512::Avx512::LANES, avx512::Avx512::WIDE),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => (neon::Neon::LANES, neon::Neon::WIDE),
         }
     }
 
@@ -213,6 +227,8 @@ impl Isa {
                 Level::Avx2 => avx2::run(routine),
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx512 => avx512::run(routine),
+                #[cfg(target_arch = "aarch64")]
+                Level::Neon => neon::run(routine),
             }
         }
     }
@@ -226,6 +242,8 @@ impl fmt::Display for Isa {
             Level::Avx2 => "AVX2",
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => "AVX-512",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "NEON",
         })?;
         f.write_str(if self.quads { " with VNNI" } else { "" })
     }
@@ -243,6 +261,14 @@ unsafe fn write_first(bytes: u64, to: *mut u8, count: usize, whole: usize) {
     }
 }
 
+/// The bytes of one core's second-level cache, if the processor tells.
+pub fn second_level_cache() -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    return Some((std::arch::x86_64::__cpuid(0x8000_0006).ecx as usize >> 16) << 10).filter(|&bytes| bytes > 0);
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
 /// Asks for a line of memory to be brought into the second-level cache. Any address will do.
 #[inline(always)]
 pub fn prefetch(_address: *const u8) {
@@ -251,10 +277,15 @@ pub fn prefetch(_address: *const u8) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+    }
 }
 
 /// Defines methods whose bodies are intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($([$($keyword:tt)+] $name:ident($($parameters:tt)*) $(-> $result:ty)? = $body:expr;)+) => {$(
         #[inline(always)]
@@ -267,7 +298,7 @@ macro_rules! intrinsics {
 }
 
 /// Implements binary operators by intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! operators {
     ($vector:ident: $($operator:ident $method:ident $intrinsic:ident),+) => {$(
         impl std::ops::$operator for $vector {
@@ -277,5 +308,5 @@ macro_rules! operators {
     )+};
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use {intrinsics, operators};

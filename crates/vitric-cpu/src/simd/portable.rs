@@ -88,12 +88,9 @@ operators!(Add add |a, b| a + b, Sub sub |a, b| a - b, Mul mul |a, b| a * b, Div
 operators!(BitAnd bitand |a, b| lane(int(a) & int(b)), BitOr bitor |a, b| lane(int(a) | int(b)));
 operators!(BitXor bitxor |a, b| lane(int(a) ^ int(b)));
 
-/// NEON has fused multiply-add and 32 registers. Elsewhere a fused operation could be a slow library call.
-const NEON: bool = cfg!(target_arch = "aarch64");
-
 impl Vector for Portable {
     const LANES: usize = 4;
-    const WIDE: usize = if NEON { 4 } else { 2 };
+    const WIDE: usize = 2;
     type Mask = [bool; 4];
 
     loads! {
@@ -145,8 +142,8 @@ impl Vector for Portable {
     }
 
     lanewise! {
-        mul_add(self, b: Self, c: Self) = i =>
-            if NEON { self.0[i].mul_add(b.0[i], c.0[i]) } else { self.0[i] * b.0[i] + c.0[i] };
+        // A fused operation could be a slow library call.
+        mul_add(self, b: Self, c: Self) = i => self.0[i] * b.0[i] + c.0[i];
         sqrt(self) = i => self.0[i].sqrt();
         max(self, other: Self) = i => if self.0[i] > other.0[i] { self.0[i] } else { other.0[i] };
         min(self, other: Self) = i => if self.0[i] < other.0[i] { self.0[i] } else { other.0[i] };

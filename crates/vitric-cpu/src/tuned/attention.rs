@@ -5,7 +5,7 @@ use std::ops::Range;
 use vitric_ir::Dim;
 use vitric_plan::Strided;
 
-use super::CACHE;
+use super::cache;
 use super::epilogue::{Epilogue, Step, steps};
 use super::input::{Element, Input};
 use super::softmax::Softmax;
@@ -72,7 +72,7 @@ impl Attention {
         let score = (last != Some(attention.score))
             .then(|| Compiler::new(binder, &grid, FULL).given(last).value(attention.score));
         let pitch = keys.next_multiple_of(2 * MAX_LANES) + 3 * MAX_LANES;
-        let height = (CACHE / 2 / (4 * pitch * HEIGHT)).clamp(1, if attention.causal { 5 } else { 11 }) * HEIGHT;
+        let height = (cache() / 2 / (4 * pitch * HEIGHT)).clamp(1, if attention.causal { 5 } else { 11 }) * HEIGHT;
         let height = space[2].div_ceil(space[2].div_ceil(height)).next_multiple_of(HEIGHT);
         Self {
             heads: Walk::new([0, 1].map(|axis| (space[axis], query.strides[axis]))),

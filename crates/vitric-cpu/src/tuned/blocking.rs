@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use super::tile::HEIGHT;
-use super::{CACHE, knob};
+use itertools::Itertools;
+
+use super::cache;
+use super::tile::{HEIGHT, WIDEST};
 use crate::frame::{chunks, part};
 
 /// A stretch of the depth: some whole segments, or some words of one.
@@ -34,6 +36,8 @@ pub struct Problem {
     pub batches: usize,
     pub rows: usize,
     pub panels: usize,
+    /// The panels, with the last counted by how wide it is.
+    pub filled: f64,
     /// The bytes of the left operand that each further row brings, and those of one panel.
     pub row_bytes: usize,
     pub panel_bytes: usize,
@@ -43,61 +47,86 @@ pub struct Problem {
     pub cost: usize,
 }
 
-/// A task is some rows and some panels of one batch.
+/// Some rows and some panels.
+pub type Part = [Range<usize>; 2];
+
+/// The tasks of each batch. Neighbours go to the same thread.
 pub struct Tasks {
-    batches: usize,
-    rows: usize,
-    panels: usize,
-    parts: [usize; 2],
-    /// Whether neighbouring tasks, which one thread takes, share their panels rather than their rows.
-    share_panels: bool,
+    pub parts: Vec<Part>,
+    /// The most rows, in whole tiles, and the most panels that any of them has.
+    pub largest: [usize; 2],
+}
+
+impl Problem {
+    fn tiles(&self) -> usize {
+        self.rows.div_ceil(HEIGHT)
+    }
+
+    fn rows_of(&self, tiles: Range<usize>) -> Range<usize> {
+        self.rows.min(tiles.start * HEIGHT)..self.rows.min(tiles.end * HEIGHT)
+    }
+
+    /// The most panels whose carried sums stay in the cache.
+    fn widest(&self, rows: usize) -> usize {
+        (cache() / 2 / (rows * WIDEST * size_of::<f32>())).max(1)
+    }
+
+    /// Each thread takes its own rows, and all of the weights.
+    fn by_rows(&self, threads: usize, wanted: usize) -> Vec<Part> {
+        let resident = self.panels * self.panel_bytes <= cache();
+        let (tallest, least) = if resident { (self.tallest.min(8 * HEIGHT), wanted) } else { (self.tallest, threads) };
+        let count = self.rows.div_ceil(tallest).max(least).next_multiple_of(threads).min(self.tiles());
+        let rows = (0..count).map(|number| self.rows_of(part(self.tiles(), count, number)));
+        let panels = chunks(0..self.panels, self.widest(self.rows.div_ceil(count))).collect_vec();
+        rows.cartesian_product(panels).map(Part::from).collect()
+    }
+
+    /// Each thread takes its own panels, and all of the rows. Where shares meet within a panel, its rows are divided.
+    fn by_panels(&self, threads: usize, wanted: usize) -> Vec<Part> {
+        let blocks = self.rows.div_ceil(self.tallest);
+        let height = self.rows.div_ceil(blocks);
+        // Rows that do not stay in the cache are fetched again for each task, so they should then meet many panels.
+        let resident = self.rows * self.row_bytes <= cache() * 3 / 2;
+        let width =
+            if resident { self.panels / wanted.max(threads) } else { self.panels }.clamp(1, self.widest(height));
+        let border = |thread: usize| {
+            let position = self.filled * thread as f64 / threads as f64;
+            let within = position.fract() / (self.filled - position.floor()).min(1.0);
+            let tile = position as usize * self.tiles() + (within * self.tiles() as f64).round() as usize;
+            if thread == threads { self.panels * self.tiles() } else { tile }
+        };
+        let share = |thread: usize| {
+            let (mut at, end, mut parts) = (border(thread), border(thread + 1), Vec::new());
+            while at < end {
+                let (panel, first, whole) = (at / self.tiles(), at % self.tiles(), (end - at) / self.tiles());
+                let count = if first == 0 && whole > 0 { whole.div_ceil(whole.div_ceil(width)) } else { 1 };
+                let tiles = first..self.tiles().min(first + end - at);
+                at += count * tiles.len();
+                let blocks = chunks(tiles, self.tiles().div_ceil(blocks));
+                parts.extend(blocks.map(|tiles| [self.rows_of(tiles), panel..panel + count]));
+            }
+            parts
+        };
+        let shares = (0..threads).map(share).collect_vec();
+        let longest = shares.iter().map(Vec::len).max().unwrap_or(0);
+        shares.into_iter().flat_map(|parts| parts.into_iter().pad_using(longest, |_| Part::default())).collect()
+    }
 }
 
 impl Tasks {
     pub fn new(problem: &Problem, threads: usize) -> Self {
         const WORTH_A_TASK: usize = 4000;
-        let &Problem { batches, rows, panels, row_bytes, panel_bytes, tallest, cost } = problem;
+        let &Problem { batches, rows, panels, row_bytes, panel_bytes, cost, .. } = problem;
         let useful = (batches * rows * panels).saturating_mul(cost) / WORTH_A_TASK;
-        let wanted = useful.clamp(1, if threads == 1 { 1 } else { knob("TASKS", 4) * threads }).div_ceil(batches);
+        let wanted = useful.clamp(1, if threads == 1 { 1 } else { 4 * threads }).div_ceil(batches);
+        let threads = threads.min(wanted);
         // Each thread reads the whole of one operand and its own part of the other, which should be the larger.
-        let share_panels = panels * panel_bytes > rows * row_bytes && panels >= threads;
-        let mut parts = [rows.div_ceil(tallest), 1];
-        let widest = (CACHE / 2 / (rows.div_ceil(parts[0]) * 256)).max(1);
-        if share_panels {
-            // Rows that do not stay in the cache are fetched again for each task.
-            let resident = rows.div_ceil(parts[0]) * row_bytes <= CACHE;
-            parts[1] = if resident { wanted } else { wanted.min(threads) }.max(panels.div_ceil(widest));
-            parts[1] = parts[1].next_multiple_of(threads.min(wanted)).min(panels);
-            if !(parts[0] * parts[1]).is_multiple_of(threads) && parts[0] * parts[1] < wanted {
-                parts[0] = parts[0].next_multiple_of(threads.min(wanted.div_ceil(parts[1])));
-            }
+        let parts = if panels * panel_bytes > rows * row_bytes && panels > 1 {
+            problem.by_panels(threads, wanted)
         } else {
-            let resident = panels * panel_bytes <= CACHE;
-            let most = if resident { tallest.min(knob("MC", 48)) } else { tallest };
-            parts[0] = rows.div_ceil(most).max(if resident { wanted } else { wanted.min(threads) });
-            parts[0] = parts[0].next_multiple_of(threads.min(wanted));
-            parts[1] = panels.div_ceil((CACHE / 2 / (rows.div_ceil(parts[0]) * 256)).max(1));
-        }
-        parts[0] = parts[0].min(rows.div_ceil(HEIGHT));
-        Self { batches, rows, panels, parts, share_panels }
-    }
-
-    pub fn count(&self) -> usize {
-        self.batches * self.parts[0] * self.parts[1]
-    }
-
-    /// The most rows and the most panels in any task.
-    pub fn largest(&self) -> [usize; 2] {
-        [self.rows.div_ceil(HEIGHT).div_ceil(self.parts[0]) * HEIGHT, self.panels.div_ceil(self.parts[1])]
-    }
-
-    /// The batch, the rows and the panels of a task.
-    pub fn get(&self, number: usize) -> (usize, Range<usize>, Range<usize>) {
-        let [down, across] = self.parts;
-        let (batch, within) = (number / (down * across), number % (down * across));
-        let [row, column] =
-            if self.share_panels { [within % down, within / down] } else { [within / across, within % across] };
-        let tiles = part(self.rows.div_ceil(HEIGHT), down, row);
-        (batch, tiles.start * HEIGHT..self.rows.min(tiles.end * HEIGHT), part(self.panels, across, column))
+            problem.by_rows(threads, wanted)
+        };
+        let [tallest, widest] = [0, 1].map(|side| parts.iter().map(|part| part[side].len()).max().unwrap_or(1));
+        Self { parts, largest: [tallest.next_multiple_of(HEIGHT), widest] }
     }
 }

@@ -1,6 +1,7 @@
 //! The anchors that are built on register-blocked microkernels.
 
 mod attention;
+mod bands;
 mod blocking;
 mod epilogue;
 mod input;
@@ -15,7 +16,10 @@ mod weights;
 mod window;
 mod winograd;
 
+use std::sync::LazyLock;
+
 pub use attention::Attention;
+pub use bands::{Bands, Stage, chains};
 use input::{Element, Input};
 use pack::{Form, Matrices};
 use product::{Operands, Product};
@@ -28,13 +32,14 @@ use winograd::Winograd;
 
 use crate::frame::{Binder, Launch, extent};
 use crate::grid::Walk;
-use crate::simd::MAX_LANES;
+use crate::simd::{MAX_LANES, second_level_cache};
 
-/// The bytes that one operand can count on keeping in a core's second-level cache.
-const CACHE: usize = 640 << 10;
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("VITRIC_CPU_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+/// The bytes that one operand can count on keeping in a core's second-level cache: half of it.
+fn cache() -> usize {
+    const USUAL: usize = 1 << 20;
+    static BYTES: LazyLock<usize> =
+        LazyLock::new(|| second_level_cache().unwrap_or(USUAL).clamp(USUAL / 2, 2 * USUAL) / 2);
+    *BYTES
 }
 
 fn image_extents(space: &[usize], image: &Image) -> [usize; 4] {
@@ -58,7 +63,7 @@ fn left_element(matrices: &Matrices) -> (Element, u32) {
     }
 }
 
-pub fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Box<dyn Launch> {
+fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Operands {
     let (space, weights) = (binder.space(), right_operand(binder, packed));
     let (last, depth, (element, _)) = (space.len() - 1, extent(&product.depth), left_element(&weights.matrices));
     let extents = [&space[..last], &[depth]].concat();
@@ -70,7 +75,7 @@ pub fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -
     let matrices_after = |axis: usize| (axis + 1..outer).filter(|&a| distinct(a)).map(|a| space[a]).product::<usize>();
     let numbers = (0..outer).map(|axis| (space[axis], if distinct(axis) { matrices_after(axis) as isize } else { 0 }));
     let rows = along(outer..last);
-    let operands = Operands {
+    Operands {
         operation: Operation::Product(weights.matrices.word()),
         shape: [rows.count(), space[last]],
         batches: [along(0..outer), Walk::new(numbers)],
@@ -80,8 +85,7 @@ pub fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -
         weights: Some(weights),
         stream: input.stream(&extents, element, 0),
         input,
-    };
-    Box::new(Product::bind(binder, operands))
+    }
 }
 
 /// The operands of a single batch that slides over an image. `padding` is one segment's worth.
@@ -112,12 +116,9 @@ fn sliding(
     }
 }
 
-pub fn convolution(binder: &mut Binder, conv: &Conv, packed: Option<&Weights>) -> Box<dyn Launch> {
+fn convolution(binder: &mut Binder, conv: &Conv, packed: Option<&Weights>) -> Operands {
     let (weights, image) = (right_operand(binder, packed), &conv.image);
     let matrices = &weights.matrices;
-    if let Form::Winograd(variant) = matrices.form {
-        return Box::new(Winograd::bind(binder, conv, weights, variant));
-    }
     let mut operands = if let Anchor::Depthwise(_) = binder.body.anchor {
         // A whole `i32` meets a pair whose upper half is 0.
         let (element, nothing) = left_element(matrices);
@@ -139,11 +140,30 @@ pub fn convolution(binder: &mut Binder, conv: &Conv, packed: Option<&Weights>) -
         }
     };
     operands.weights = Some(weights);
-    Box::new(Product::bind(binder, operands))
+    operands
 }
 
-pub fn pool(binder: &mut Binder, image: &Image, combine: Combine) -> Box<dyn Launch> {
+fn pool(binder: &mut Binder, image: &Image, combine: Combine) -> Operands {
     let padding = vec![combine.identity(DType::F32).encode(DType::F32) as u32; image.channels];
-    let operands = sliding(binder, image, Operation::Pool(combine), Element::Float, false, padding);
-    Box::new(Product::bind(binder, operands))
+    sliding(binder, image, Operation::Pool(combine), Element::Float, false, padding)
+}
+
+fn product(binder: &mut Binder, packed: Option<&Weights>) -> Product {
+    let operands = match &binder.body.anchor {
+        Anchor::MatMul(product) => matmul(binder, product, packed),
+        Anchor::Conv(conv) | Anchor::Depthwise(conv) => convolution(binder, conv, packed),
+        Anchor::Pool { image, combine } => pool(binder, image, *combine),
+        other => unreachable!("{} has no microkernel", other.name()),
+    };
+    Product::bind(binder, operands)
+}
+
+/// Binds a product, a convolution or a pool. `packed` is its right operand, if that is constant.
+pub fn bind(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
+    match (&binder.body.anchor, packed.map(|weights| (weights, weights.matrices.form))) {
+        (Anchor::Conv(conv), Some((weights, Form::Winograd(variant)))) => {
+            Box::new(Winograd::bind(binder, conv, weights.clone(), variant))
+        }
+        _ => Box::new(product(binder, packed)),
+    }
 }

@@ -141,6 +141,7 @@ impl Routine for Panel<'_> {
                 }),
                 (_, DType::F16) => self.floats(f16::to_f32),
                 (_, DType::BF16) => self.floats(bf16::to_f32),
+                _ if matrices.column_stride == 1 && matrices.depth.stride().is_some() => self.copy_rows::<V>(),
                 _ if matrices.depth.is_dense() => self.transpose::<V>(),
                 _ => self.floats(|x: f32| x),
             }
@@ -152,6 +153,21 @@ impl Routine for Panel<'_> {
 }
 
 impl Panel<'_> {
+    /// Packs `f32` whose rows are contiguous and evenly spaced.
+    #[inline(always)]
+    unsafe fn copy_rows<V: Vector>(&self) {
+        let (depth, mut from, mut to) = (&self.matrices.depth, self.from.cast::<f32>(), self.to.cast::<f32>());
+        let stride = depth.stride().unwrap_or(0);
+        for _ in 0..depth.count() {
+            for vector in 0..self.width / V::LANES {
+                let first = vector * V::LANES;
+                // SAFETY: the caller vouches for the matrices, and the panel has whole vectors of columns.
+                unsafe { V::load_first(from.add(first), V::LANES.min(self.columns - first)).store(to.add(first)) };
+            }
+            (from, to) = (from.wrapping_offset(stride), to.wrapping_add(self.width));
+        }
+    }
+
     /// Packs `f32` whose columns are each contiguous, in whatever order, a square of vectors at a time.
     #[inline(always)]
     unsafe fn transpose<V: Vector>(&self) {

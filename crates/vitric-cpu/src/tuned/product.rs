@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::blocking::{Problem, Stretch, Tasks, stretches};
+use super::cache;
 use super::epilogue::Epilogue;
 use super::input::Input;
 use super::narrow::{Narrow, Purpose};
@@ -12,10 +13,13 @@ use super::streams::{Stream, Streams, Upcoming};
 use super::tile::{Ahead, HEIGHT, Operation, Tile, Tiles, Word};
 use super::weights::Weights;
 use super::window::{Rows, Source};
-use super::{CACHE, knob};
-use crate::frame::{Binder, Frame, Launch};
+use crate::frame::{Binder, Frame, Launch, chunks};
 use crate::grid::{Grid, Walk};
 use crate::vm::View;
+
+/// The most words of the depth in one pass, and the most rows in a task: together they fill the cache.
+const DEEPEST: usize = 512;
+const TALLEST: usize = 44 * HEIGHT;
 
 /// Batches of matrices to multiply.
 pub struct Operands {
@@ -75,7 +79,7 @@ impl Product {
         let (deepest, tallest) = match operands.operation {
             Operation::Product(_) if single => (run, HEIGHT),
             Operation::Product(_) if narrow && rows < 8 * HEIGHT => (4096 / isa.panel(), 8 * HEIGHT),
-            Operation::Product(_) => (knob("KC", 512), knob("TALL", 264)),
+            Operation::Product(_) => (DEEPEST, TALLEST),
             _ => (segments, 5 * HEIGHT),
         };
         let multiplies = matches!(operands.operation, Operation::Product(_));
@@ -83,15 +87,19 @@ impl Product {
             batches: operands.batches[0].count(),
             rows,
             panels: columns.div_ceil(isa.panel()),
+            filled: columns.div_ceil(isa.lanes()) as f64 / (isa.panel() / isa.lanes()) as f64,
             row_bytes: operands.row_bytes,
             panel_bytes: if multiplies { 4 * segments * run * isa.panel() } else { 0 },
-            tallest: tallest.min((CACHE / (4 * operands.rows.room())).max(1) * HEIGHT),
+            tallest: tallest.min((cache() / (4 * operands.rows.room())).max(1) * HEIGHT),
             cost: 2 * segments * run * HEIGHT.div_ceil(rows) + 8,
         };
         let (tasks, stretches) = (Tasks::new(&problem, binder.threads), stretches(segments, run, deepest));
-        let [tallest, widest] = tasks.largest();
+        let [tallest, widest] = tasks.largest;
         let grid = Grid::of_rows(&binder.space());
-        let in_order = problem.batches == 1 && widest == problem.panels;
+        // A deep product leaves the processor enough time to fetch by itself.
+        let in_order = problem.batches == 1
+            && widest == problem.panels
+            && (1..=128).contains(&(problem.panel_bytes / 4 / isa.panel()));
         Self {
             epilogue: Epilogue::bind(binder, &grid),
             streams: if in_order { Streams::bind(binder, &grid, operands.stream) } else { Streams::default() },
@@ -106,9 +114,28 @@ impl Product {
         }
     }
 
-    unsafe fn task(&self, frame: &Frame, number: usize) {
+    /// Converts and packs the operands.
+    pub unsafe fn prepare(&self, frame: &Frame) {
+        // SAFETY: the caller vouches for the frame.
+        unsafe {
+            self.operands.input.prepare(frame);
+            self.operands.weights.iter().for_each(|weights| weights.prepare(frame));
+        }
+    }
+
+    /// Computes any rows of the first batch on this thread, once the operands are prepared.
+    pub unsafe fn rows(&self, frame: &Frame, rows: Range<usize>) {
+        let [tallest, widest] = self.tasks.largest;
+        for rows in chunks(rows, tallest) {
+            for panels in chunks(0..self.operands.shape[1].div_ceil(frame.isa.panel()), widest) {
+                // SAFETY: the caller vouches for the rows, and this is no more than a task.
+                unsafe { self.task(frame, 0, rows.clone(), panels, &Streams::default()) };
+            }
+        }
+    }
+
+    unsafe fn task(&self, frame: &Frame, batch: usize, rows: Range<usize>, panels: Range<usize>, streams: &Streams) {
         let Operands { input, weights, shape, batches, .. } = &self.operands;
-        let (batch, rows, panels) = self.tasks.get(number);
         let (tiles, width) = (Tiles::new(rows.len()), frame.isa.panel());
         let origin = frame.at::<u8>(input.origin).wrapping_offset(batches[0].offset(batch));
         // SAFETY: `bind` reserved a source and its room for each tile.
@@ -121,7 +148,7 @@ impl Product {
         }
 
         let turns = tiles.count * panels.len() * self.stretches.len();
-        let upcoming = &self.streams.upcoming(frame, rows.end..rows.end + rows.len(), shape[0], turns);
+        let upcoming = &streams.upcoming(frame, rows.end..rows.end + rows.len(), shape[0], turns);
         let matrix = batches[1].offset(batch) as usize;
         let first = weights.as_ref().map_or(std::ptr::null(), |weights| weights.panel(frame, matrix, 0));
         let panel_bytes = weights.as_ref().map_or(0, |weights| weights.matrices.panel_start(frame.isa, 0, width));
@@ -215,11 +242,16 @@ impl Product {
 
 impl Launch for Product {
     unsafe fn launch(&self, frame: &Frame) {
+        let parts = &self.tasks.parts;
         // SAFETY: each task has its own outputs.
         unsafe {
-            self.operands.input.prepare(frame);
-            self.operands.weights.iter().for_each(|weights| weights.prepare(frame));
-            frame.tasks(self.tasks.count(), &|frame, number| self.task(frame, number));
+            self.prepare(frame);
+            frame.tasks(self.operands.batches[0].count() * parts.len(), &|frame, number| {
+                let [rows, panels] = parts[number % parts.len()].clone();
+                if !rows.is_empty() {
+                    self.task(frame, number / parts.len(), rows, panels, &self.streams);
+                }
+            });
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use vitric_plan::Expr;
 
-use super::{CACHE, knob};
+use super::cache;
 use crate::frame::{Address, Binder, Frame};
 use crate::grid::{COLUMNS, Grid, ROWS};
 use crate::memory::ALIGNMENT;
@@ -41,8 +41,7 @@ impl Streams {
             lead: 0,
         });
         let streams: Vec<Stream> = input.into_iter().chain(dense).take(MOST).collect();
-        let cached =
-            streams.iter().map(|stream| stream.bytes).sum::<usize>() <= binder.threads * CACHE * knob("ST", 4) / 4;
+        let cached = streams.iter().map(|stream| stream.bytes).sum::<usize>() <= binder.threads * cache();
         Self(if cached { Vec::new() } else { streams })
     }
 

@@ -12,7 +12,7 @@ use super::tile::{Ahead, HEIGHT, Tile, Tiles, evenly};
 use super::transform::{Backward, Forward, SIDE, Variant};
 use super::weights::Weights;
 use super::window::Axis;
-use super::{CACHE, image_extents, knob};
+use super::{cache, image_extents};
 use crate::frame::{Binder, Frame, Launch, chunks, part};
 use crate::grid::Grid;
 use crate::simd::{Isa, MAX_LANES};
@@ -64,6 +64,8 @@ pub struct Winograd {
     pixels: usize,
 }
 
+/// The most tiles in a task whose weights do not stay in the cache: enough to keep up with memory.
+const STREAMING: usize = 7 * HEIGHT;
 /// The most tiles that are transformed back before their pixels are stored.
 const BURST: usize = HEIGHT;
 
@@ -82,8 +84,9 @@ impl Winograd {
         let channels = conv.image.channels.next_multiple_of(isa.lanes());
 
         // Weights that do not stay in the cache are fetched once for each part of the tiles, so those must be large.
-        let resident = weights.matrices.bytes(isa) <= CACHE;
-        let most = if resident { knob("WR", 18) } else { knob("WS", 56) };
+        let resident = weights.matrices.bytes(isa) <= cache();
+        let tile_bytes = variant.points() * (channels + space[3].min(isa.panel())) * size_of::<f32>();
+        let most = if resident { (cache() / 2 / tile_bytes / HEIGHT).clamp(2, 8) * HEIGHT } else { STREAMING };
         let mut parts = [count.div_ceil(most), 1];
         if parts[0] < threads && !resident {
             parts[1] = (threads / parts[0]).min(panels);

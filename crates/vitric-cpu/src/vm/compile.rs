@@ -90,6 +90,7 @@ impl<'a, 'b> Compiler<'a, 'b> {
             expr => expr.operands().iter().map(|operand| self.values[operand]).collect(),
         };
         let is = |id: ExprId, number: f64| exprs[id].expr == Expr::Const(number.into());
+        let gates = |gate: ExprId, x: ExprId| dtype == DType::F32 && exprs[gate].expr == Expr::Unary(Unary::Sigmoid, x);
         match exprs[id].expr {
             Expr::Const(scalar) => self.constant(scalar, dtype),
             Expr::Index(ref index) => {
@@ -113,6 +114,9 @@ impl<'a, 'b> Compiler<'a, 'b> {
             Expr::Binary(Binary::Pow, _, power) if is(power, 2.0) || is(power, 3.0) => {
                 let square = self.binary(Binary::Mul, operands[0], operands[0]);
                 if is(power, 2.0) { square } else { self.binary(Binary::Mul, square, operands[0]) }
+            }
+            Expr::Binary(Binary::Mul, a, b) if gates(a, b) || gates(b, a) => {
+                self.apply(Function::Silu, &[operands[usize::from(gates(a, b))]], dtype)
             }
             Expr::Binary(function, ..) => self.binary(function, operands[0], operands[1]),
             Expr::Compare(relation, ..) => self.apply(Function::Compare(relation), &operands, dtype),

@@ -32,6 +32,7 @@ impl Routine for Floats<'_> {
                         V::select(V::load(condition).to_float().equals(no), V::load(b), V::load(a)).store(output);
                     },
                 ),
+                Function::Silu => vectors!(lanes, |x| math::silu(x)),
                 Function::FloorDiv => unreachable!("indices are integers"),
             }
         }

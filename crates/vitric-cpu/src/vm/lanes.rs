@@ -16,6 +16,8 @@ pub enum Function {
     Binary(Binary),
     Compare(Compare),
     Select,
+    /// `x * sigmoid(x)`, for `F32`.
+    Silu,
     /// Integer division by a positive number, rounded down.
     FloorDiv,
 }

@@ -45,7 +45,7 @@ where
                 Function::Binary(function) => lanes.zip(|a: T, b| T::narrow(binary(function, a.into(), b.into()))),
                 Function::Compare(relation) => self.compare(relation),
                 Function::Select => lanes.select::<T>(),
-                Function::FloorDiv => unreachable!("indices are integers"),
+                Function::FloorDiv | Function::Silu => unreachable!("{function:?} is for other types"),
             }
         }
     }
@@ -128,7 +128,7 @@ macro_rules! integers {
                         Function::Compare(relation) => self.compare(relation),
                         Function::Select => lanes.select::<T>(),
                         Function::FloorDiv => lanes.zip(|a: T, b| a.checked_div_euclid(b).unwrap_or(0)),
-                        Function::Unary(_) | Function::Binary(Binary::Pow) => {
+                        Function::Unary(_) | Function::Binary(Binary::Pow) | Function::Silu => {
                             unreachable!("{function:?} takes no integers")
                         }
                     }

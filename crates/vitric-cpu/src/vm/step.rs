@@ -1,6 +1,6 @@
 //! One instruction on one block.
 
-use std::slice::from_raw_parts_mut;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::lanes::{Arithmetic, CHUNK, Held, Lanes};
 use super::moves::{Place, Transfer};
@@ -107,11 +107,19 @@ impl<'a> Step<'a> {
         let offset =
             |side: usize| self.block[side].start as isize * access.strides[side] * self.scheduled.size as isize;
         let table = |number: usize| access.tables[number].map(|value| self.held[value].view);
-        Place {
-            start: self.frame.at::<u8>(access.address).wrapping_offset(offset(ROWS) + offset(COLUMNS)),
-            strides: access.strides,
-            tables: [table(0), table(1), table(2)],
+        let start = self.frame.at::<u8>(access.address).wrapping_offset(offset(ROWS) + offset(COLUMNS));
+        let mut place = Place { start, strides: access.strides, tables: [table(0), table(1), table(2)] };
+        if let Some(table) = place.tables[ROWS] {
+            // SAFETY: the table has an entry for each row.
+            let offsets = unsafe { from_raw_parts(table.row::<i64>(0), self.rows) };
+            // Rows that are irregular over the whole grid are mostly evenly spaced within one block.
+            let step = offsets[1.min(self.rows - 1)] - offsets[0];
+            if offsets.windows(2).all(|pair| pair[1] - pair[0] == step) {
+                place.start = start.wrapping_offset(offsets[0] as isize * self.scheduled.size as isize);
+                (place.strides[ROWS], place.tables[ROWS]) = (access.strides[ROWS] + step as isize, None);
+            }
         }
+        place
     }
 
     #[inline(always)]

@@ -42,6 +42,10 @@ fn functions_agree_with_the_reference() -> Result<()> {
         // The builder refuses the functions that a dtype does not have.
         let mut outputs: Vec<Value> = unary.iter().filter_map(|&function| case.map(function, &[a]).ok()).collect();
         outputs.extend(of_two.iter().filter_map(|op| case.map(op.clone(), &[a, b]).ok()));
+        if dtype == DType::F32 {
+            let gate = case.map(Sigmoid, &[a])?;
+            outputs.push(case.map(Mul, &[a, gate])?);
+        }
         let condition = case.map(Compare::Greater, &[a, b])?;
         outputs.push(case.map(Op::Select, &[condition, b, a])?);
         case.check(&outputs, if dtype == DType::F64 { 1e-14 } else { 4e-7 })?;

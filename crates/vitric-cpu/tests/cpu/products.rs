@@ -152,6 +152,31 @@ fn transformed_convolutions_are_nearly_exact() -> Result<()> {
 }
 
 #[test]
+fn chains_that_run_in_bands_are_exact() -> Result<()> {
+    for seed in 0..8 {
+        let mut case = Case::new(seed);
+        let (mut size, channels, product) = ([case.pick(&[61, 150]), 50], 35, DType::F32.into());
+        let mut x = case.exact_input(DType::F32, &[if size[0] < 100 { 3 } else { 1 }, size[0], size[1], 2]);
+        for stage in 0..4 {
+            let (taps, stride) = (case.pick(&[1, 2, 3]), if stage == 3 || seed == stage { 2 } else { 1 });
+            let down = window(size[0], taps, stride, case.pick(&[1, 2]), case.pick(&[0, 1, 4]));
+            let window = vec![down, window(size[1], 1, 1, 1, 0)];
+            size = [0, 1].map(|axis| window[axis].output.size().unwrap());
+            let (inputs, groups) = if stage == 0 { (2, 1) } else { (1, channels) };
+            let weights = case.exact(DType::F32, &[channels, taps, 1, inputs]);
+            let weights = case.constant(weights);
+            x = match (stage + seed) % 3 {
+                0 if stage > 0 => case.op(Op::Pool { window, combine: Combine::Sum }, &[x])?,
+                _ => case.op(Op::Conv { window, groups, product }, &[x, weights])?,
+            };
+            x = if case.rng.bool() { case.map(Unary::Abs, &[x])? } else { x };
+        }
+        case.check(&[x], 0.0)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn scaled_weights_are_exact() -> Result<()> {
     for seed in 0..40 {
         let mut case = Case::new(seed);
