@@ -1,6 +1,7 @@
 //! The CPU device, on every instruction set that the processor has, against the reference.
 
 mod elementwise;
+mod generated;
 mod layout;
 mod math;
 mod products;

@@ -1,0 +1,21 @@
+//! The generated cases that every device must pass.
+
+use vitric_conform::{Case, check_all, operator_cases, random_case};
+
+use crate::support::DEVICES;
+
+/// The instruction sets take the cases in turn.
+fn check_in_turn(cases: impl IntoIterator<Item = Case>) {
+    let turn = std::cell::Cell::new(0);
+    check_all(cases, &|graph| DEVICES[turn.replace(turn.get() + 1) % DEVICES.len()].compile(graph));
+}
+
+#[test]
+fn every_operator_agrees_with_the_reference() {
+    check_in_turn(operator_cases());
+}
+
+#[test]
+fn random_graphs_agree_with_the_reference() {
+    check_in_turn((0..500).map(random_case));
+}
