@@ -1,6 +1,8 @@
 //! The arguments that several commands share.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
@@ -9,13 +11,18 @@ use vitric::{
     TosaLevel,
 };
 
+use crate::files::failure;
 use crate::files::inputs::{self, Array};
 
 /// Which model.
 #[derive(Args)]
 pub struct ModelOptions {
-    /// The model: a .pt2 file from torch.export.save, or TOSA as .tosa, .json or .mlir
+    /// The model: .pt2 from torch.export.save, .mlir of the Torch or TOSA dialect, .tosa or .json. `-` reads MLIR
+    /// from standard input
     pub model: PathBuf,
+    /// The function to take from Torch-dialect MLIR [default: the only one, or main]
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
     /// The limits that a TOSA file is held to
     #[arg(long, value_enum, ignore_case = true, default_value = "8k")]
     level: LevelName,
@@ -31,12 +38,29 @@ enum LevelName {
 }
 
 impl ModelOptions {
-    pub fn load(&self) -> Result<Model> {
+    pub fn settings(&self) -> LoadOptions {
         let level = match self.level {
             LevelName::EightK => TosaLevel::EightK,
             LevelName::None => TosaLevel::None,
         };
-        Model::load_with(&self.model, &LoadOptions::default().level(level))
+        self.function.iter().fold(LoadOptions::default().level(level), LoadOptions::function)
+    }
+
+    /// The bytes of the model's file, or of standard input.
+    pub fn text(&self) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        let read = match self.model == Path::new("-") {
+            true => std::io::stdin().read_to_end(&mut text),
+            false => File::open(&self.model).and_then(|mut file| file.read_to_end(&mut text)),
+        };
+        read.map(|_| text).map_err(|cause| failure(self.model.display(), cause))
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        if self.model == Path::new("-") {
+            return Model::from_mlir(self.text()?, &self.settings()).map_err(|error| error.at("standard input"));
+        }
+        Model::load_with(&self.model, &self.settings())
     }
 
     /// The model, unless it uses something unsupported.

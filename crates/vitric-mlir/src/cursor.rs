@@ -11,7 +11,7 @@ const MAX_DEPTH: usize = 300;
 /// A place in a file. Both numbers count from 1, and the column counts bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
-    line: usize,
+    pub(crate) line: usize,
     column: usize,
 }
 

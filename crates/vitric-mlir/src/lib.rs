@@ -7,7 +7,10 @@
 
 mod attribute;
 mod cursor;
+mod file;
+pub mod literal;
 mod operation;
+pub mod packed;
 mod syntax;
 mod types;
 

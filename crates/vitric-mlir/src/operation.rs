@@ -1,7 +1,7 @@
 //! Reads operations, regions and the top level of a file.
 
 use crate::cursor::{Cursor, Error, Result};
-use crate::{Argument, Attribute, File, Operation, Region, Type};
+use crate::{Argument, Attribute, File, Operation, Position, Region, Type};
 
 impl<'a> Cursor<'a> {
     pub fn file(mut self) -> Result<File<'a>> {
@@ -194,8 +194,17 @@ impl<'a> Cursor<'a> {
         let mut arguments = Vec::new();
         loop {
             let word = self.peek_word();
-            if self.sees("%") {
+            let is_literal = self.rest().starts_with(|first: char| "\"-".contains(first) || first.is_ascii_digit());
+            if self.sees_operation(operation.position) {
+                return Ok(arguments);
+            } else if self.sees("%") {
                 operation.operands.push(self.operand()?);
+            } else if (is_literal && !self.sees("->")) || matches!(word, "true" | "false") {
+                operation.attributes.push(("value".into(), self.attribute()?));
+            } else if word == "affine_map" {
+                operation.attributes.push(("shape_expressions".into(), self.attribute()?));
+            } else if self.eat("[") {
+                operation.operands.extend(self.list("]", Self::operand)?);
             } else if self.sees("@") {
                 operation.attributes.push(("sym_name".into(), self.symbol()?));
             } else if self.sees("{") {
@@ -204,12 +213,7 @@ impl<'a> Cursor<'a> {
                 operation.attributes.push(("initial_value".into(), self.attribute()?));
                 return Ok(arguments);
             } else if self.eat("(") {
-                arguments = self.list(")", |cursor| {
-                    let name = cursor.name("%")?;
-                    cursor.expect("=")?;
-                    operation.operands.push(cursor.operand()?);
-                    Ok(Argument { name, ty: None })
-                })?;
+                arguments.extend(self.list(")", |cursor| cursor.parenthesised(operation))?.into_iter().flatten());
             } else if word != "loc" && self.eat_word(word) {
                 let close = if self.eat("<") { ">" } else { self.expect("(").map(|()| ")")? };
                 operation.attributes.push((word.into(), self.attribute()?));
@@ -220,14 +224,43 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Whether the next operation starts here. Nothing else ends one that has no signature.
+    fn sees_operation(&mut self, current: Position) -> bool {
+        let word = self.peek_word();
+        let defines = || {
+            let is_name = |letter: char| letter.is_ascii_alphanumeric() || "%_$.-,: \t".contains(letter);
+            self.sees("%") && self.rest().trim_start_matches(is_name).starts_with('=')
+        };
+        let starts = word.contains('.') || word == "return" || self.sees("\"") || defines();
+        starts && self.position().line > current.line
+    }
+
+    /// A literal, an operand, or `%argument = %operand`, for which it gives the argument.
+    fn parenthesised(&mut self, operation: &mut Operation<'a>) -> Result<Option<Argument<'a>>> {
+        if !self.sees("%") {
+            operation.attributes.push(("value".into(), self.attribute()?));
+            return Ok(None);
+        }
+        let first = self.operand()?;
+        let bound = self.eat("=").then(|| self.operand()).transpose()?;
+        operation.operands.push(bound.unwrap_or(first));
+        Ok(bound.map(|_| Argument { name: first.0, ty: None }))
+    }
+
     fn custom_signature(&mut self, operation: &mut Operation<'a>) -> Result<()> {
         let mut more = self.eat(":");
         while more {
             operation.operand_types.extend(self.types()?);
             more = self.eat(",") || self.sees("(");
         }
-        operation.result_types = match self.eat("->") {
-            true => self.types()?,
+        operation.result_types = match self.eat("->") || self.eat_word("to") {
+            true => {
+                let mut types = self.types()?;
+                while self.eat(",") {
+                    types.push(self.ty()?);
+                }
+                types
+            }
             false if operation.operands.is_empty() => std::mem::take(&mut operation.operand_types),
             false => operation.operand_types.iter().take(operation.results.len()).cloned().collect(),
         };

@@ -65,7 +65,8 @@ pub struct Region<'a> {
 
 /// An operation in its generic form, whichever way it was written.
 ///
-/// In a custom form, `@symbol` becomes the attribute `sym_name`, and `= value` becomes `initial_value`.
+/// In a custom form, `@symbol` becomes the attribute `sym_name`, `= value` becomes `initial_value`, a bare
+/// literal becomes `value`, and an affine map becomes `shape_expressions`.
 #[derive(Clone, Debug, Default)]
 pub struct Operation<'a> {
     /// The name, with its dialect.

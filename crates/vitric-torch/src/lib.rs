@@ -1,6 +1,7 @@
 //! Reads PyTorch's exported programs, and lowers their ATen operators to vitric's graph.
 //!
-//! `pt2` knows the file, and turns each of its nodes into a call. `rules` knows the operators, and nothing of any
+//! `pt2` and `dialect` each know a kind of file, and turn its nodes into calls.
+//! `rules` knows the operators, and nothing of any
 //! file. Between them, `lower` binds arguments, makes in-place operators functional and checks the results.
 //!
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
@@ -8,6 +9,7 @@
 mod argument;
 mod complex;
 mod context;
+mod dialect;
 mod loops;
 mod lower;
 mod pt2;
@@ -15,5 +17,6 @@ mod rules;
 mod storage;
 mod tensor;
 
+pub use dialect::{is_torch_dialect, read_dialect};
 pub use pt2::read;
 pub use rules::{operators, signatures};

@@ -6,7 +6,6 @@
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
 mod check;
-mod data;
 mod level;
 mod lower;
 mod manual;
@@ -20,6 +19,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use vitric_ir::{Import, Result, error};
+use vitric_mlir::packed as data;
 
 pub use level::TosaLevel;
 pub use manual::support_table;

@@ -9,6 +9,8 @@ use memmap2::Mmap;
 use vitric_ir::{Import, Result, ensure, error};
 use vitric_tosa::{TosaForm, TosaLevel};
 
+use crate::LoadOptions;
+
 /// A TOSA file, kept so that it can be written in another form without loss.
 #[derive(Clone)]
 pub struct TosaFile {
@@ -17,7 +19,7 @@ pub struct TosaFile {
     pub level: TosaLevel,
 }
 
-fn map(path: &Path) -> Result<Bytes> {
+pub fn map(path: &Path) -> Result<Bytes> {
     let unreadable = |cause| error!(File, "cannot read the model: {cause}");
     // Opening a pipe could wait for ever, so the kind of file is looked at first.
     let is_file = path.metadata().map_err(unreadable)?.is_file();
@@ -28,9 +30,14 @@ fn map(path: &Path) -> Result<Bytes> {
     Ok(Bytes::from_owner(map))
 }
 
-pub fn read(path: &Path, level: TosaLevel) -> Result<(Import, Option<TosaFile>)> {
-    let bytes = map(path)?;
-    Ok(match TosaForm::of_path(path) {
+/// Reads a model in the form that its file's name suggests: a `.pt2` file if none.
+pub fn read(bytes: Bytes, form: Option<TosaForm>, options: &LoadOptions) -> Result<(Import, Option<TosaFile>)> {
+    let (level, function) = (options.level, options.function.as_deref());
+    if form == Some(TosaForm::Mlir) && vitric_torch::is_torch_dialect(&bytes) {
+        return Ok((vitric_torch::read_dialect(&bytes, function)?, None));
+    }
+    ensure!(function.is_none(), Argument, "a function can be chosen only in MLIR of the Torch dialect");
+    Ok(match form {
         Some(form) => (vitric_tosa::read(bytes.clone(), form, level)?, Some(TosaFile { bytes, form, level })),
         None => (vitric_torch::read(bytes)?, None),
     })

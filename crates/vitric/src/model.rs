@@ -22,7 +22,8 @@ pub struct Model {
 /// Settings for [`Model::load_with`].
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
-    level: TosaLevel,
+    pub(crate) level: TosaLevel,
+    pub(crate) function: Option<String>,
 }
 
 impl LoadOptions {
@@ -30,6 +31,13 @@ impl LoadOptions {
     #[must_use]
     pub fn level(mut self, level: TosaLevel) -> Self {
         self.level = level;
+        self
+    }
+
+    /// Chooses a function of Torch-dialect MLIR. The default is the only one, or `main`.
+    #[must_use]
+    pub fn function(mut self, name: impl Into<String>) -> Self {
+        self.function = Some(name.into());
         self
     }
 }
@@ -40,8 +48,8 @@ pub fn supported_operators() -> Vec<String> {
 }
 
 impl Model {
-    /// Reads a `.pt2` file that `torch.export.save` wrote, or a TOSA graph whose name ends in `.tosa`, `.json` or
-    /// `.mlir`.
+    /// Reads a `.pt2` file that `torch.export.save` wrote, a TOSA graph whose name ends in `.tosa`, `.json` or
+    /// `.mlir`, or an `.mlir` file of the Torch dialect.
     ///
     /// The weights are mapped, not read, so the file must not be changed in place while the model or anything made
     /// from it is in use. Replacing or deleting it is harmless.
@@ -54,7 +62,13 @@ impl Model {
     /// As [`Self::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        format::read(path, options.level).and_then(Self::new).map_err(|error| error.at(path.display()))
+        let read = format::map(path).and_then(|bytes| format::read(bytes, TosaForm::of_path(path), options));
+        read.and_then(Self::new).map_err(|error| error.at(path.display()))
+    }
+
+    /// Reads MLIR text, of the Torch or the TOSA dialect.
+    pub fn from_mlir(text: impl Into<Vec<u8>>, options: &LoadOptions) -> Result<Self> {
+        format::read(text.into().into(), Some(TosaForm::Mlir), options).and_then(Self::new)
     }
 
     fn new((mut import, tosa): (Import, Option<TosaFile>)) -> Result<Self> {

@@ -1,10 +1,10 @@
 //! The TOSA dialect of MLIR.
 
-mod literal;
 mod read;
 mod write;
 
 use vitric_ir::DType;
+use vitric_mlir::literal;
 
 pub use self::read::read;
 pub use self::write::write;

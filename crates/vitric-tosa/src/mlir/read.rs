@@ -24,7 +24,7 @@ pub fn read(bytes: &[u8]) -> Result<Module> {
     let file = vitric_mlir::parse(bytes, &["tosa"]).map_err(|error| match error {
         vitric_mlir::Error::Syntax(position, message) => error!(File, "{position}: {message}"),
         vitric_mlir::Error::Foreign(position, name) => {
-            error!(Unsupported, "{position}: `{name}` is not of the TOSA dialect, the only one that vitric reads")
+            error!(Unsupported, "{position}: `{name}` is of neither the TOSA nor the Torch dialect")
         }
     })?;
     let (version, top) = match &file.operations[..] {
@@ -48,11 +48,7 @@ pub fn read(bytes: &[u8]) -> Result<Module> {
         );
         reader.variable(source).map_err(|error| at(source, error))?;
     }
-    let functions = top.iter().filter(|source| source.name == "func.func").collect_vec();
-    let main = functions.iter().find(|function| functions.len() == 1 || text(function.attribute("sym_name")) == "main");
-    let main =
-        main.ok_or_else(|| error!(File, "expected one function, or one named `main`, found {}", functions.len()))?;
-    reader.function(main)?;
+    reader.function(file.function(None)?)?;
     Ok(reader.module)
 }
 
@@ -247,23 +243,12 @@ impl<'a> Reader<'a> {
     }
 
     fn constant(&self, attribute: Option<&Attribute>) -> Result<(Declared, Tensor)> {
-        let Some(Attribute::Dense { ty, .. } | Attribute::Resource { ty, .. }) = attribute else {
+        let Some(attribute @ (Attribute::Dense { ty, .. } | Attribute::Resource { ty, .. })) = attribute else {
             bail!(File, "expected a constant as dense<...> or dense_resource<...>")
         };
         let ty = declared(ty)?;
         let Some(shape) = ty.known_sizes() else { bail!(File, "a constant cannot be {ty}") };
-        let constant = match attribute {
-            Some(Attribute::Resource { key, .. }) => {
-                let digits = self.file.resources.get(key).and_then(|digits| digits.get(8..));
-                literal::blob(
-                    digits.ok_or_else(|| error!(File, "the resource `{key}` is not in the file"))?,
-                    ty.dtype,
-                    &shape,
-                )
-            }
-            Some(Attribute::Dense { body, .. }) => literal::dense(body, ty.dtype, &shape),
-            _ => unreachable!("any other attribute has been refused"),
-        };
+        let constant = self.file.constant(attribute, ty.dtype, &shape);
         Ok((ty, constant?))
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 use vitric_ir::{DType, Numeric, Result, Scalar, Tensor, bail, byte_size, ensure, error};
 
-use crate::data;
+use crate::packed;
 
 /// A constant with more elements is written in hexadecimal.
 const MOST_LISTED: usize = 64;
@@ -24,13 +24,13 @@ pub fn number(text: &str, dtype: DType) -> Result<Scalar> {
     value.map(|value| value.to(dtype)).ok_or_else(|| error!(File, "`{text:.40}` is not a value of {dtype}"))
 }
 
-/// The constant that `dense<body>` stands for, as [`data::splat`] gives it.
+/// The constant that `dense<body>` stands for, as [`packed::splat`] gives it.
 pub fn dense(body: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     if let Some(digits) = body.strip_prefix("\"0x").and_then(|rest| rest.strip_suffix('"')) {
         return blob(digits, dtype, shape);
     }
     if !body.is_empty() && !body.starts_with('[') {
-        return data::splat(Tensor::scalar(dtype, number(body, dtype)?), shape);
+        return packed::splat(Tensor::scalar(dtype, number(body, dtype)?), shape);
     }
     let elements = body.split(|letter: char| "[],".contains(letter) || letter.is_whitespace());
     let mut bytes = Vec::new();
@@ -46,10 +46,10 @@ pub fn dense(body: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
 pub fn blob(digits: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let bytes = hex::decode(digits).map_err(|error| error!(File, "in the hexadecimal data: {error}"))?;
     let bits = dtype.bits().next_multiple_of(8) as usize;
-    let fits = |&bits: &usize| data::packed_size(shape, bits) == Some(bytes.len());
+    let fits = |&bits: &usize| packed::packed_size(shape, bits) == Some(bytes.len());
     match [bits, 8 * dtype.size()].into_iter().chain((dtype == DType::Bool).then_some(1)).find(fits) {
-        Some(bits) => data::unpack(dtype, shape.to_vec(), bytes.into(), bits),
-        None if 8 * bytes.len() == bits => data::splat(data::unpack(dtype, Vec::new(), bytes.into(), bits)?, shape),
+        Some(bits) => packed::unpack(dtype, shape.to_vec(), bytes.into(), bits),
+        None if 8 * bytes.len() == bits => packed::splat(packed::unpack(dtype, Vec::new(), bytes.into(), bits)?, shape),
         None => bail!(File, "{} bytes do not make a {dtype}{shape:?}", bytes.len()),
     }
 }
@@ -98,7 +98,7 @@ impl fmt::Display for Dense<'_> {
             _ if listed => self.list(f, tensor.shape(), 0),
             _ => {
                 f.write_str("\"0x")?;
-                let bytes = data::pack(tensor, dtype.bits().next_multiple_of(8) as usize);
+                let bytes = packed::pack(tensor, dtype.bits().next_multiple_of(8) as usize);
                 bytes.chunks(1 << 16).try_for_each(|chunk| f.write_str(&hex::encode_upper(chunk)))?;
                 f.write_str("\"")
             }

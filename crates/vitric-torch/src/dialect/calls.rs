@@ -1,0 +1,110 @@
+//! Turns an operation into a call of a rule, or handles it here if it only builds or passes on a value.
+
+use itertools::Itertools;
+use vitric_ir::{DType, Dim, Result, bail, ensure, error};
+use vitric_mlir::{Attribute, Operation, literal};
+
+use super::types::Kind;
+use super::{Item, Reader, numbers, spelt};
+use crate::argument::{Argument, Parameter};
+use crate::rules;
+use crate::tensor::Tensor;
+
+/// The operators whose tensor operands are first cast to the declared result type, which need not be the one that
+/// PyTorch's promotion would give.
+const CAST_FIRST: &str = "add sub rsub mul div pow remainder fmod maximum minimum clamp clamp_min clamp_max \
+    bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift";
+
+impl<'a> Reader<'a> {
+    /// The results of an operation. `operator` is its name without `torch.`.
+    pub(super) fn lower(
+        &self,
+        operator: &str,
+        operation: &Operation<'_>,
+        operands: Vec<Item>,
+        kinds: &[Kind],
+    ) -> Result<Vec<Item>> {
+        if let Some(result) = self.quantized(operator, &operands, kinds)? {
+            return Ok(vec![result]);
+        }
+        let arguments = operands.into_iter().map(|item| item.argument).collect_vec();
+        let results = match (operator, &arguments[..]) {
+            ("symbolic_int" | "bind_symbolic_shape" | "constant.none" | "constant.device", _) => vec![Argument::None],
+            ("constant.str", _) => vec![spelt(operation, "value")?.into()],
+            ("constant.bool", _) => vec![(literal::number(spelt(operation, "value")?, DType::Bool)?.int() != 0).into()],
+            ("constant.int", _) => vec![literal::number(spelt(operation, "value")?, DType::I64)?.int().into()],
+            ("constant.float" | "constant.number", _) => {
+                vec![literal::number(spelt(operation, "value")?, DType::F64)?.float().into()]
+            }
+            ("vtensor.literal" | "tensor.literal", _) => vec![self.literal(operation, kinds)?],
+            ("prim.ListConstruct" | "prim.TupleConstruct", _) => vec![Argument::List(arguments)],
+            ("prim.ListUnpack" | "prim.TupleUnpack", [Argument::List(items)]) => items.clone(),
+            ("derefine" | "prim.unchecked_cast", [_]) => arguments,
+            ("tensor_static_info_cast" | "torch_c.to_builtin_tensor" | "torch_c.from_builtin_tensor", [_]) => {
+                if matches!(kinds, [Kind::Tensor { sizes: None, .. }]) {
+                    arguments
+                } else {
+                    self.call("aten.alias", arguments, kinds)?
+                }
+            }
+            ("runtime.assert", [holds]) => {
+                let message = spelt(operation, "value").or(spelt(operation, "message"))?;
+                self.call("aten._assert_scalar", vec![holds.clone(), message.into()], &[])?
+            }
+            _ => match numbers::lower(self.cx, operator, &arguments)? {
+                Some(number) => vec![number],
+                None => self.respelt(operator, self.cast_first(operator, arguments, kinds), kinds)?,
+            },
+        };
+        Ok(results.into_iter().map(Item::from).collect())
+    }
+
+    /// Calls the rule of an overload, whose name may lack a final `.default`.
+    pub(super) fn call(&self, name: &str, arguments: Vec<Argument>, kinds: &[Kind]) -> Result<Vec<Argument>> {
+        let overload = rules::find(name).or_else(|| rules::find(&format!("{name}.default")));
+        let overload = overload.ok_or_else(|| error!(Unsupported, "vitric has no rule for it"))?;
+        let declared: Vec<_> = kinds.iter().map(Kind::declared).try_collect()?;
+        self.cx.call(overload, arguments.into_iter().map(|argument| (None, argument)).collect(), &declared)
+    }
+
+    pub(super) fn tensor(&self, argument: &Argument) -> Result<Tensor<'a>> {
+        Tensor::bind(self.cx, argument)
+    }
+
+    pub(super) fn argument(&self, tensor: Tensor<'_>) -> Argument {
+        Argument::Tensor(self.cx.allocate(tensor, None))
+    }
+
+    fn cast_first(&self, operator: &str, arguments: Vec<Argument>, kinds: &[Kind]) -> Vec<Argument> {
+        let listed = operator.split('.').nth(1).is_some_and(|name| CAST_FIRST.split_whitespace().contains(&name));
+        let (true, &[Kind::Tensor { dtype, .. }]) = (listed, kinds) else { return arguments };
+        let cast = |argument| match argument {
+            Argument::Tensor(handle) => self.argument(self.cx.read(handle).cast(dtype)),
+            Argument::Float(value) if !dtype.is_float() => (value as i64).into(),
+            other => other,
+        };
+        arguments.into_iter().map(cast).collect()
+    }
+
+    fn literal(&self, operation: &Operation<'_>, kinds: &[Kind]) -> Result<Argument> {
+        let Some(value @ (Attribute::Dense { ty, .. } | Attribute::Resource { ty, .. })) = operation.attribute("value")
+        else {
+            bail!(File, "it lacks its elements")
+        };
+        let (Kind::Tensor { dtype, sizes: Some(sizes), .. }, [Kind::Tensor { dtype: declared, .. }]) =
+            (Kind::of(ty)?, kinds)
+        else {
+            bail!(File, "it is not a tensor")
+        };
+        let shape: Option<Vec<usize>> = sizes.iter().map(|size| size.as_ref()?.size()).collect();
+        let shape = shape.ok_or_else(|| error!(File, "its sizes are not fixed"))?;
+        let constant = self.file.constant(value, dtype, &shape)?;
+        ensure!(
+            dtype.is_float() == declared.is_float(),
+            File,
+            "its elements are {dtype}, but it is declared {declared}"
+        );
+        let constant = self.cx.tensor(self.cx.build(|b| b.constant(constant)));
+        Ok(self.argument(constant.cast(*declared).expand(shape.into_iter().map(Dim::from).collect())))
+    }
+}
