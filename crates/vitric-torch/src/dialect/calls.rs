@@ -61,10 +61,19 @@ impl<'a> Reader<'a> {
 
     /// Calls the rule of an overload, whose name may lack a final `.default`.
     pub(super) fn call(&self, name: &str, arguments: Vec<Argument>, kinds: &[Kind]) -> Result<Vec<Argument>> {
-        let overload = rules::find(name).or_else(|| rules::find(&format!("{name}.default")));
-        let overload = overload.ok_or_else(|| error!(Unsupported, "vitric has no rule for it"))?;
-        let declared: Vec<_> = kinds.iter().map(Kind::declared).try_collect()?;
-        self.cx.call(overload, arguments.into_iter().map(|argument| (None, argument)).collect(), &declared)
+        let names = [name.to_owned(), format!("{name}.default")];
+        let name = names.iter().find(|name| rules::find(name).is_some());
+        let name = name.ok_or_else(|| error!(Unsupported, "vitric has no rule for it"))?;
+        let mut declared: Vec<_> = kinds.iter().map(Kind::declared).try_collect()?;
+        // The rules of resizing read the new sizes from the declaration, which may leave them open.
+        if let (true, Some(Argument::List(sizes)), [Some(result)]) =
+            (name.starts_with("aten.upsample"), arguments.get(1), &mut declared[..])
+        {
+            for (open, size) in result.shape.iter_mut().rev().zip(sizes.iter().rev()) {
+                open.get_or_insert(Dim::bind(self.cx, size)?);
+            }
+        }
+        self.cx.call(name, arguments.into_iter().map(|argument| (None, argument)).collect(), &declared)
     }
 
     pub(super) fn tensor(&self, argument: &Argument) -> Result<Tensor<'a>> {

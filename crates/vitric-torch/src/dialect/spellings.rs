@@ -1,10 +1,11 @@
 //! Operators that the dialect spells differently from an exported program.
 
-use vitric_ir::{DType, Dim, Result, bail};
+use vitric_ir::{DType, Dim, Op, Result, bail};
 
 use super::Reader;
 use super::types::Kind;
 use crate::argument::{Argument, Parameter};
+use crate::tensor::Tensor;
 
 /// The rule that takes the same arguments under another name.
 fn synonym(operator: &str) -> &str {
@@ -67,6 +68,26 @@ impl Reader<'_> {
             ("aten.div.Tensor" | "aten.div.Scalar", _) if gives_integers => {
                 arguments.push("trunc".into());
                 self.call(&format!("{operator}_mode"), arguments, kinds)
+            }
+            ("aten.div.Tensor_mode" | "aten.div.Scalar_mode", [_, _, Argument::Text(mode)]) if mode.is_empty() => {
+                self.respelt(operator.trim_end_matches("_mode"), arguments[..2].to_vec(), kinds)
+            }
+            // The whole tensor's one result may be declared with axes of size 1.
+            ("aten.sum" | "aten.mean" | "aten.max" | "aten.min" | "aten.all" | "aten.any", _) => {
+                let [Kind::Tensor { dtype, sizes: Some(sizes), .. }] = kinds else {
+                    bail!(Unsupported, "its result type")
+                };
+                let scalar = [Kind::Tensor { dtype: *dtype, sizes: Some(Vec::new()), quantized: false }];
+                let mut arguments = self.call(operator, arguments, &scalar)?;
+                arguments.push(Argument::List(vec![1.into(); sizes.len()]));
+                self.call("aten.reshape", arguments, kinds)
+            }
+            ("aten._scaled_mm", [a, b, scale_a, scale_b, bias, Argument::None, ..]) => {
+                let [a, b, scale_a, scale_b] = [a, b, scale_a, scale_b].map(|argument| self.tensor(argument));
+                let product = a?.apply(Op::MatMul(DType::F32.into()), &[b?]) * (scale_a? * scale_b?);
+                let bias = Option::<Tensor>::bind(self.cx, bias)?;
+                let sum = bias.map_or(product, |bias| product + bias.cast(DType::F32));
+                self.call("aten._to_copy", vec![self.argument(sum)], kinds)
             }
             ("prims.split_dim", [x, axis, outer]) => {
                 let sizes = Argument::List(vec![outer.clone(), Argument::Int(Dim::new(-1))]);

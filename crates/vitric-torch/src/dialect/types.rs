@@ -6,8 +6,8 @@ use vitric_mlir::Type;
 
 use crate::lower::Declared;
 
-/// Each dtype with its spelling and PyTorch's number for it. The last three are quantised.
-const DTYPES: [(DType, &str, i64); 15] = [
+/// Each dtype with its spelling and PyTorch's number for it. The last four are quantised, and one of those is the dialect's own.
+const DTYPES: [(DType, &str, i64); 16] = [
     (DType::U8, "ui8", 0),
     (DType::I8, "si8", 1),
     (DType::I16, "si16", 2),
@@ -23,6 +23,7 @@ const DTYPES: [(DType, &str, i64); 15] = [
     (DType::I8, "!torch.qint8", 12),
     (DType::U8, "!torch.quint8", 13),
     (DType::I32, "!torch.qint32", 14),
+    (DType::I16, "!torch.qint16", 27),
 ];
 
 /// The dtype that PyTorch gives this number.
@@ -83,7 +84,7 @@ impl Kind {
     pub fn declared(&self) -> Result<Option<Declared>> {
         match self {
             Self::Tensor { dtype, sizes: Some(shape), .. } => {
-                Ok(Some(Declared { dtype: *dtype, shape: shape.clone(), layout: None }))
+                Ok(Some(Declared { dtype: *dtype, complex: false, shape: shape.clone(), layout: None }))
             }
             Self::Tensor { .. } => bail!(Unsupported, "a result of unknown rank"),
             _ => Ok(None),
