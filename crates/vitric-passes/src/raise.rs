@@ -1,14 +1,22 @@
 //! Finds composites that a model spells out, and tells attention which heads share their keys.
 
-use vitric_ir::{Binary, Combine, Composite, Dim, Graph, Node, Op, Result, Rewriter, Scalar, Unary, Value};
+use vitric_ir::{Binary, Combine, Composite, DType, Dim, Graph, Nan, Node, Op, Result, Rewriter, Unary, Value};
 
-/// A copy in which written-out norms are [`Composite::Norm`], and attention reads repeated key heads only once.
+/// A copy in which written-out norms and softmaxes are composites, nothing is multiplied by 1, and attention reads
+/// repeated key heads only once.
 pub fn raise_composites(graph: &Graph) -> Result<Graph> {
     graph.rewrite(&mut |rewriter, node| match node.op {
-        Op::Binary(Binary::Mul | Binary::Div) => match Matcher(rewriter).norm(node) {
-            Some((x, norm)) => Ok(Some(vec![rewriter.new.op(norm, &[rewriter.copy_of(x)])?])),
-            None => Ok(None),
-        },
+        Op::Binary(Binary::Mul | Binary::Div) => {
+            let (matcher, result) = (Matcher(rewriter), node.results[0]);
+            if matcher.number(node.operands[1]) == Some(1.0) && graph.ty(node.operands[0]) == graph.ty(result) {
+                return Ok(Some(vec![rewriter.copy_of(node.operands[0])]));
+            }
+            let raised = matcher.norm(node).or_else(|| matcher.softmax(node));
+            let Some((x, composite)) = raised.filter(|(x, _)| graph.ty(*x) == graph.ty(result)) else {
+                return Ok(None);
+            };
+            Ok(Some(vec![rewriter.new.op(composite, &[rewriter.copy_of(x)])?]))
+        }
         Op::Composite(Composite::Attention { .. }) => share_heads(rewriter, node),
         _ => Ok(None),
     })
@@ -18,43 +26,91 @@ pub fn raise_composites(graph: &Graph) -> Result<Graph> {
 struct Matcher<'r, 'a>(&'r Rewriter<'a>);
 
 impl<'a> Matcher<'_, 'a> {
+    /// The node behind `value`, past any broadcast.
+    fn node(&self, value: Value) -> Option<&'a Node> {
+        let node = self.0.producer(value)?;
+        if matches!(node.op, Op::Expand(_)) { self.0.producer(node.operands[0]) } else { Some(node) }
+    }
+
     /// The operands of the node behind `value`, if its operator is `op`.
     fn operands<const N: usize>(&self, value: Value, op: impl Into<Op>) -> Option<[Value; N]> {
         let op = op.into();
-        self.0.producer(value).filter(|node| node.op == op)?.operands[..].try_into().ok()
+        self.node(value).filter(|node| node.op == op)?.operands[..].try_into().ok()
     }
 
     /// The value of a constant of one element.
-    fn number(&self, value: Value) -> Option<Scalar> {
-        match self.0.producer(value)? {
-            Node { op: Op::Const(tensor), .. } if tensor.len() == 1 => Some(tensor.get(0)),
-            Node { op: Op::Reshape(_), operands, .. } => self.number(operands[0]),
+    fn number(&self, value: Value) -> Option<f64> {
+        let node = self.node(value)?;
+        match &node.op {
+            Op::Const(tensor) if tensor.len() == 1 => Some(tensor.get(0).float()),
+            Op::Reshape(_) => self.number(node.operands[0]),
+            Op::Unary(Unary::Reciprocal) => self.number(node.operands[0]).map(f64::recip),
             _ => None,
         }
     }
 
-    /// What `value` is the mean of, along the last axis.
-    fn mean_of(&self, value: Value) -> Option<Value> {
-        let [sum, count] = self.operands(value, Binary::Div)?;
-        let axis = self.0.old.ty(sum).rank().checked_sub(1)?;
-        let [x] = self.operands(sum, Op::Reduce { combine: Combine::Sum, axes: vec![axis] })?;
-        (self.number(count)?.float() == self.0.old.ty(x).shape[axis].known()? as f64).then_some(x)
+    /// The operand of a cast between `f32` and `f64`, and otherwise `value`. torch-mlir takes variances in `f64`.
+    fn uncast(&self, value: Value) -> Value {
+        let wide = |x: Value| matches!(self.0.old.ty(x).dtype, DType::F32 | DType::F64);
+        let cast = self.node(value).filter(|node| matches!(node.op, Op::Cast(..)));
+        cast.map(|node| node.operands[0]).filter(|&x| wide(x) && wide(value)).unwrap_or(value)
     }
 
-    /// For `x * rsqrt(mean(x * x) + epsilon)` or `x / sqrt(..)`, where `x` may be `y - mean(y)`: the norm and its operand.
-    fn norm(&self, node: &Node) -> Option<(Value, Composite)> {
-        let (a, b) = (node.operands[0], node.operands[1]);
-        let (x, [padded]) = match node.op {
-            Op::Binary(Binary::Div) => (a, self.operands(b, Unary::Sqrt)?),
-            _ => [(a, b), (b, a)].into_iter().find_map(|(x, scale)| Some((x, self.operands(scale, Unary::Rsqrt)?)))?,
-        };
-        let [variance, epsilon] = self.operands(padded, Binary::Add)?;
-        let epsilon = self.number(epsilon)?;
-        if self.operands(self.mean_of(variance)?, Binary::Mul)? != [x, x] {
-            return None;
+    /// The dividend and the divisor, where a node divides or multiplies by a reciprocal.
+    fn quotient(&self, node: &Node) -> Option<(Value, Value)> {
+        match node.op {
+            Op::Binary(Binary::Div) => Some((node.operands[0], node.operands[1])),
+            _ => self.scaled(node, Unary::Reciprocal),
         }
-        let uncentred = self.operands(x, Binary::Sub).filter(|&[y, mean]| self.mean_of(mean) == Some(y));
-        Some((uncentred.map_or(x, |[y, _]| y), Composite::Norm { epsilon, centred: uncentred.is_some() }))
+    }
+
+    /// `x` and `y`, where a node is `x * function(y)` in either order.
+    fn scaled(&self, node: &Node, function: Unary) -> Option<(Value, Value)> {
+        let (Op::Binary(Binary::Mul), &[a, b]) = (&node.op, &node.operands[..]) else { return None };
+        [(a, b), (b, a)].into_iter().find_map(|(x, factor)| self.operands(factor, function).map(|[y]| (x, y)))
+    }
+
+    /// What `value` is the mean of, along the last axis.
+    fn mean_of(&self, value: Value) -> Option<Value> {
+        let node = self.node(value)?;
+        let count = match node.op {
+            Op::Binary(Binary::Div) => self.number(node.operands[1])?,
+            Op::Binary(Binary::Mul) => self.number(node.operands[1])?.recip(),
+            _ => return None,
+        };
+        let axis = self.0.old.ty(value).rank().checked_sub(1)?;
+        let [x] = self.operands(node.operands[0], Op::Reduce { combine: Combine::Sum, axes: vec![axis] })?;
+        let ratio = count / self.0.old.ty(x).shape[axis].known()? as f64;
+        (self.0.old.ty(x).dtype.is_float() && (ratio - 1.0).abs() < f32::EPSILON.into()).then_some(x)
+    }
+
+    /// `y`, where `value` is `y - mean(y)`.
+    fn uncentred(&self, value: Value) -> Option<Value> {
+        self.operands(value, Binary::Sub).filter(|&[y, mean]| self.mean_of(mean) == Some(y)).map(|[y, _]| y)
+    }
+
+    /// For `x * rsqrt(mean(x * x) + epsilon)` or `x / sqrt(..)`, where `x` may be centred: the norm and its operand.
+    fn norm(&self, node: &Node) -> Option<(Value, Composite)> {
+        let rooted = || self.quotient(node).and_then(|(x, root)| self.operands(root, Unary::Sqrt).map(|[y]| (x, y)));
+        let (x, padded) = self.scaled(node, Unary::Rsqrt).or_else(rooted)?;
+        let [variance, epsilon] = self.operands(padded, Binary::Add)?;
+        let [deviation, again] = self.operands(self.mean_of(self.uncast(variance))?, Binary::Mul)?;
+        let source = self.uncentred(x);
+        let same =
+            deviation == x || source.is_some_and(|y| self.uncentred(deviation).is_some_and(|z| self.uncast(z) == y));
+        let norm = Composite::Norm { epsilon: self.number(epsilon)?.into(), centred: source.is_some() };
+        (same && deviation == again).then_some((source.unwrap_or(x), norm))
+    }
+
+    /// For `exp(x - max(x))` over its own sum: the softmax and its operand.
+    fn softmax(&self, node: &Node) -> Option<(Value, Composite)> {
+        let (powers, total) = self.quotient(node)?;
+        let Op::Reduce { combine: Combine::Sum, axes } = &self.node(total)?.op else { return None };
+        let [x, greatest] = self.operands(self.operands::<1>(powers, Unary::Exp)?[0], Binary::Sub)?;
+        let maximum = Op::Reduce { combine: Combine::Max(Nan::Propagate), axes: axes.clone() };
+        let whole =
+            axes.len() == 1 && self.node(total)?.operands == [powers] && self.operands(greatest, maximum)? == [x];
+        whole.then(|| (x, Composite::Softmax { axis: axes[0], log: false, safe: false }))
     }
 
     /// The coordinates, behind all views of `value`, of its element `at`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use vitric_conform::{Case, Data, check_all, operator_cases, random_case};
 use vitric_ir::{
-    Binary, Builder, Combine, Composite, DType, Dim, Graph, Op, Program, Result, Tensor, Type, Unary, Value,
+    Binary, Builder, Combine, Composite, DType, Dim, Graph, Nan, Op, Program, Result, Tensor, Type, Unary, Value,
 };
 
 fn reference(graph: &Graph) -> Result<Arc<dyn Program>> {
@@ -86,6 +86,34 @@ fn written_out_norms_are_raised() {
     assert_eq!(names(&centred), ["norm"]);
     let unbiased = optimise(|b| input(b, &[3, 20]).and_then(|x| spelt_norm(b, x, 19)));
     assert!(!names(&unbiased).contains(&"norm".into()));
+}
+
+#[test]
+fn a_norm_whose_variance_is_taken_in_f64_is_raised() {
+    let centred = |b: &mut Builder, x| mean(b, x, 20).and_then(|mean| b.map(Binary::Sub, &[x, mean]));
+    let graph = optimise(|b| {
+        let x = input(b, &[3, 20])?;
+        let deviation = b.cast(x, DType::F64).and_then(|wide| centred(b, wide))?;
+        let variance = b.map(Binary::Mul, &[deviation, deviation]).and_then(|squares| mean(b, squares, 20))?;
+        let padded = b.cast(variance, DType::F32).and_then(|variance| b.map_scalar(Binary::Add, variance, 1e-5))?;
+        let operands = [centred(b, x)?, b.map(Unary::Rsqrt, &[padded])?];
+        b.map(Binary::Mul, &operands)
+    });
+    assert_eq!(names(&graph), ["norm"]);
+}
+
+#[test]
+fn a_written_out_softmax_is_raised_only_if_both_reductions_agree() {
+    for (axis, raised) in [(0, true), (1, false)] {
+        let graph = optimise(|b| {
+            let x = input(b, &[5, 5])?;
+            let greatest = b.reduce(Combine::Max(Nan::Propagate), x, &[axis])?;
+            let powers = b.map(Binary::Sub, &[x, greatest]).and_then(|shifted| b.map(Unary::Exp, &[shifted]))?;
+            let scale = b.reduce(Combine::Sum, powers, &[0]).and_then(|total| b.map(Unary::Reciprocal, &[total]))?;
+            b.map(Binary::Mul, &[powers, scale]).and_then(|shares| b.map_scalar(Binary::Mul, shares, 1))
+        });
+        assert_eq!(names(&graph) == ["softmax"], raised);
+    }
 }
 
 #[test]
