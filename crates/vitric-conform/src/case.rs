@@ -39,8 +39,10 @@ fn tolerance(dtype: DType) -> f64 {
     }
 }
 
-/// Magnitudes below this are judged as if they were this.
-const LEAST_MAGNITUDE: f64 = 0.05;
+/// A result that cancels to less than this is judged as if it were this, since its terms were that large.
+fn least_magnitude(data: Data) -> f64 {
+    if data == Data::Whole { 1.0 } else { 0.05 }
+}
 
 impl Case {
     /// A case of one call, whose outputs `build` gives. It panics if the graph cannot be built.
@@ -108,7 +110,8 @@ impl Case {
         let wrong = got.iter().zip(expected.iter()).positions(|(got, want)| {
             let (a, b) = (got.float(), want.float());
             let magnitude = if self.pointwise { b.abs() } else { largest };
-            let close = b.is_finite() && (a - b).abs() <= tolerance(expected.dtype()) * magnitude.max(LEAST_MAGNITUDE);
+            let close = b.is_finite()
+                && (a - b).abs() <= tolerance(expected.dtype()) * magnitude.max(least_magnitude(self.data));
             got != want && !(expected.dtype().is_float() && (close || (a.is_nan() && b.is_nan())))
         });
         match wrong.collect_vec()[..] {

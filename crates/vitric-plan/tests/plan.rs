@@ -51,6 +51,18 @@ fn a_residual_network_changes_layout_only_at_its_start() {
 }
 
 #[test]
+fn convolutions_write_straight_into_a_concatenation() {
+    let plan = plan(|b| {
+        let x = b.input("x", Type::new(DType::F32, vec![1.into(), 8.into(), 5.into(), 6.into()]))?;
+        let first = conv(b, x)?;
+        let pieces = [first, conv(b, first)?];
+        let joined = b.op(Op::Concat(2), &pieces)?;
+        Ok(vec![conv(b, joined)?])
+    });
+    assert_eq!(anchors(&plan), ["map", "conv", "conv", "conv"]);
+}
+
+#[test]
 fn attention_heads_are_split_and_joined_without_copies() {
     let plan = plan(|b| {
         let (batch, length) = (size(b), size(b));

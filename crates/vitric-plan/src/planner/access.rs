@@ -4,6 +4,7 @@ use itertools::Itertools;
 use vitric_ir::{Dim, Node, Op, Value, view};
 
 use super::draft::Draft;
+use super::fuse::destination;
 use super::tidy::outermost_first;
 use super::{Planner, Time};
 use crate::{BufferId, Home, Strided};
@@ -76,25 +77,31 @@ impl<'a> Planner<'a> {
         {
             return self.drafts[member.draft].store(to.buffer, ty.dtype, to.index.at(&member.at), member.expr, None);
         }
-        match facts.producer {
-            // Pieces that kernels compute go straight to their places. Others are better left to one kernel.
-            Some(Node { op: Op::Concat(axis), operands, .. })
-                if facts.stored.is_empty() && self.in_pieces(operands) =>
-            {
-                let mut start = Dim::ZERO;
-                for &piece in operands {
-                    let mut at = Dim::vars(self.shape(piece));
-                    at[*axis] = &at[*axis] + &start;
-                    self.write(piece, &Storage { buffer: to.buffer, index: to.index.at(&at) });
-                    start = start + &self.shape(piece)[*axis];
-                }
+        let Some(node) = facts.producer.filter(|_| self.is_in_pieces(value)) else {
+            return self.copy(value, to, facts.ready);
+        };
+        let mut start = Dim::ZERO;
+        for &piece in &node.operands {
+            let mut at = Dim::vars(self.shape(piece));
+            if let Op::Concat(axis) = node.op {
+                at[axis] = &at[axis] + &start;
+                start = start + &self.shape(piece)[axis];
             }
-            _ => self.copy(value, to, facts.ready),
+            let at = destination(&node.op, self.shape(piece), &at).unwrap_or(at);
+            self.write(piece, &Storage { buffer: to.buffer, index: to.index.at(&at) });
         }
     }
 
-    fn in_pieces(&self, pieces: &[Value]) -> bool {
-        pieces.len() > 3 || pieces.iter().any(|&piece| self.facts(piece).member.is_some())
+    /// Whether a value is a concatenation, perhaps rearranged, whose pieces are better written one by one: those
+    /// that kernels compute then go straight to their places.
+    fn is_in_pieces(&self, value: Value) -> bool {
+        match self.facts(value).producer.filter(|_| self.facts(value).stored.is_empty()) {
+            Some(Node { op: Op::Concat(_), operands, .. }) => {
+                operands.len() > 3 || operands.iter().any(|&piece| self.facts(piece).member.is_some())
+            }
+            Some(Node { op: Op::Transpose(_) | Op::Reshape(_), operands, .. }) => self.is_in_pieces(operands[0]),
+            _ => false,
+        }
     }
 
     /// Writes a value with a kernel of its own, which runs at `time`.

@@ -46,6 +46,15 @@ pub fn shared_values(graph: &Graph) -> Vec<bool> {
     uses.iter().zip(roots).map(|(&uses, (_, together))| uses > 1 && together < uses).collect()
 }
 
+/// For a view that shows each element of an operand of this `shape` once: where it shows the element `at`.
+pub fn destination(op: &Op, shape: &[Dim], at: &[Dim]) -> Option<Vec<Dim>> {
+    match op {
+        Op::Reshape(result) => Some(view::reshape(at, shape, result)),
+        Op::Transpose(order) => Some(order.iter().map(|&axis| at[axis].clone()).collect()),
+        _ => None,
+    }
+}
+
 fn cost(op: &Op) -> u32 {
     match op {
         _ if op.is_view() => 0,
@@ -118,18 +127,14 @@ impl<'a> Planner<'a> {
         let (result, ready) = (self.ty(node.results[0]), self.facts(node.results[0]).ready);
         let latest = node.operands.iter().filter(|&&operand| self.facts(operand).ready == ready).collect_vec();
         let first = self.facts(**latest.first()?).member.clone()?;
-        let at = match &node.op {
-            Op::Reshape(shape) => view::reshape(&first.at, self.shape(node.operands[0]), shape),
-            Op::Transpose(order) => order.iter().map(|&axis| first.at[axis].clone()).collect(),
-            op if op.is_elementwise() => {
-                let aligned = |&&operand: &&Value| {
-                    self.shape(operand) == result.shape
-                        && self.facts(operand).member.as_ref().is_some_and(|m| m.at == first.at)
-                };
-                return latest.iter().all(aligned).then(|| self.extend(node, first))?;
-            }
-            _ => return None,
-        };
+        if node.op.is_elementwise() {
+            let aligned = |&&operand: &&Value| {
+                self.shape(operand) == result.shape
+                    && self.facts(operand).member.as_ref().is_some_and(|m| m.at == first.at)
+            };
+            return latest.iter().all(aligned).then(|| self.extend(node, first))?;
+        }
+        let at = destination(&node.op, self.shape(node.operands[0]), &first.at)?;
         let source = node.op.source(self.shape(node.operands[0]), &Dim::vars(&result.shape))?;
         Some(Member { at, point: first.point.at(&source), ..first })
     }
