@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
             (name.starts_with("aten.upsample"), arguments.get(1), &mut declared[..])
         {
             for (open, size) in result.shape.iter_mut().rev().zip(sizes.iter().rev()) {
-                open.get_or_insert(Dim::bind(self.cx, size)?);
+                open.get_or_insert(<Dim as Parameter>::bind(self.cx, size)?);
             }
         }
         self.cx.call(name, arguments.into_iter().map(|argument| (None, argument)).collect(), &declared)
