@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use vitric_ir::view::unflatten;
 use vitric_ir::{Atom, Dim};
-use vitric_plan::{Expr, ExprId, Typed};
+use vitric_plan::{Expr, ExprId, Typed, data_in};
 
 use crate::Parameter;
 use crate::builder::{Operand, Pointer, Ty, Val, int, when};
@@ -86,6 +86,20 @@ impl Lanes<'_> {
     pub fn value(&mut self, id: ExprId) -> Vec<Val> {
         self.compute([id]);
         self.values[id].clone()
+    }
+
+    /// Starts the loads that the stores will need, as far as their places are known. [`Self::store`] then finds
+    /// them made, if it comes later in the same block or in one inside it.
+    pub fn prefetch(&self) {
+        let body = self.cx.body;
+        for id in body.reachable(body.stored()) {
+            if let Expr::Load { slot, index } = &body.exprs[id].expr
+                && !body.writes(*slot)
+                && data_in(index).is_empty()
+            {
+                self.cx.storage(*slot).fetch(&self.indices(index).map(Place::from).collect_vec());
+            }
+        }
     }
 
     /// Carries out the kernel's stores. All their loads come first, so that these are in flight together.

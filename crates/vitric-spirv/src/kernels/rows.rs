@@ -39,6 +39,9 @@ pub fn rows(source: Source, reductions: &[Reduction]) -> Result<Shader> {
                 visit(at(step), inside);
             }
         };
+        if unrolled.is_some() {
+            over_row(&[], &|lanes, _| lanes.prefetch());
+        }
         let mut results = Vec::new();
         for reduction in reductions {
             let sum = Var::new(cx.identity(reduction));

@@ -37,6 +37,7 @@ fn slide(
     let [rows, columns] = [0, 1].map(|axis| image.window[axis].taps);
     each_run(source, lanes_for(&image.channels.into()), |cx, points| {
         let channels = points.iter().map(|point| point[3].clone()).collect_vec();
+        cx.at(points.clone()).prefetch();
         let sums = points.iter().map(|_| Var::new(start())).collect_vec();
         let read = || sums.iter().map(|sum| sum.get()).collect_vec();
         over_taps(cx, rows, rows * columns <= UNROLLED, &|row| {

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use ash::{amd, ext, khr, nv, vk};
+use itertools::Itertools;
 use vitric_ir::Result;
 use vitric_spirv::{FloatControls, Hardware, MatrixShape};
 
@@ -235,7 +236,11 @@ impl Physical {
         };
         let extensions = extensions.map_err(failed("list a device's extensions"))?;
         let report = Report::ask(&instance.raw, handle, &extensions);
-        let family = families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
+        // A queue without graphics has cheaper barriers, and does not hold up the desktop.
+        let computing = families.iter().positions(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
+        let family = computing.min_by_key(|&at| {
+            (families[at].timestamp_valid_bits == 0, families[at].queue_flags.contains(vk::QueueFlags::GRAPHICS))
+        });
         let mut hardware = report.hardware();
         let has_matrices = on(report.matrices.cooperative_matrix) && on(report.features12.vulkan_memory_model);
         if has_matrices && hardware.float16 && hardware.subgroup.is_some() {

@@ -65,6 +65,8 @@ pub struct Tile {
     pub splits: usize,
     /// The depth of one stage.
     pub depth: usize,
+    /// How many stages are loaded at once. They wait in registers, so that several share one latency.
+    pub ahead: usize,
     /// How many stages shared memory holds. With two, a stage needs one barrier instead of two.
     pub buffers: usize,
     /// In how many bands the sums pass through shared memory.
@@ -74,7 +76,7 @@ pub struct Tile {
 impl Tile {
     /// The tile for so many `threads`, if they can share it evenly. Its depth is padded until the splits can too.
     pub fn new(unit: Unit, size: [usize; 2], each: [usize; 2], threads: usize, depth: usize) -> Option<Self> {
-        let whole = Self { unit, size, each, splits: 1, depth, buffers: 1, rounds: 1 };
+        let whole = Self { unit, size, each, splits: 1, depth, ahead: 1, buffers: 1, rounds: 1 };
         let nests = (0..2).all(|side| each[side] >= unit.shape()[side] && size[side].is_multiple_of(each[side]));
         let splits = (nests && threads.is_multiple_of(whole.threads())).then(|| threads / whole.threads())?;
         Some(Self { splits, depth: depth.next_multiple_of(unit.shape()[2] * splits), ..whole })
@@ -125,7 +127,8 @@ impl Tile {
     /// An estimate of the cycles that a product of `[batches, rows, columns, depth]` takes.
     fn cost(&self, processors: usize, [batches, rows, columns, depth]: [usize; 4]) -> f64 {
         let groups = batches * rows.div_ceil(self.size[0]) * columns.div_ceil(self.size[1]);
-        let (turns, stages) = (groups.div_ceil(processors) as f64, depth.div_ceil(self.depth).max(1) as f64);
+        let (turns, stages) =
+            (groups.div_ceil(processors) as f64, (depth.div_ceil(self.depth * self.ahead).max(1) * self.ahead) as f64);
         let area = (self.size[0] * self.size[1]) as f64;
         let loaded = ((self.size[0] + self.size[1]) * self.width()) as f64;
         let reread = area * self.width() as f64 * (1.0 / self.each[0] as f64 + 1.0 / self.each[1] as f64);
@@ -133,26 +136,27 @@ impl Tile {
         let stage = loaded / 3.0 + (area * self.depth as f64 / rate).max(reread / reads);
         let ending = area * self.splits as f64 / 12.0 + area / 8.0;
         let busy = turns * (stages * stage + ending);
-        busy + (turns / 3.0).ceil() * (stages * 300.0 + 1500.0 + self.rounds as f64 * 500.0)
+        busy + (turns / 3.0).ceil() * (stages / self.ahead as f64 * 800.0 + 1500.0 + self.rounds as f64 * 500.0)
     }
 }
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { size: [rows, columns], each: [each_rows, each_columns], depth, splits, .. } = self;
-        write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits}")
+        let Self { size: [rows, columns], each: [each_rows, each_columns], depth, splits, ahead, .. } = self;
+        write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits} ahead {ahead}")
     }
 }
 
 fn candidates(hardware: &Hardware, unit: Unit) -> Vec<Tile> {
     const SIDES: [usize; 4] = [16, 32, 64, 128];
     // The most chunks that an invocation holds on their way to shared memory.
-    let most_in_flight = if hardware.software { 2 } else { 8 };
-    let all = iproduct!(SIDES, SIDES, unit.shares(), [128, 256], [8, 16, 32, 64, 128, 256, 512]);
+    let most_in_flight = if hardware.software { 2 } else { 24 };
+    let all = iproduct!(SIDES, SIDES, unit.shares(), [128, 256, 512], [8, 16, 32, 64, 128, 256, 512]);
     all.filter_map(|(rows, columns, &each, threads, depth)| {
         Tile::new(unit, [rows, columns], each, threads, depth)?.fitted(hardware)
     })
-    .filter(|tile| (tile.size[0] + tile.size[1]) * tile.width() <= most_in_flight * tile.threads())
+    .flat_map(|tile| [1, 2, 3].map(|ahead| Tile { ahead, ..tile.clone() }))
+    .filter(|tile| (tile.size[0] + tile.size[1]) * tile.width() * tile.ahead <= most_in_flight * tile.threads())
     .unique()
     .collect()
 }

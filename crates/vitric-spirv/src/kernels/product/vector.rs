@@ -30,6 +30,8 @@ pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> 
         let (batch, column) = (&item / &problem.columns, &item % &problem.columns);
         let (batch, column) = (cx.settle(&batch, &problem.batches), cx.settle(&column, &problem.columns));
         let [left, right] = problem.operands(cx, &batch);
+        let outputs = cx.at((0..rows).map(|row| problem.point(&batch, &row.into(), &column)).collect());
+        outputs.prefetch();
         let sums = (0..rows).map(|_| Var::new(math::register(problem.dtypes[0]).zero())).collect_vec();
         cx.for_range(&Dim::ZERO, &pieces.div_ceil(size * together), 1, |turn| {
             let numbers = (0..together).map(|at| (&turn * together + at) * size + &team.member).collect_vec();
@@ -41,8 +43,6 @@ pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> 
             }
         });
         let sums = team.combine(Combine::Sum, sums.iter().map(|sum| sum.get()).collect());
-        when(is_own & team.leads(), || {
-            cx.at((0..rows).map(|row| problem.point(&batch, &row.into(), &column)).collect()).with(sums).store();
-        });
+        when(is_own & team.leads(), || outputs.with(sums).store());
     })
 }
