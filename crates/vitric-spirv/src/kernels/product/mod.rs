@@ -2,6 +2,7 @@
 
 mod accumulator;
 pub mod attention;
+mod choice;
 mod matrix;
 mod panel;
 mod problem;
@@ -9,9 +10,10 @@ mod tile;
 mod tiled;
 mod vector;
 
+pub use choice::TileChoice;
 use itertools::Itertools;
 pub use problem::{Contraction, Problem};
-pub use tile::TileChoice;
+
 use vitric_ir::Result;
 
 use crate::{Code, Source};

@@ -71,6 +71,14 @@ impl<'a> Problem<'a> {
         }
     }
 
+    /// How many steps in depth are neighbours in the left operand's memory.
+    pub fn contiguous_depth(&self) -> Dim {
+        match self.contraction {
+            Contraction::MatMul(product) => product.depth.clone(),
+            Contraction::Conv(conv) => (conv.image.channels / conv.groups).into(),
+        }
+    }
+
     /// The coordinates of a row in the kernel's space, all but the last.
     fn row_point(&self, batch: &Dim, row: &Dim) -> Vec<Dim> {
         [unflatten(batch.clone(), self.batch_axes), unflatten(row.clone(), self.row_axes)].concat()

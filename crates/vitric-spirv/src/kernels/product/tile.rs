@@ -1,14 +1,13 @@
-//! How a workgroup divides its tile of a product, and which tile suits a size.
+//! How a workgroup divides its tile of a product.
 
 use std::fmt;
 
-use itertools::{Itertools, iproduct};
-use vitric_ir::{DType, Dim};
+use vitric_ir::DType;
 
 use super::panel::Panel;
-use super::problem::Problem;
+
 use crate::builder::Shared;
-use crate::context::typical;
+
 use crate::{Hardware, MatrixShape};
 
 /// What a worker is.
@@ -83,7 +82,7 @@ impl Tile {
     }
 
     /// The tile with as many buffers and as few rounds as the device has room for.
-    fn fitted(mut self, hardware: &Hardware) -> Option<Self> {
+    pub fn fitted(mut self, hardware: &Hardware) -> Option<Self> {
         let room = hardware.shared_bytes / Shared::CHUNK_BYTES;
         self.buffers = (room / self.stage_chunks()).clamp(1, 2);
         while self.shared_chunks() > room && self.rounds < self.fragments()[0] {
@@ -123,77 +122,11 @@ impl Tile {
     pub fn shared_chunks(&self) -> usize {
         (self.buffers * self.stage_chunks()).max(self.sum_chunks())
     }
-
-    /// An estimate of the cycles that a product of `[batches, rows, columns, depth]` takes.
-    fn cost(&self, processors: usize, [batches, rows, columns, depth]: [usize; 4]) -> f64 {
-        let groups = batches * rows.div_ceil(self.size[0]) * columns.div_ceil(self.size[1]);
-        let (turns, stages) =
-            (groups.div_ceil(processors) as f64, (depth.div_ceil(self.depth * self.ahead).max(1) * self.ahead) as f64);
-        let area = (self.size[0] * self.size[1]) as f64;
-        let loaded = ((self.size[0] + self.size[1]) * self.width()) as f64;
-        let reread = area * self.width() as f64 * (1.0 / self.each[0] as f64 + 1.0 / self.each[1] as f64);
-        let (rate, reads) = if self.unit == Unit::Invocation { (110.0, 16.0) } else { (1000.0, 8.0) };
-        let stage = loaded / 3.0 + (area * self.depth as f64 / rate).max(reread / reads);
-        let ending = area * self.splits as f64 / 12.0 + area / 8.0;
-        let busy = turns * (stages * stage + ending);
-        busy + (turns / 3.0).ceil() * (stages / self.ahead as f64 * 800.0 + 1500.0 + self.rounds as f64 * 500.0)
-    }
 }
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { size: [rows, columns], each: [each_rows, each_columns], depth, splits, ahead, .. } = self;
         write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits} ahead {ahead}")
-    }
-}
-
-fn candidates(hardware: &Hardware, unit: Unit) -> Vec<Tile> {
-    const SIDES: [usize; 4] = [16, 32, 64, 128];
-    // The most chunks that an invocation holds on their way to shared memory.
-    let most_in_flight = if hardware.software { 2 } else { 24 };
-    let all = iproduct!(SIDES, SIDES, unit.shares(), [128, 256, 512], [8, 16, 32, 64, 128, 256, 512]);
-    all.filter_map(|(rows, columns, &each, threads, depth)| {
-        Tile::new(unit, [rows, columns], each, threads, depth)?.fitted(hardware)
-    })
-    .flat_map(|tile| [1, 2, 3].map(|ahead| Tile { ahead, ..tile.clone() }))
-    .filter(|tile| (tile.size[0] + tile.size[1]) * tile.width() * tile.ahead <= most_in_flight * tile.threads())
-    .unique()
-    .collect()
-}
-
-/// The tiles that a product is compiled for.
-#[derive(Clone, Debug)]
-pub struct TileChoice {
-    pub(super) tiles: Vec<Tile>,
-    processors: usize,
-    /// The batches, rows, columns and depth.
-    sizes: [Dim; 4],
-}
-
-fn cheapest(tiles: &[Tile], processors: usize, sizes: [usize; 4]) -> usize {
-    tiles.iter().map(|tile| tile.cost(processors, sizes)).position_min_by(f64::total_cmp).unwrap_or(0)
-}
-
-impl TileChoice {
-    /// The best tile or, where the rows are symbolic, the best for few, for some and for many.
-    pub(super) fn new(hardware: &Hardware, problem: &Problem) -> Self {
-        let sizes = [&problem.batches, &problem.rows, &problem.columns, &problem.depth].map(Dim::clone);
-        let (processors, all) = (hardware.processors, candidates(hardware, Unit::of(hardware, problem.dtypes)));
-        let (fewest, most) = problem.rows.interval();
-        let best_for = |rows: i64| {
-            let mut sizes = sizes.each_ref().map(typical);
-            sizes[1] = typical(&rows.max(fewest).min(most).into());
-            all[cheapest(&all, processors, sizes)].clone()
-        };
-        Self { tiles: [128, 1024, 16384].into_iter().map(best_for).unique().collect(), processors, sizes }
-    }
-
-    /// The position of the best at these values of the symbols.
-    pub fn best(&self, symbols: &[i64]) -> usize {
-        cheapest(
-            &self.tiles,
-            self.processors,
-            self.sizes.each_ref().map(|size| typical(&size.evaluate(symbols).into())),
-        )
     }
 }
