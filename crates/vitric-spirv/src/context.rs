@@ -59,6 +59,11 @@ pub fn typical(size: &Dim) -> usize {
     size.evaluate_with(&symbol).clamp(1, i32::MAX.into()) as usize
 }
 
+/// As [`typical`], for a length that a team shares. Too large a team costs little, and too small a one much.
+pub fn typical_length(length: &Dim) -> usize {
+    typical(&length.interval().1.min(1024).into()).max(typical(length))
+}
+
 /// Whether it can be proved that `size` is a multiple of `factor`.
 pub fn divisible(size: &Dim, factor: usize) -> bool {
     size % factor == 0

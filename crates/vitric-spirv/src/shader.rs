@@ -24,6 +24,8 @@ pub struct Packing {
     pub row_axes: usize,
     /// The elements from one packed row to the next. Zeros fill the gap.
     pub pitch: usize,
+    /// The bits of a packed element. With 4, a byte holds two, the first in its low half.
+    pub bits: usize,
 }
 
 /// Something that a shader is told at each dispatch. Addresses are multiples of 16, and so are the sizes behind them.
@@ -37,6 +39,12 @@ pub enum Parameter {
     Symbol(u32),
     /// The address where failed checks are reported.
     Checks,
+    /// The position of this dispatch in [`Code::passes`].
+    Pass,
+    /// The address of what the pass before has left for this one.
+    Previous,
+    /// The address where this pass leaves something for the next.
+    Next,
 }
 
 /// A compute shader. If the device has a [`Hardware::subgroup`], it must run with full subgroups of that size.
@@ -52,24 +60,44 @@ pub struct Shader {
     pub method: String,
 }
 
-/// The shaders for one kernel. Each is right at all sizes, but where these are symbolic each is fast at only some.
+/// Which of a kernel's shaders run.
+#[derive(Clone, Debug)]
+pub(crate) enum Course {
+    /// All, one after the other.
+    InTurn,
+    /// One. Each is right at all sizes, but fast at only some.
+    Best(kernels::TileChoice),
+    /// The first, the second as often as it takes to halve so many runs down to one, and the third.
+    Merge { runs: Dim },
+}
+
+/// The shaders for one kernel.
 #[derive(Clone, Debug)]
 pub struct Code {
     /// There is at least one.
     pub shaders: Vec<Shader>,
-    pub(crate) tiles: Option<kernels::TileChoice>,
+    /// The bytes at [`Parameter::Previous`] and at [`Parameter::Next`].
+    pub scratch: Dim,
+    pub(crate) course: Course,
 }
 
 impl Code {
-    /// The position of the shader to run at these values of the symbols.
-    pub fn choose(&self, sizes: &[i64]) -> usize {
-        self.tiles.as_ref().map_or(0, |tiles| tiles.best(sizes))
+    /// The positions of the shaders to run, in order, at these values of the symbols.
+    pub fn passes(&self, sizes: &[i64]) -> Vec<usize> {
+        match &self.course {
+            Course::InTurn => (0..self.shaders.len()).collect(),
+            Course::Best(tiles) => vec![tiles.best(sizes)],
+            Course::Merge { runs } => {
+                let merges = (runs.evaluate(sizes).max(1) as u64).next_power_of_two().ilog2();
+                [vec![0], vec![1; merges as usize], vec![2]].concat()
+            }
+        }
     }
 }
 
 impl From<Shader> for Code {
     fn from(shader: Shader) -> Self {
-        Self { shaders: vec![shader], tiles: None }
+        Self { shaders: vec![shader], scratch: Dim::ZERO, course: Course::InTurn }
     }
 }
 

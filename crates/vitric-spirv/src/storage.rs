@@ -32,6 +32,8 @@ pub struct Storage<'a> {
     cx: &'a Context<'a>,
     pointer: Pointer,
     pub dtype: DType,
+    /// The bits of an element. Only packed `I4` has less than a byte, and is never loaded alone.
+    bits: usize,
 }
 
 /// Neighbouring elements that one access has loaded.
@@ -44,6 +46,7 @@ struct Run {
 /// Elements on their way from memory. Nothing waits for them until they are unpacked.
 pub struct Fetched {
     dtype: DType,
+    bits: usize,
     runs: Vec<Run>,
 }
 
@@ -55,12 +58,18 @@ pub fn locate(view: &Strided, coordinates: &[Dim]) -> Dim {
 impl Context<'_> {
     /// The buffer in a slot.
     pub fn storage(&self, slot: Slot) -> Storage<'_> {
-        self.storage_at(slot, Parameter::Buffer(slot))
+        self.storage_at(Parameter::Buffer(slot), self.body.slots[slot], self.body.writes(slot))
     }
 
-    fn storage_at(&self, slot: Slot, parameter: Parameter) -> Storage<'_> {
-        let pointer = Pointer { address: self.parameter(parameter), writable: self.body.writes(slot) };
-        Storage { cx: self, pointer, dtype: self.body.slots[slot] }
+    /// What the pass before has left, or where this one leaves something for the next.
+    pub fn scratch(&self, which: Parameter, dtype: DType) -> Storage<'_> {
+        let writable = which == Parameter::Next;
+        self.storage_at(which, dtype, writable)
+    }
+
+    fn storage_at(&self, parameter: Parameter, dtype: DType, writable: bool) -> Storage<'_> {
+        let bits = if let Parameter::Packed(_, packing) = &parameter { packing.bits } else { 8 * dtype.size() };
+        Storage { cx: self, pointer: Pointer { address: self.parameter(parameter), writable }, dtype, bits }
     }
 
     /// A view of `shape` that, if it is of a constant, is packed with its axes in this `order`. The last `row_axes`
@@ -80,14 +89,19 @@ impl Context<'_> {
         };
         let axes: Vec<(usize, i64)> = order.iter().enumerate().map(axis).collect::<Option<_>>()?;
         let row: usize = axes[outer..].iter().map(|&(size, _)| size).product();
-        let pitch = row.next_multiple_of(WIDEST / self.body.slots[view.slot].size());
+        let dtype = self.body.slots[view.slot];
+        let bits = if dtype == DType::I4 { 4 } else { 8 * dtype.size() };
+        let pitch = row.next_multiple_of(8 * WIDEST / bits);
         let (mut strides, mut step) = (vec![Dim::ZERO; order.len()], 1);
         for (position, &(size, _)) in axes.iter().enumerate().rev() {
             strides[order[position]] = if size == 1 && position < outer { Dim::ZERO } else { step.into() };
             step = if position == outer { pitch } else { step * size };
         }
-        let storage =
-            self.storage_at(view.slot, Parameter::Packed(view.slot, Packing { offset, axes, row_axes, pitch }));
+        let storage = self.storage_at(
+            Parameter::Packed(view.slot, Packing { offset, axes, row_axes, pitch, bits }),
+            dtype,
+            false,
+        );
         Some((storage, Strided { slot: view.slot, offset: Dim::ZERO, strides }, pitch))
     }
 }
@@ -99,7 +113,7 @@ impl Storage<'_> {
         while let Some(first) = places.first() {
             let follows =
                 |(lane, place): &(usize, &Place)| place.valid == first.valid && place.index == &first.index + *lane;
-            let neighbours = places.iter().take(WIDEST / self.dtype.size()).enumerate().take_while(follows).count();
+            let neighbours = places.iter().take(8 * WIDEST / self.bits).enumerate().take_while(follows).count();
             let mut count = 1 << neighbours.ilog2();
             while !divisible(&first.index, count) {
                 count /= 2;
@@ -125,7 +139,7 @@ impl Storage<'_> {
     }
 
     fn fetch_run(&self, run: &[Place]) -> Run {
-        let (count, valid, bytes) = (run.len(), run[0].valid, run.len() * self.dtype.size());
+        let (count, valid, bytes) = (run.len(), run[0].valid, run.len() * self.bits / 8);
         let position = valid.select(self.cx.index(&(&run[0].index / count)), 0);
         let words = match self.carrier(bytes) {
             Some(ty) if bytes >= 4 => self.pointer.load(ty, position),
@@ -140,7 +154,11 @@ impl Storage<'_> {
 
     /// Starts to load elements.
     pub fn fetch(&self, places: &[Place]) -> Fetched {
-        Fetched { dtype: self.dtype, runs: self.runs(places).into_iter().map(|run| self.fetch_run(run)).collect() }
+        Fetched {
+            dtype: self.dtype,
+            bits: self.bits,
+            runs: self.runs(places).into_iter().map(|run| self.fetch_run(run)).collect(),
+        }
     }
 
     /// Elements that are all in range, in their register type.
@@ -174,7 +192,7 @@ impl Fetched {
     /// Each element in its register type, and whether it is valid.
     pub fn unpack(&self) -> impl Iterator<Item = (Val, Val)> {
         self.runs.iter().flat_map(|run| {
-            unpack(self.dtype, &run.words.parts(), run.count).into_iter().map(|value| (value, run.valid))
+            unpack(self.dtype, self.bits, &run.words.parts(), run.count).into_iter().map(|value| (value, run.valid))
         })
     }
 

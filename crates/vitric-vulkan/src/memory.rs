@@ -53,6 +53,8 @@ pub struct Memory {
     pub staged: Vec<Growing>,
     /// The arena, in blocks of the largest allocation.
     arena: Vec<Growing>,
+    /// What the passes of one kernel leave for each other, in turn.
+    pub scratch: [Growing; 2],
     /// Changes whenever a buffer is replaced, which makes all recorded commands stale.
     pub generation: u64,
 }
@@ -60,7 +62,7 @@ pub struct Memory {
 impl Memory {
     pub fn new(device: Arc<Device>, plan: &Plan) -> Self {
         let none = || plan.buffers.iter().map(|_| Growing::default()).collect();
-        Self { device, own: none(), staged: none(), arena: Vec::new(), generation: 0 }
+        Self { device, own: none(), staged: none(), arena: Vec::new(), scratch: Default::default(), generation: 0 }
     }
 
     fn grow(&mut self, pick: impl FnOnce(&mut Self) -> &mut Growing, bytes: u64, side: Side) -> Result<()> {
@@ -91,6 +93,11 @@ impl Memory {
         (0..blocks).try_for_each(|at| {
             self.grow(|memory| &mut memory.arena[at], block.min(placement.bytes - at as u64 * block), Side::Device)
         })
+    }
+
+    /// Makes room for what a pass leaves for the next.
+    pub fn reserve_scratch(&mut self, bytes: u64) -> Result<()> {
+        (0..2).filter(|_| bytes > 0).try_for_each(|at| self.grow(|memory| &mut memory.scratch[at], bytes, Side::Device))
     }
 
     /// The address of a buffer that is not a constant.

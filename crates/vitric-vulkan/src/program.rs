@@ -12,8 +12,8 @@ use crate::driver::{Buffer, Device, Pipeline};
 use crate::upload::{Contents, upload_together};
 use crate::{Runner, parallel};
 
-/// A constant as one kernel reads it: as it is, or packed from elements of some size.
-type Weight = (BufferId, Option<(Packing, usize)>);
+/// A constant as one kernel reads it: as it is, or packed.
+type Weight = (BufferId, Option<Packing>);
 
 /// The code of equal kernels, and a pipeline for each of its shaders.
 pub(crate) struct Routine {
@@ -36,8 +36,8 @@ pub struct Compiled {
 fn weight(plan: &Plan, kernel: &Kernel, parameter: &Parameter) -> Option<Weight> {
     let (slot, packing) = match parameter {
         Parameter::Buffer(slot) => (*slot, None),
-        Parameter::Packed(slot, packing) => (*slot, Some((packing.clone(), kernel.body.slots[*slot].size()))),
-        Parameter::Symbol(_) | Parameter::Checks => return None,
+        Parameter::Packed(slot, packing) => (*slot, Some(packing.clone())),
+        _ => return None,
     };
     matches!(plan.buffers[kernel.buffers[slot]].home, Home::Constant(_)).then_some((kernel.buffers[slot], packing))
 }
@@ -83,7 +83,7 @@ impl Compiled {
         let used = used.unique().collect_vec();
         let contents = used.iter().map(|(buffer, packing)| {
             let Home::Constant(tensor) = &plan.buffers[*buffer].home else { unreachable!("a weight is a constant") };
-            Contents { tensor, packing: packing.as_ref().map(|(packing, size)| (packing, *size)) }
+            Contents { tensor, packing: packing.as_ref() }
         });
         let (weights, addresses) = upload_together(&device, &contents.collect_vec())?;
         let (routines, addresses) = (compile(&device, code)?, used.into_iter().zip(addresses).collect());

@@ -79,6 +79,9 @@ impl Recording {
         let (plan, segment, device) = (&compiled.plan, self.segment, &compiled.device);
         let placement = plan.segments[segment].place(plan, sizes, ALIGNMENT, device.physical.largest_allocation)?;
         memory.reserve_arena(&placement)?;
+        let scratch = (0..plan.segments[segment].kernels.len())
+            .map(|at| compiled.routine(segment, at).code.scratch.evaluate(sizes));
+        memory.reserve_scratch(scratch.max().unwrap_or(0) as u64)?;
         self.buffers.iter().try_for_each(|&id| memory.reserve(plan, id, plan.buffers[id].bytes(sizes)))?;
         let scheduler = Scheduler { compiled, segment, sizes, memory, placement: &placement };
         self.dispatches = scheduler.dispatches(self.reports.as_ref().map_or(0, |reports| reports.address))?;

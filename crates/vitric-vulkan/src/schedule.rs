@@ -45,7 +45,7 @@ pub struct Scheduler<'a> {
 }
 
 impl Scheduler<'_> {
-    /// A dispatch for each kernel that has anything to do. Checks report in turn, from the address `reports`.
+    /// The dispatches of each kernel that has anything to do. Checks report in turn, from the address `reports`.
     pub fn dispatches(&self, mut reports: u64) -> Result<Vec<Dispatch>> {
         let mut dispatches = Vec::new();
         for (position, kernel) in self.compiled.plan.segments[self.segment].kernels.iter().enumerate() {
@@ -58,7 +58,9 @@ impl Scheduler<'_> {
                 kernel.origin
             );
             if points > 0 {
-                dispatches.push(self.dispatch(position, kernel, reports));
+                let passes = self.compiled.routine(self.segment, position).code.passes(self.sizes);
+                dispatches
+                    .extend(passes.into_iter().enumerate().map(|pass| self.dispatch(position, kernel, pass, reports)));
             }
             reports += (kernel.checks.len() * CHECK_BYTES) as u64;
         }
@@ -66,12 +68,19 @@ impl Scheduler<'_> {
         Ok(dispatches)
     }
 
-    fn dispatch(&self, position: usize, kernel: &Kernel, reports: u64) -> Dispatch {
+    fn dispatch(&self, position: usize, kernel: &Kernel, (pass, shader): (usize, usize), reports: u64) -> Dispatch {
         let code = &self.compiled.routine(self.segment, position).code;
-        let (shader, mut accesses) = (code.choose(self.sizes), Vec::new());
+        let mut accesses = Vec::new();
         let value = |parameter: &Parameter| match *parameter {
             Parameter::Symbol(id) => self.sizes[id as usize] as u64,
             Parameter::Checks => reports,
+            Parameter::Pass => pass as u64,
+            Parameter::Previous | Parameter::Next => {
+                let writes = *parameter == Parameter::Next;
+                let start = self.memory.scratch[(pass + usize::from(writes)) % 2].address();
+                accesses.push(Access { range: start..start + code.scratch.evaluate(self.sizes) as u64, writes });
+                start
+            }
             Parameter::Buffer(slot) | Parameter::Packed(slot, _) => {
                 self.compiled.address(kernel, parameter).unwrap_or_else(|| {
                     let start = self.memory.address(kernel.buffers[slot], self.placement);

@@ -18,8 +18,7 @@ const STAGING: u64 = 32 << 20;
 #[derive(Clone, Copy)]
 pub struct Contents<'a> {
     pub tensor: &'a Tensor,
-    /// With the size of an element as the kernel reads it.
-    pub packing: Option<(&'a Packing, usize)>,
+    pub packing: Option<&'a Packing>,
 }
 
 /// The position in the source of the element at a row-major `position` of these axes.
@@ -54,21 +53,26 @@ fn pack<const SIZE: usize>(source: &[u8], packing: &Packing, mut position: usize
 
 impl Contents<'_> {
     pub fn size(&self) -> u64 {
-        let Some((Packing { axes, row_axes, pitch, .. }, element)) = self.packing else {
+        let Some(Packing { axes, row_axes, pitch, bits, .. }) = self.packing else {
             return self.tensor.bytes().len() as u64;
         };
         let rows = axes[..axes.len() - row_axes].iter().map(|&(size, _)| size);
-        rows.chain([*pitch, element]).fold(1, |bytes, size| bytes.saturating_mul(size as u64))
+        rows.chain([pitch * bits / 8]).fold(1, |bytes, size| bytes.saturating_mul(size as u64))
     }
 
     /// Fills `bytes` with those from `start`.
     fn read(&self, start: usize, bytes: &mut [u8]) {
         let source = self.tensor.bytes();
-        match self.packing {
-            None => bytes.copy_from_slice(&source[start..][..bytes.len()]),
-            Some((packing, 1)) => pack::<1>(source, packing, start, bytes),
-            Some((packing, 2)) => pack::<2>(source, packing, start / 2, bytes),
-            Some((packing, _)) => pack::<4>(source, packing, start / 4, bytes),
+        let Some(packing) = self.packing else { return bytes.copy_from_slice(&source[start..][..bytes.len()]) };
+        match packing.bits {
+            4 => {
+                let mut loose = vec![0; 2 * bytes.len()];
+                pack::<1>(source, packing, 2 * start, &mut loose);
+                bytes.iter_mut().zip(loose.as_chunks().0).for_each(|(byte, [low, high])| *byte = low & 0xf | high << 4);
+            }
+            8 => pack::<1>(source, packing, start, bytes),
+            16 => pack::<2>(source, packing, start / 2, bytes),
+            _ => pack::<4>(source, packing, start / 4, bytes),
         }
     }
 }

@@ -1,14 +1,17 @@
 //! One way, or a few, to run each anchor.
 
 mod map;
-mod order;
+
 mod product;
 mod reduce;
 mod rows;
+mod scan;
+mod sort;
 mod window;
 
 pub use product::TileChoice;
 use product::attention;
+use sort::Sort;
 use vitric_ir::{DType, Dim, Result};
 use vitric_plan::{Anchor, Reduction, Target};
 
@@ -26,11 +29,11 @@ pub fn generate(source: Source) -> Result<Code> {
     let shader = match &source.body.anchor {
         Anchor::Map => map::map(source),
         Anchor::Serial { over } => map::serial(source, over),
-        Anchor::Reduce { over, reduction } => reduce::reduce(source, over, reduction),
+        Anchor::Reduce { over, reduction } => return reduce::reduce(source, over, reduction),
         Anchor::ArgReduce { length, value, greatest, nan } => reduce::position(source, length, *value, *greatest, *nan),
         Anchor::Rows(reductions) => rows::rows(source, reductions),
-        Anchor::Scan(reduction) => order::scan(source, reduction),
-        Anchor::Sort { key, descending } => order::sort(source, *key, *descending),
+        Anchor::Scan(reduction) => scan::scan(source, reduction),
+        Anchor::Sort { key, descending } => return Sort { key: *key, descending: *descending }.generate(source),
         Anchor::MatMul(product) => return product::generate(source, product.into()),
         Anchor::Conv(conv) => return product::generate(source, conv.into()),
         Anchor::Depthwise(conv) => window::depthwise(source, conv),

@@ -6,13 +6,17 @@ use vitric_plan::{Expr, ExprId, Reduction};
 
 use super::{BUSY, THREADS, fold};
 use crate::builder::{Val, Var, int, when};
-use crate::context::{Context, Launch, typical};
+use crate::context::{Context, Launch, typical, typical_length};
 use crate::evaluate::{lanes_for, nested, run_of};
+use crate::shader::Course;
 use crate::team::Team;
-use crate::{Shader, Source, math};
+use crate::{Code, Parameter, Shader, Source, math};
 
 /// This many neighbouring invocations should read neighbouring elements.
 const COALESCED: usize = 32;
+
+/// The steps of one invocation that take about as long as another dispatch.
+const WORTH_A_PASS: usize = 8;
 
 /// Whether the elements that one point combines are neighbours in memory.
 fn reads_along(source: Source, value: ExprId, over: &[Dim]) -> bool {
@@ -23,39 +27,80 @@ fn reads_along(source: Source, value: ExprId, over: &[Dim]) -> bool {
     })
 }
 
-/// A shader in which a team finds the result at each point, in `steps` that its members share.
-fn each_point(
+/// The size of the teams for so many `items` of so many `steps`, and the spacing of their members.
+fn teams(source: Source, items: &Dim, steps: &Dim, along: bool) -> [usize; 2] {
+    let spacing = if along { 1 } else { typical(items).next_power_of_two().min(COALESCED) };
+    let to_fill = (source.hardware.processors * BUSY).div_ceil(typical(items)).max(if along { COALESCED } else { 1 });
+    [to_fill.min(typical_length(steps).div_ceil(2)).next_power_of_two().min(source.threads(512) / spacing), spacing]
+}
+
+/// A shader in which a team `find`s a result for each item, and its leader `keep`s that.
+fn each_item(
     source: Source,
-    steps: &Dim,
-    along: bool,
-    find: impl FnOnce(&Context, &Team, &[Dim]) -> Val,
+    items: &Dim,
+    [size, spacing]: [usize; 2],
+    find: impl FnOnce(&Context, &Team, &Dim) -> Val,
+    keep: impl FnOnce(&Context, Dim, Val),
 ) -> Result<Shader> {
-    let points = source.points();
-    let spacing = if along { 1 } else { typical(&points).next_power_of_two().min(COALESCED) };
-    let to_fill = (source.hardware.processors * BUSY).div_ceil(typical(&points)).max(if along { COALESCED } else { 1 });
-    let size = to_fill.min(typical(steps).div_ceil(2)).next_power_of_two().min(source.threads(512) / spacing);
     let threads = source.threads(THREADS.max(size * spacing));
-    source.shader(Launch::covering(&points, threads / size, threads), |cx| {
+    source.shader(Launch::covering(items, threads / size, threads), |cx| {
         let team = Team::new(cx, size, spacing);
-        let (item, is_own) = team.item(&points);
-        let point = unflatten(item, &cx.body.space);
-        let result = find(cx, &team, &point);
-        when(is_own & team.leads(), || cx.at(vec![point]).with(vec![result]).store());
+        let (item, is_own) = team.item(items);
+        let result = find(cx, &team, &item);
+        when(is_own & team.leads(), || keep(cx, item, result));
     })
 }
 
-pub fn reduce(source: Source, over: &[Dim], reduction: &Reduction) -> Result<Shader> {
+fn store(cx: &Context, point: Dim, result: Val) {
+    cx.at(vec![unflatten(point, &cx.body.space)]).with(vec![result]).store();
+}
+
+/// Combines the `values` of the steps in which a team has a `part`, of so many `parts`.
+fn combined(
+    cx: &Context,
+    team: &Team,
+    reduction: &Reduction,
+    (steps, part, parts): (&Dim, &Dim, usize),
+    values: impl FnOnce(Dim) -> Vec<Val>,
+) -> Val {
+    let sum = Var::new(cx.identity(reduction));
+    cx.for_range(&(part * team.size + &team.member), steps, parts * team.size, |step| {
+        sum.set(fold(reduction, sum.get(), values(step)));
+    });
+    team.combine(reduction.combine, vec![sum.get()])[0]
+}
+
+/// Where one team for each point would leave the device idle for long, several take a part each, and a second pass
+/// combines those.
+pub fn reduce(source: Source, over: &[Dim], reduction: &Reduction) -> Result<Code> {
     let (length, along) = (over.iter().product::<Dim>(), reads_along(source, reduction.value, over));
     let lanes = if along { lanes_for(&length) } else { 1 };
-    let steps = length / lanes;
-    each_point(source, &steps, along, |cx, team, point| {
-        let sum = Var::new(cx.identity(reduction));
-        cx.for_range(&team.member, &steps, team.size, |step| {
-            let values = cx.at(nested(point, run_of(&step, lanes, over))).value(reduction.value);
-            sum.set(fold(reduction, sum.get(), values));
-        });
-        team.combine(reduction.combine, vec![sum.get()])[0]
-    })
+    let (points, steps) = (source.points(), length / lanes);
+    let shape = teams(source, &points, &steps, along);
+    let idle = source.hardware.processors * BUSY / (typical(&points) * shape[0]);
+    let parts = idle.min(typical(&steps) / (shape[0] * WORTH_A_PASS)).max(1);
+    let items = &points * parts;
+    let find = |cx: &Context, team: &Team, item: &Dim| {
+        let (point, part) =
+            (unflatten(item % &points, &cx.body.space), if parts == 1 { Dim::ZERO } else { item / &points });
+        combined(cx, team, reduction, (&steps, &part, parts), |step| {
+            cx.at(nested(&point, run_of(&step, lanes, over))).value(reduction.value)
+        })
+    };
+    if parts == 1 {
+        return each_item(source, &items, shape, find, store).map(Code::from);
+    }
+    let dtype = source.body.exprs[reduction.value].dtype;
+    let pass_on = |cx: &Context, item: Dim, sum: Val| cx.scratch(Parameter::Next, dtype).store(&[item.into()], &[sum]);
+    let gather = |cx: &Context, team: &Team, point: &Dim| {
+        let partial = |part: Dim| cx.scratch(Parameter::Previous, dtype).load([part * &points + point]);
+        combined(cx, team, reduction, (&parts.into(), &Dim::ZERO, 1), partial)
+    };
+    let shaders = vec![
+        each_item(source, &items, shape, find, pass_on)?,
+        each_item(source, &points, teams(source, &points, &parts.into(), false), gather, store)?,
+    ];
+    Ok(Code { shaders, scratch: &items * dtype.size(), course: Course::InTurn })
 }
 
 /// The position of the first greatest or least element.
@@ -71,7 +116,8 @@ pub fn position(source: Source, length: &Dim, value: ExprId, greatest: bool, nan
         let second = a[1].equals(NOWHERE) | (!b[1].equals(NOWHERE) & by_value);
         vec![second.select(b[0], a[0]), second.select(b[1], a[1])]
     };
-    each_point(source, length, reads_along(source, value, std::slice::from_ref(length)), |cx, team, point| {
+    let find = |cx: &Context, team: &Team, point: &Dim| {
+        let point = &unflatten(point.clone(), &cx.body.space);
         let best = [math::register(cx.body.exprs[value].dtype).zero(), int(NOWHERE)].map(Var::new);
         cx.for_range(&team.member, length, team.size, |step| {
             let here = vec![cx.at(nested(point, vec![vec![step.clone()]])).value(value)[0], cx.index(&step)];
@@ -79,5 +125,7 @@ pub fn position(source: Source, length: &Dim, value: ExprId, greatest: bool, nan
         });
         let found = team.join(best.map(Var::get).into(), better)[1];
         found.equals(NOWHERE).select(int(0), found)
-    })
+    };
+    let (points, along) = (source.points(), reads_along(source, value, std::slice::from_ref(length)));
+    each_item(source, &points, teams(source, &points, length, along), find, store)
 }

@@ -6,7 +6,7 @@ use vitric_plan::Reduction;
 
 use super::{BUSY, THREADS, fold};
 use crate::builder::{Operand, Ty, Val, Var, when};
-use crate::context::{Launch, typical};
+use crate::context::{Launch, typical, typical_length};
 use crate::evaluate::{Lanes, lanes_for, nested, run_of};
 use crate::team::Team;
 use crate::{Shader, Source};
@@ -19,8 +19,11 @@ pub fn rows(source: Source, reductions: &[Reduction]) -> Result<Shader> {
     let lanes = lanes_for(&length);
     let steps = &length / lanes;
     let is_large = typical(&(&rows * &steps)) > source.hardware.processors * BUSY;
-    let size =
-        typical(&steps).div_ceil(if is_large { UNROLLED } else { 1 }).next_power_of_two().min(source.threads(512));
+    let size = typical_length(&steps)
+        .min(typical(&steps).max(THREADS))
+        .div_ceil(if is_large { UNROLLED } else { 1 })
+        .next_power_of_two()
+        .min(source.threads(512));
     let threads = source.threads(THREADS.max(size));
     let unrolled = steps.size().map(|steps| steps.div_ceil(size)).filter(|&turns| turns <= UNROLLED);
     source.shader(Launch::covering(&rows, threads / size, threads), |cx| {

@@ -46,17 +46,16 @@ fn wrap(dtype: DType, x: Val) -> Val {
     if dtype == DType::U8 { x & 0xff } else { (x << spare).shift_signed(spare) }
 }
 
-/// The first `count` elements of `words`, in their register type.
-pub fn unpack(dtype: DType, words: &[Val], count: usize) -> Vec<Val> {
-    let size = dtype.size();
+/// The first `count` elements of `words`, each of so many `bits`, in their register type.
+pub fn unpack(dtype: DType, bits: usize, words: &[Val], count: usize) -> Vec<Val> {
     let element = |position: usize| {
-        let (word, offset) = (position * size / 4, position * size % 4);
+        let (word, offset) = (position * bits / 32, position * bits % 32);
         match (dtype, Format::of(dtype)) {
-            _ if size >= 4 => Val::vector(&words[word..][..size / 4]).bitcast(register(dtype)),
-            (DType::F16, _) if has_float16() => words[word].bitcast(Ty::Halves).parts()[offset / 2].convert(Ty::F32),
-            (DType::Bool, _) => !(words[word] & (0xff << (8 * offset))).equals(0),
-            (_, Some(format)) => decode(format, words[word] >> (8 * offset)),
-            (_, None) => wrap(dtype, words[word] >> (8 * offset)),
+            _ if bits >= 32 => Val::vector(&words[word..][..bits / 32]).bitcast(register(dtype)),
+            (DType::F16, _) if has_float16() => words[word].bitcast(Ty::Halves).parts()[offset / 16].convert(Ty::F32),
+            (DType::Bool, _) => !(words[word] & (0xff << offset)).equals(0),
+            (_, Some(format)) => decode(format, words[word] >> offset),
+            (_, None) => wrap(dtype, words[word] >> offset),
         }
     };
     (0..count).map(element).collect()
@@ -86,7 +85,7 @@ pub fn pack(dtype: DType, values: &[Val]) -> Vec<Val> {
 pub fn narrow(dtype: DType, x: Val) -> Val {
     match Format::of(dtype) {
         _ if dtype == dtype.register() => x,
-        Some(_) => unpack(dtype, &pack(dtype, &[x]), 1)[0],
+        Some(_) => unpack(dtype, 8 * dtype.size(), &pack(dtype, &[x]), 1)[0],
         None => wrap(dtype, x),
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::iproduct;
 use vitric_conform::{Case, Data, operator_cases, random_case};
-use vitric_ir::{Binary, Combine, Composite, DType, ErrorKind, Nan, Op};
+use vitric_ir::{Binary, Combine, Composite, Coordinate, DType, ErrorKind, Nan, Op, Type};
 use vitric_vulkan::Hardware;
 
 use crate::support::{Validated, input, noise, window};
@@ -50,6 +50,29 @@ fn work_is_divided_for_many_processors() {
     });
     let cases = iproduct!([DType::F32, DType::F16], shapes).map(product).chain([conv, reductions]);
     Validated::restricted(|hardware| hardware.processors = 132).check(cases);
+}
+
+/// Long sums and sorts take several passes, and a scatter that combines takes a long loop.
+#[test]
+fn long_axes_are_covered_whole() {
+    let sums = [DType::F32, DType::I64].map(|dtype| {
+        Case::new(format!("long sums of {dtype}"), Data::Whole, |b| {
+            let x = input(b, dtype, &[30_001, 3])?;
+            Ok(vec![b.reduce(Combine::Sum, x, &[0])?, b.reduce(Combine::Sum, x, &[0, 1])?])
+        })
+    });
+    let sort = Case::new("sorts of any length", Data::Extreme, |b| {
+        let length = b.symbol(0, i64::MAX);
+        let x = b.input("x", Type::new(DType::F32, vec![2.into(), b.graph().symbol(length)]))?;
+        [false, true].map(|descending| b.op(Op::ArgSort { axis: 1, descending }, &[x])).into_iter().collect()
+    });
+    let scatter = Case::new("long scatter", Data::Whole, |b| {
+        let (data, updates) = (input(b, DType::I32, &[4])?, input(b, DType::I32, &[100_000])?);
+        let (indices, coordinates) = (input(b, DType::I64, &[100_000])?, vec![Coordinate::Indexed { wrap: true }]);
+        Ok(vec![b.op(Op::Scatter { coordinates, combine: Some(Combine::Sum) }, &[data, updates, indices])?])
+    });
+    let others = [sort.called(&[&[1], &[256], &[257], &[0], &[1300], &[4096]]), scatter];
+    Validated::restricted(|hardware| hardware.processors = 132).check(sums.into_iter().chain(others));
 }
 
 #[test]

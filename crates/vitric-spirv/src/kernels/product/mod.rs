@@ -14,8 +14,9 @@ pub use choice::TileChoice;
 use itertools::Itertools;
 pub use problem::{Contraction, Problem};
 
-use vitric_ir::Result;
+use vitric_ir::{Dim, Result};
 
+use crate::shader::Course;
 use crate::{Code, Source};
 
 pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
@@ -25,5 +26,5 @@ pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
     }
     let choice = TileChoice::new(source.hardware, &problem);
     let shaders = choice.tiles.iter().map(|tile| tiled::shader(source, &problem, tile)).try_collect()?;
-    Ok(Code { shaders, tiles: Some(choice) })
+    Ok(Code { shaders, scratch: Dim::ZERO, course: Course::Best(choice) })
 }

@@ -1,13 +1,12 @@
-//! Scans and sorts along the last axis.
+//! Scans along the last axis.
 
 use vitric_ir::view::unflatten;
-use vitric_ir::{Dim, Result};
-use vitric_plan::{ExprId, Reduction};
+use vitric_ir::Result;
+use vitric_plan::Reduction;
 
-use super::map::each_run;
 use super::{THREADS, fold};
-use crate::builder::{Ty, Val, Var, for_range, int, when};
-use crate::context::{Launch, typical};
+use crate::builder::{Var, for_range, when};
+use crate::context::{Launch, typical_length};
 use crate::evaluate::nested;
 use crate::team::Team;
 use crate::{Shader, Source};
@@ -15,7 +14,7 @@ use crate::{Shader, Source};
 /// Each member of a team combines one stretch of a row, learns what comes before it, and goes over it again.
 pub fn scan(source: Source, reduction: &Reduction) -> Result<Shader> {
     let (outer, rows, length) = source.rows();
-    let size = typical(&length).isqrt().next_power_of_two().min(source.threads(256));
+    let size = typical_length(&length).isqrt().next_power_of_two().min(source.threads(256));
     let threads = source.threads(THREADS.max(size));
     source.shader(Launch::covering(&rows, threads / size, threads), |cx| {
         let team = Team::new(cx, size, 1);
@@ -36,26 +35,5 @@ pub fn scan(source: Source, reduction: &Reduction) -> Result<Shader> {
         sum.set(cx.identity(reduction));
         for_range(thread - member, thread, 1, |earlier| sum.set(fold(reduction, sum.get(), total_of(earlier))));
         when(is_own, || over_stretch(true));
-    })
-}
-
-/// Each invocation counts the keys that go before its own, and stores at that rank. This needs neither scratch
-/// memory nor a second dispatch, but its work grows with the square of the length.
-pub fn sort(source: Source, key: ExprId, descending: bool) -> Result<Shader> {
-    let (outer, _, length) = source.rows();
-    let before = |a: Val, b: Val| {
-        let (lower, higher) = if descending { (b, a) } else { (a, b) };
-        lower.lt(higher) | (higher.is_nan() & !lower.is_nan())
-    };
-    each_run(source, 1, |cx, points| {
-        let (row, own) = (&points[0][..outer.len()], points[0].last().cloned().unwrap_or_default());
-        let at = |position: &Dim| cx.at(nested(row, vec![vec![position.clone()]]));
-        let (own_key, own, rank) = (at(&own).value(key)[0], cx.index(&own), Var::new(int(0)));
-        cx.for_range(&Dim::ZERO, &length, 1, |other| {
-            let other_key = at(&other).value(key)[0];
-            let goes_first = before(other_key, own_key) | (!before(own_key, other_key) & cx.index(&other).lt(own));
-            rank.set(rank.get() + goes_first.convert(Ty::I32));
-        });
-        at(&cx.variable(rank.get(), &length)).with(vec![own]).store();
     })
 }
