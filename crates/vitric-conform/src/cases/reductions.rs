@@ -1,7 +1,7 @@
 //! Reductions, scans, sorts, softmax and norms, along short, long, inner and outer axes.
 
 use itertools::iproduct;
-use vitric_ir::{Combine, Composite, DType, Nan, Op, Type};
+use vitric_ir::{Combine, Composite, DType, Nan, Op, Type, Unary};
 
 use super::{input, size};
 use crate::{Case, Data};
@@ -37,14 +37,14 @@ pub fn cases() -> Vec<Case> {
     for ((shape, axis), dtype) in iproduct!(SHAPES, [DType::F32, DType::BF16, DType::F64, DType::I8]) {
         cases.push(Case::new(format!("sums {dtype}{shape:?}"), Data::Real, |b| {
             let x = input(b, dtype, shape)?;
-            let mut ops = vec![
-                Op::Reduce { combine: Combine::Sum, axes: vec![axis] },
-                Op::Reduce { combine: Combine::Sum, axes: (0..shape.len()).collect() },
-                Op::Scan { combine: Combine::Sum, axis },
-            ];
+            let mut ops =
+                vec![Op::Reduce { combine: Combine::Sum, axes: vec![axis] }, Op::Scan { combine: Combine::Sum, axis }];
             ops.extend((shape[axis] < 100).then(|| Op::Reduce { combine: Combine::Product, axes: vec![axis] }));
             ops.extend(row_functions(axis).map(Op::from).into_iter().filter(|_| dtype.is_float()));
-            ops.into_iter().map(|op| b.op(op, &[x])).collect()
+            // A single sum that cancels would be judged against far less than its rounding errors.
+            let magnitudes = b.op(Unary::Abs, &[x])?;
+            let total = b.op(Op::Reduce { combine: Combine::Sum, axes: (0..shape.len()).collect() }, &[magnitudes]);
+            ops.into_iter().map(|op| b.op(op, &[x])).chain([total]).collect()
         }));
     }
     cases.push(Case::new("softmax of extreme values", Data::Extreme, |b| {
