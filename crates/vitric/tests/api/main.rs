@@ -1,6 +1,7 @@
 //! The public API, as a program uses it.
 
 mod calls;
+mod dialect;
 mod memory;
 mod tensors;
 mod torch;

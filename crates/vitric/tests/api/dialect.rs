@@ -1,0 +1,86 @@
+//! Torch-dialect MLIR, on every device.
+
+use vitric::{Argument, ErrorKind, LoadOptions, Model, TensorView};
+
+use crate::devices;
+
+const FUNCTIONS: &str = include_str!("../fixtures/dialect.mlir");
+
+fn function(text: &str, name: &str) -> vitric::Result<Model> {
+    Model::from_mlir(text, &LoadOptions::default().function(name))
+}
+
+fn check(name: &str, arguments: &[Argument], expected: &[&[f64]]) {
+    let saved_on_windows = format!("\u{feff}{}", FUNCTIONS.replace('\n', "\r\n"));
+    for (device, text) in devices().iter().zip([&saved_on_windows, FUNCTIONS, FUNCTIONS]) {
+        let mut function = function(text, name).unwrap().compile(device).unwrap().instantiate().unwrap();
+        let outputs: Vec<_> = function.call(arguments).unwrap().iter().map(|(_, tensor)| tensor.to_f64()).collect();
+        assert_eq!(outputs, expected, "{name} on {device}");
+    }
+}
+
+fn tensor<'a, T: vitric::Element>(elements: &'a [T], shape: &'a [usize]) -> Argument<'a> {
+    TensorView::new(elements, shape).unwrap().into()
+}
+
+#[test]
+fn literals_resources_and_several_results_are_read() {
+    check("literals", &[tensor(&[1.0f32, -2.0], &[1, 2])], &[&[2.5], &[1.0]]);
+}
+
+#[test]
+fn the_declared_result_type_decides() {
+    let (small, divisors) = ([32767i16, -7], [2i32, 2]);
+    check("mixed", &[tensor(&small, &[2]), tensor(&divisors, &[2])], &[&[32768.0, -6.0], &[16383.0, -3.0]]);
+}
+
+#[test]
+fn sizes_and_scalar_arguments_are_bound() {
+    let arguments =
+        |shape| [tensor(&[1.0f32, 2.0, 3.0, 4.0][..<[usize]>::first(shape).copied().unwrap()], shape), 0.5.into()];
+    check("halves", &arguments(&[4]), &[&[1.5, 2.0], &[2.0]]);
+    let mut halves = function(FUNCTIONS, "halves").unwrap().compile(&devices()[0]).unwrap().instantiate().unwrap();
+    let error = halves.call(&arguments(&[3])).unwrap_err().to_string();
+    assert!(error.contains("the size of axis 0 is 3, which is not 2*s0 for any whole s0"), "{error}");
+}
+
+#[test]
+fn quantised_tensors_multiply_as_integers() {
+    let (a, b) = ([3i8, 5], [127i8, -128]);
+    check("quantised", &[tensor(&a, &[1, 2]), tensor(&b, &[2, 1])], &[&[-260.0], &[-128.0]]);
+    let graph = function(FUNCTIONS, "quantised").unwrap().graph_text().unwrap();
+    assert!(graph.contains("i32[1, 1] = mat_mul") && graph.contains("zero points: [1, 1]"), "{graph}");
+}
+
+#[test]
+fn everything_unsupported_is_listed_with_its_place() {
+    let error = function(FUNCTIONS, "foreign").unwrap().check_supported().unwrap_err();
+    let line = FUNCTIONS.lines().position(|line| line.contains("torch.aten.made_up")).unwrap() + 1;
+    let expected = ["'torch.aten.made_up'", &format!("line {line}, column 3"), "'torch.prim.Print'"];
+    assert!(
+        error.kind() == ErrorKind::Unsupported && expected.iter().all(|part| error.to_string().contains(part)),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_function_must_be_chosen_among_several() {
+    let error = Model::from_mlir(FUNCTIONS, &LoadOptions::default()).unwrap_err().to_string();
+    assert!(error.contains("found 5: `literals`, `mixed`, `halves`, `quantised`, `foreign`"), "{error}");
+    assert!(function(FUNCTIONS, "absent").unwrap_err().to_string().contains("expected a function `absent`"));
+}
+
+#[test]
+fn damaged_text_is_an_error_or_still_a_model() {
+    let words: Vec<&str> = FUNCTIONS.split(' ').collect();
+    let mut refused = 0;
+    for gap in 0..words.len() {
+        let text = [&words[..gap], &words[gap + 1..]].concat().join(" ");
+        let names = ["literals", "mixed", "halves", "quantised"];
+        let name =
+            names.into_iter().rfind(|name| words[..gap].iter().any(|word| word.starts_with(&format!("@{name}"))));
+        refused +=
+            usize::from(function(&text, name.unwrap_or("mixed")).and_then(|model| model.check_supported()).is_err());
+    }
+    assert!(refused > words.len() / 3, "only {refused} of {} were refused", words.len());
+}
