@@ -78,11 +78,11 @@ impl Walk {
 pub const ROWS: usize = 0;
 pub const COLUMNS: usize = 1;
 
-/// Two runs of variables, each flattened into one side of a table.
+/// Two lists of variables, each flattened into one side of a table.
 #[derive(Clone, Debug)]
 pub struct Grid {
     extents: Vec<usize>,
-    sides: [Range<usize>; 2],
+    sides: [Vec<usize>; 2],
 }
 
 /// The variable, if a product of atoms is nothing more.
@@ -91,8 +91,8 @@ pub fn lone_variable(factors: &[Atom]) -> Option<usize> {
 }
 
 impl Grid {
-    pub fn new(extents: &[usize], rows: Range<usize>, columns: Range<usize>) -> Self {
-        Self { extents: extents.to_vec(), sides: [rows, columns] }
+    pub fn new(extents: &[usize], rows: impl Iterator<Item = usize>, columns: Range<usize>) -> Self {
+        Self { extents: extents.to_vec(), sides: [rows.collect(), columns.collect()] }
     }
 
     /// The variables from `split` on are the columns.
@@ -106,13 +106,13 @@ impl Grid {
     }
 
     pub fn count(&self, side: usize) -> usize {
-        self.extents[self.sides[side].clone()].iter().product()
+        self.sides[side].iter().map(|&variable| self.extents[variable]).product()
     }
 
     /// How the terms of `index` that are multiples of single variables move along one side.
     pub fn walk(&self, side: usize, index: &Dim) -> Walk {
         let stride = |variable| index.terms().iter().find(|term| lone_variable(&term.factors) == Some(variable));
-        Walk::new(self.sides[side].clone().map(|v| (self.extents[v], stride(v).map_or(0, |t| t.coefficient as isize))))
+        Walk::new(self.sides[side].iter().map(|&v| (self.extents[v], stride(v).map_or(0, |t| t.coefficient as isize))))
     }
 
     /// The distances between rows and between columns, if those describe `index` completely.

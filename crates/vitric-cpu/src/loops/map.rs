@@ -42,7 +42,7 @@ impl Launch for Map {
     unsafe fn launch(&self, frame: &Frame) {
         let Tiling { counts, block } = self.tiling;
         let [down, across] = [ROWS, COLUMNS].map(|side| counts[side].div_ceil(block[side]));
-        let cut = |side: usize, number: usize| number * block[side]..counts[side].min((number + 1) * block[side]);
+        let cut = |side, number| self.tiling.cut(side, number);
         // SAFETY: different points store to different elements.
         unsafe {
             frame.ranges(down * across, BLOCK, &|frame, numbers| {

@@ -29,6 +29,10 @@ impl Tiling {
         Self { counts, block: [BLOCK / columns, columns] }
     }
 
+    fn cut(&self, side: usize, number: usize) -> Range<usize> {
+        number * self.block[side]..self.counts[side].min((number + 1) * self.block[side])
+    }
+
     /// The pieces that one side is cut into.
     fn cuts(&self, side: usize) -> impl Iterator<Item = Range<usize>> {
         chunks(0..self.counts[side], self.block[side])
@@ -44,11 +48,17 @@ impl Tiling {
     /// # Safety
     /// As for [`Frame::tasks`].
     unsafe fn strips(&self, frame: &Frame, side: usize, strip: &dyn Fn(&Frame, Range<usize>)) {
-        let (count, size) = (self.counts[side], self.block[side]);
+        // SAFETY: the caller vouches for the strips.
+        unsafe { self.sheets(frame, 1, side, &|frame, _, range| strip(frame, range)) }
+    }
+
+    /// As [`Self::strips`] for several equal grids, with the number of the grid.
+    unsafe fn sheets(&self, frame: &Frame, sheets: usize, side: usize, strip: &dyn Fn(&Frame, usize, Range<usize>)) {
+        let strips = self.counts[side].div_ceil(self.block[side]);
         // SAFETY: the caller vouches for the strips.
         unsafe {
-            frame.ranges(count.div_ceil(size), size * self.counts[1 - side], &|frame, strips| {
-                chunks(strips.start * size..count.min(strips.end * size), size).for_each(|range| strip(frame, range));
+            frame.ranges(sheets * strips, self.block[side] * self.counts[1 - side], &|frame, numbers| {
+                numbers.for_each(|number| strip(frame, number / strips, self.cut(side, number % strips)));
             });
         }
     }

@@ -1,5 +1,6 @@
 //! Reductions, row norms and scans.
 
+use std::ops::Range;
 use std::slice::from_raw_parts;
 
 use vitric_ir::Dim;
@@ -17,6 +18,8 @@ pub const EACH_ROW: Varies = [true, false];
 pub struct Reduce {
     /// The side that the space is on.
     side: usize,
+    /// The grid is this many of the tiling, one below the other, each for its own points.
+    sheets: usize,
     tiling: Tiling,
     fold: Fold,
     /// For a grid whose columns are the space.
@@ -34,32 +37,44 @@ impl Reduce {
         let extents: Vec<usize> = body.space.iter().chain(over).map(extent).collect();
         let rank = body.space.len();
         let along = Grid::split(&extents, rank);
+        let exprs = body.reachable([reduction.value]).into_iter().map(|id| &body.exprs[id].expr);
+        let loads: Vec<&Dim> =
+            exprs.filter_map(|expr| if let Expr::Load { index, .. } = expr { Some(index) } else { None }).collect();
         // Vectors should run the way that the loads do, if there is enough that way to fill them.
         let innermost = extents.iter().rposition(|&size| size > 1).unwrap_or(0);
-        let contiguous = body.reachable([reduction.value]).into_iter().any(
-            |id| matches!(&body.exprs[id].expr, Expr::Load { index, .. } if index.stride(innermost) == Some(Dim::ONE)),
-        );
-        let (side, direction, grid, widest) = if along.count(ROWS) < 8 || (contiguous && extents[innermost] >= 16) {
+        let contiguous = extents.get(innermost) >= Some(&MAX_LANES)
+            && loads.iter().any(|index| index.stride(innermost) == Some(Dim::ONE));
+        // A window that is clamped to its image mixes the outer axes with its taps, so those must share a side.
+        let clamped = loads.iter().any(|index| (rank..extents.len()).any(|tap| index.stride(tap).is_none()));
+        let split = if clamped && extents[..rank].last() >= Some(&8) { rank - 1 } else { 0 };
+
+        let (side, direction, grid, widest) = if split == 0 && (along.count(ROWS) < 8 || contiguous) {
             (ROWS, Direction::Along, along, BLOCK)
         } else {
-            let widest = along.count(ROWS).div_ceil(binder.threads).next_multiple_of(MAX_LANES).min(128);
-            (COLUMNS, Direction::Across, Grid::new(&extents, rank..extents.len(), 0..rank), widest)
+            let grid = Grid::new(&extents, (0..split).chain(rank..extents.len()), split..rank);
+            let share = if split == 0 { grid.count(COLUMNS).div_ceil(binder.threads) } else { BLOCK };
+            (COLUMNS, Direction::Across, grid, share.next_multiple_of(MAX_LANES).min(128))
         };
+        let (sheets, mut tiling) = (extents[..split].iter().product(), Tiling::new(&grid, widest));
+        tiling.counts[ROWS] /= sheets;
         let fold = Fold::bind(binder, &grid, reduction, direction, FULL);
-        Self { side, tiling: Tiling::new(&grid, widest), fold, stores: store_results(binder) }
+        Self { side, sheets, tiling, fold, stores: store_results(binder) }
     }
 }
 
 impl Launch for Reduce {
     unsafe fn launch(&self, frame: &Frame) {
-        let Self { side, tiling, fold, stores } = self;
+        let &Self { side, sheets, ref tiling, ref fold, ref stores } = self;
+        let shift = |range: Range<usize>, by: usize| range.start + by..range.end + by;
         // SAFETY: each strip has its own points, and at most a block of them.
         unsafe {
-            tiling.strips(frame, *side, &|frame, points| {
+            tiling.sheets(frame, sheets, side, &|frame, sheet, points| {
                 fold.start(frame, points.len());
-                tiling.blocks(*side, &points).for_each(|block| fold.absorb(frame, &block, &[]));
+                for [rows, columns] in tiling.blocks(side, &points) {
+                    fold.absorb(frame, &[shift(rows, sheet * tiling.counts[ROWS]), columns], &[]);
+                }
                 fold.finish(frame, points.len());
-                stores.run(frame, &[0..1, points], &[fold.results(frame, 0)]);
+                stores.run(frame, &[0..1, shift(points, sheet * tiling.counts[side])], &[fold.results(frame, 0)]);
             });
         }
     }

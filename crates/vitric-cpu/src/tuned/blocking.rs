@@ -41,7 +41,8 @@ pub struct Problem {
     /// The bytes of the left operand that each further row brings, and those of one panel.
     pub row_bytes: usize,
     pub panel_bytes: usize,
-    /// The most rows that a task may have.
+    /// The rows that stay together, and the most that a task should have.
+    pub unit: usize,
     pub tallest: usize,
     /// Roughly the cycles that one row of one panel takes.
     pub cost: usize,
@@ -53,17 +54,17 @@ pub type Part = [Range<usize>; 2];
 /// The tasks of each batch. Neighbours go to the same thread.
 pub struct Tasks {
     pub parts: Vec<Part>,
-    /// The most rows, in whole tiles, and the most panels that any of them has.
+    /// The most rows, in whole units, and the most panels that any of them has.
     pub largest: [usize; 2],
 }
 
 impl Problem {
     fn tiles(&self) -> usize {
-        self.rows.div_ceil(HEIGHT)
+        self.rows.div_ceil(self.unit)
     }
 
     fn rows_of(&self, tiles: Range<usize>) -> Range<usize> {
-        self.rows.min(tiles.start * HEIGHT)..self.rows.min(tiles.end * HEIGHT)
+        self.rows.min(tiles.start * self.unit)..self.rows.min(tiles.end * self.unit)
     }
 
     /// The most panels whose carried sums stay in the cache.
@@ -127,6 +128,6 @@ impl Tasks {
             problem.by_rows(threads, wanted)
         };
         let [tallest, widest] = [0, 1].map(|side| parts.iter().map(|part| part[side].len()).max().unwrap_or(1));
-        Self { parts, largest: [tallest.next_multiple_of(HEIGHT), widest] }
+        Self { parts, largest: [tallest.next_multiple_of(problem.unit), widest] }
     }
 }

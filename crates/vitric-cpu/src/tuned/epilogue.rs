@@ -262,6 +262,18 @@ impl Epilogue {
         Self { steps, outlet }
     }
 
+    /// Stores `f32` results, within one panel, that are already in memory.
+    ///
+    /// # Safety
+    /// The rows and columns must lie in the grid, and the results must cover them.
+    pub unsafe fn finish(&self, frame: &Frame, rows: Range<usize>, columns: &Range<usize>, results: View) {
+        let mut tile = Tile::new(frame, columns.len());
+        tile.finish.carry = results;
+        let aim = |tile: &mut Tile, _, row| tile.finish.carry.start = results.row(row);
+        // SAFETY: the caller vouches for the results, and the tile reads nothing else.
+        unsafe { self.sweep(&mut tile, rows.start, Tiles::new(rows.len()), columns, aim) }
+    }
+
     /// Computes and stores the tiles of the rows from `first` on, within one panel. `aim` is as for [`Tile::sweep`].
     ///
     /// # Safety

@@ -3,6 +3,7 @@
 mod attention;
 mod bands;
 mod blocking;
+mod depthwise;
 mod epilogue;
 mod input;
 mod narrow;
@@ -20,6 +21,7 @@ use std::sync::LazyLock;
 
 pub use attention::Attention;
 pub use bands::{Bands, Stage, chains};
+use depthwise::Lines;
 use input::{Element, Input};
 use pack::{Form, Matrices};
 use product::{Operands, Product};
@@ -83,6 +85,7 @@ fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Op
         row_bytes: depth * element.size(),
         rows: Rows::matrix(rows),
         weights: Some(weights),
+        lines: None,
         stream: input.stream(&extents, element, 0),
         input,
     }
@@ -101,10 +104,13 @@ fn sliding(
     let (extents, down) = (image_extents(&space, image), &image.window[0]);
     let input = Input::bind(binder, &image.pixels, &extents, element);
     let lead = ((down.taps - 1) * down.dilation).saturating_sub(down.before) * input.strides[1] as usize;
+    let axes = Axis::pair(image, &input.strides);
     Operands {
+        lines: Lines::new(binder.isa, input.strides[0], axes)
+            .filter(|_| operation == Operation::Depthwise(Word::Float)),
         stream: input.stream(&extents, element, lead).filter(|_| down.taps >= down.stride),
         operation,
-        rows: Rows::windows((space[0], input.strides[0]), Axis::pair(image, &input.strides), merged, padding),
+        rows: Rows::windows((space[0], input.strides[0]), axes, merged, padding),
         input,
         weights: None,
         shape: [space[..3].iter().product(), space[3]],

@@ -5,6 +5,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::blocking::{Problem, Stretch, Tasks, stretches};
 use super::cache;
+use super::depthwise::{Lines, RUN, Runs};
 use super::epilogue::Epilogue;
 use super::input::Input;
 use super::narrow::{Narrow, Purpose};
@@ -27,6 +28,8 @@ pub struct Operands {
     pub input: Input,
     pub stream: Option<Stream>,
     pub rows: Rows,
+    /// For a depthwise convolution whose sums need no microkernel.
+    pub lines: Option<Lines>,
     /// A pool has none.
     pub weights: Option<Weights>,
     /// The rows and columns of one batch's result.
@@ -80,6 +83,7 @@ impl Product {
             Operation::Product(_) if single => (run, HEIGHT),
             Operation::Product(_) if narrow && rows < 8 * HEIGHT => (4096 / isa.panel(), 8 * HEIGHT),
             Operation::Product(_) => (DEEPEST, TALLEST),
+            _ if operands.lines.is_some() => (segments, 8 * HEIGHT),
             _ => (segments, 5 * HEIGHT),
         };
         let multiplies = matches!(operands.operation, Operation::Product(_));
@@ -89,12 +93,17 @@ impl Product {
             panels: columns.div_ceil(isa.panel()),
             filled: columns.div_ceil(isa.lanes()) as f64 / (isa.panel() / isa.lanes()) as f64,
             row_bytes: operands.row_bytes,
+            unit: operands.lines.map_or(HEIGHT, |lines| lines.unit()),
             panel_bytes: if multiplies { 4 * segments * run * isa.panel() } else { 0 },
             tallest: tallest.min((cache() / (4 * operands.rows.room())).max(1) * HEIGHT),
             cost: 2 * segments * run * HEIGHT.div_ceil(rows) + 8,
         };
         let (tasks, stretches) = (Tasks::new(&problem, binder.threads), stretches(segments, run, deepest));
         let [tallest, widest] = tasks.largest;
+        let carried = match operands.lines {
+            Some(_) => tallest + RUN,
+            None => tallest * widest * usize::from(stretches.len() > 1),
+        };
         let grid = Grid::of_rows(&binder.space());
         // A deep product leaves the processor enough time to fetch by itself.
         let in_order = problem.batches == 1
@@ -103,9 +112,9 @@ impl Product {
         Self {
             epilogue: Epilogue::bind(binder, &grid),
             streams: if in_order { Streams::bind(binder, &grid, operands.stream) } else { Streams::default() },
-            sources: binder.scratch.take::<Source>(tallest / HEIGHT),
-            room: binder.scratch.take::<u32>(tallest / HEIGHT * operands.rows.room()),
-            carried: binder.scratch.take::<f32>(if stretches.len() > 1 { tallest * widest * isa.panel() } else { 0 }),
+            sources: binder.scratch.take::<Source>(tallest.div_ceil(HEIGHT)),
+            room: binder.scratch.take::<u32>(tallest.div_ceil(HEIGHT) * operands.rows.room()),
+            carried: binder.scratch.take::<f32>(carried * isa.panel()),
             widened: binder.scratch.take::<f32>(if narrow && !single { deepest } else { 1 } * isa.panel()),
             single,
             operands,
@@ -138,6 +147,11 @@ impl Product {
         let Operands { input, weights, shape, batches, .. } = &self.operands;
         let (tiles, width) = (Tiles::new(rows.len()), frame.isa.panel());
         let origin = frame.at::<u8>(input.origin).wrapping_offset(batches[0].offset(batch));
+        if let (Some(lines), Some(weights)) = (&self.operands.lines, weights) {
+            let columns = chunks(panels.start * width..shape[1].min(panels.end * width), width);
+            // SAFETY: the caller vouches for the task.
+            return columns.for_each(|columns| unsafe { self.runs(frame, lines, weights, rows.clone(), &columns) });
+        }
         // SAFETY: `bind` reserved a source and its room for each tile.
         let sources = unsafe { from_raw_parts_mut(frame.own::<Source>(self.sources), tiles.count) };
         for (tile, source) in sources.iter_mut().enumerate() {
@@ -175,6 +189,18 @@ impl Product {
                 // SAFETY: the pass lies within the operands.
                 unsafe { self.pass(frame, &pass) };
             }
+        }
+    }
+
+    unsafe fn runs(&self, frame: &Frame, lines: &Lines, weights: &Weights, rows: Range<usize>, columns: &Range<usize>) {
+        let origin = frame.at::<f32>(self.operands.input.origin).wrapping_add(columns.start).cast();
+        let (weights, sums, channels) =
+            (weights.panel(frame, 0, columns.start).cast(), frame.own(self.carried), columns.len());
+        let carry = View::new(sums, channels.next_multiple_of(frame.isa.lanes()));
+        // SAFETY: the caller vouches for the rows and the panel, and `bind` reserved the sums.
+        unsafe {
+            frame.isa.run(&Runs { lines, origin, outputs: rows.clone(), channels, weights, sums });
+            self.epilogue.finish(frame, rows, columns, carry);
         }
     }
 

@@ -45,10 +45,13 @@ impl Axis {
         })
     }
 
-    fn first(&self, output: usize) -> isize {
+    /// Where the first tap of an output meets the image.
+    #[inline(always)]
+    pub fn first(&self, output: usize) -> isize {
         output as isize * self.stride - self.before
     }
 
+    #[inline(always)]
     pub fn holds(&self, position: isize) -> bool {
         (position as usize) < self.size as usize
     }

@@ -169,7 +169,7 @@ impl Winograd {
         let width = columns.len().next_multiple_of(frame.isa.lanes());
         let (pixels, line, plane) = (frame.own::<f32>(self.pixels), burst.len() * size * width, plane(rows, width));
         let [image, top, left] = self.place(burst.start);
-        let tiles = Tiles::new((burst.len() * size).min(x.outputs - left));
+        let count = (burst.len() * size).min(x.outputs - left);
         // SAFETY: `bind` reserved the planes and the pixels, and only outputs that exist are stored.
         unsafe {
             for tile in 0..burst.len() {
@@ -183,13 +183,9 @@ impl Winograd {
                     line,
                 });
             }
-            let mut tile = Tile::new(frame, width);
             for row in 0..size.min(y.outputs - top) {
                 let first = (image * y.outputs + top + row) * x.outputs + left;
-                let carry = View::new(pixels.add(row * line), width);
-                self.epilogue.sweep(&mut tile, first, tiles, columns, |tile, _, row| {
-                    tile.finish.carry = carry.from::<f32>(row, 0);
-                });
+                self.epilogue.finish(frame, first..first + count, columns, View::new(pixels.add(row * line), width));
             }
         }
     }

@@ -164,6 +164,17 @@ impl Transfer {
             // SAFETY: tables and guard have the transfer's shape, and the caller vouches for the elements.
             unsafe {
                 let start = place.start.cast::<T>().wrapping_offset(place.offset(ROWS, row));
+                if let ([_, None, Some(table)], true) = (place.tables, guard.start.is_null()) {
+                    let (offsets, register, step) =
+                        (table.row::<i64>(row), register.row::<T>(row), place.strides[COLUMNS]);
+                    for column in 0..columns {
+                        element::<T, STORE>(
+                            start.wrapping_offset(column as isize * step + *offsets.add(column) as isize),
+                            register.add(column),
+                        );
+                    }
+                    continue;
+                }
                 for column in (0..columns).filter(|&at| guard.start.is_null() || *guard.row::<i32>(row).add(at) != 0) {
                     let listed = place.tables[EACH].map_or(0, |table| *table.row::<i64>(row).add(column));
                     let memory = start.wrapping_offset(place.offset(COLUMNS, column) + listed as isize);

@@ -171,21 +171,25 @@ impl<'a> Step<'a> {
         }
     }
 
-    unsafe fn check(&self, size: i64, wrap: bool, check: Option<usize>) {
-        let mut unreported = check;
+    unsafe fn check(&self, size: i64, wrap: bool, mut unreported: Option<usize>) {
+        let added = if wrap { size } else { 0 };
+        let wrapped = |index: i64| index + (index >> 63 & added);
+        let fits = |index: i64| (wrapped(index) as u64) < size.max(0) as u64;
         for row in 0..self.rows {
-            let (given, safe) = (self.operand(0).view.row::<i64>(row), self.register.row::<i64>(row));
-            for column in 0..self.columns {
-                // SAFETY: the operand and the register have the instruction's shape.
-                let (index, safe) = unsafe { (*given.add(column), &mut *safe.add(column)) };
-                *safe = if wrap && index < 0 { index + size } else { index };
-                if !(0..size).contains(safe) {
-                    *safe = 0;
-                    if let Some(check) = unreported.take() {
-                        let position = [self.block[ROWS].start + row, self.block[COLUMNS].start + column];
-                        self.frame.fail(Failure { check, position, index });
-                    }
-                }
+            // SAFETY: the operand and the register have the instruction's shape.
+            let (given, safe) = unsafe {
+                (
+                    from_raw_parts(self.operand(0).view.row(row), self.columns),
+                    from_raw_parts_mut(self.register.row(row), self.columns),
+                )
+            };
+            safe.iter_mut().zip(given).for_each(|(safe, &index)| *safe = if fits(index) { wrapped(index) } else { 0 });
+            if let Some(check) = unreported
+                && let Some(column) = given.iter().position(|&index| !fits(index))
+            {
+                let position = [self.block[ROWS].start + row, self.block[COLUMNS].start + column];
+                self.frame.fail(Failure { check, position, index: given[column] });
+                unreported = None;
             }
         }
     }

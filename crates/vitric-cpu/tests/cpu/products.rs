@@ -67,9 +67,15 @@ fn matrix_products_are_exact() -> Result<()> {
 }
 
 fn random_image(case: &mut Case, dtype: DType, channels: usize) -> (Value, Vec<WindowAxis>) {
-    let shape = [case.pick(&[1, 1, 2]), case.pick(&[1, 4, 7]), case.pick(&[1, 5, 16]), channels];
+    let shape = [case.pick(&[1, 1, 2]), case.pick(&[1, 4, 7]), case.pick(&[1, 5, 16, 16, 67]), channels];
     let axis = |&size| {
-        window(size, case.pick(&[1, 2, 3, 5]), case.pick(&[1, 1, 2]), case.pick(&[1, 1, 2]), case.pick(&[0, 1, 3]))
+        window(
+            size,
+            case.pick(&[1, 2, 3, 3, 5, 7]),
+            case.pick(&[1, 1, 2]),
+            case.pick(&[1, 1, 2]),
+            case.pick(&[0, 1, 3]),
+        )
     };
     let window = shape[1..3].iter().map(axis).collect();
     (case.exact_input(dtype, &shape), window)
@@ -122,7 +128,7 @@ fn quantised_results_are_exact() -> Result<()> {
 fn pools_are_exact() -> Result<()> {
     for seed in 0..60 {
         let mut case = Case::new(seed);
-        let (dtype, channels) = (case.pick(&[DType::F32, DType::F16]), case.pick(&[1, 19, 64, 70]));
+        let (dtype, channels) = (case.pick(&[DType::F32, DType::F16, DType::I32]), case.pick(&[1, 19, 64, 70]));
         let (x, window) = random_image(&mut case, dtype, channels);
         // 0 / 0 puts NaN here and there.
         let ones = case.map(Binary::Div, &[x, x])?;
@@ -153,17 +159,17 @@ fn transformed_convolutions_are_nearly_exact() -> Result<()> {
 
 #[test]
 fn chains_that_run_in_bands_are_exact() -> Result<()> {
-    for seed in 0..8 {
+    for seed in 0..5 {
         let mut case = Case::new(seed);
         let (mut size, channels, product) = ([case.pick(&[61, 150]), 50], 35, DType::F32.into());
         let mut x = case.exact_input(DType::F32, &[if size[0] < 100 { 3 } else { 1 }, size[0], size[1], 2]);
         for stage in 0..4 {
             let (taps, stride) = (case.pick(&[1, 2, 3]), if stage == 3 || seed == stage { 2 } else { 1 });
             let down = window(size[0], taps, stride, case.pick(&[1, 2]), case.pick(&[0, 1, 4]));
-            let window = vec![down, window(size[1], 1, 1, 1, 0)];
+            let window = vec![down, window(size[1], 3, 1, 1, 1)];
             size = [0, 1].map(|axis| window[axis].output.size().unwrap());
             let (inputs, groups) = if stage == 0 { (2, 1) } else { (1, channels) };
-            let weights = case.exact(DType::F32, &[channels, taps, 1, inputs]);
+            let weights = case.exact(DType::F32, &[channels, taps, 3, inputs]);
             let weights = case.constant(weights);
             x = match (stage + seed) % 3 {
                 0 if stage > 0 => case.op(Op::Pool { window, combine: Combine::Sum }, &[x])?,

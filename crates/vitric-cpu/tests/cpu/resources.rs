@@ -101,6 +101,16 @@ fn running_out_of_memory_is_an_error() -> Result<()> {
 }
 
 #[test]
+fn a_window_past_the_limit_is_refused() -> Result<()> {
+    let mut case = Case::new(0);
+    let x = case.exact_input(DType::F32, &[1, 1, 1, 1]);
+    let y = case.op(Op::Pool { window: vec![window(1, 8191, 1, 1, 4095); 2], combine: Combine::Sum }, &[x])?;
+    let error = DEVICES[0].compile(&case.finish(&[y]).0).err().unwrap();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("8191x8191"), "{error}");
+    Ok(())
+}
+
+#[test]
 fn an_absurd_number_of_threads_is_refused() {
     for threads in [0, usize::MAX] {
         assert_eq!(Cpu::new(Some(threads)).err().map(|error| error.kind()), Some(ErrorKind::Argument));
