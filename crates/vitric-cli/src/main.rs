@@ -30,7 +30,7 @@ enum Command {
     Profile(profile::Profile),
     /// Show a model's inputs, outputs, sizes and operators, and all that is unsupported
     Inspect(inspect::Inspect),
-    /// Write a TOSA model in another form
+    /// Write a model as TOSA
     Lower(lower::Lower),
     /// List the devices of this machine
     Devices,

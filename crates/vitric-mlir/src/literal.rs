@@ -62,6 +62,7 @@ impl fmt::Display for Number {
         match *self {
             Self(value, DType::Bool) => write!(f, "{}", value.int() != 0),
             Self(Scalar::Int(value), _) => write!(f, "{value}"),
+            Self(Scalar::Float(value), DType::F64) if value.is_finite() => write!(f, "{value:.16e}"),
             // Nine digits tell any two values of `f32` apart.
             Self(Scalar::Float(value), _) if value.is_finite() => write!(f, "{value:.8e}"),
             Self(value, dtype) => write!(f, "{:#X}", value.encode(dtype)),

@@ -24,7 +24,7 @@ pub fn compile(graph: Graph) -> Result<Arc<dyn Program>> {
     Ok(Arc::new(machine::Interpreter::new(graph)))
 }
 
-/// The result of a node that has one, and that has no regions and no symbolic sizes.
-pub fn evaluate(graph: &Graph, node: &Node, operands: &[Tensor]) -> Result<Tensor> {
-    step::Step::new(graph, node, &[])?.compute(&node.op, operands)
+/// The result of a node that has one, and no regions. `sizes` has the value of each symbol.
+pub fn evaluate(graph: &Graph, node: &Node, operands: &[Tensor], sizes: &[i64]) -> Result<Tensor> {
+    step::Step::new(graph, node, sizes)?.compute(&node.op, operands)
 }

@@ -1,11 +1,13 @@
 //! TOSA 1.0 files in and out.
 //!
 //! Each form of file is read into one `Module`, and written from it. A module is validated against the operator
-//! table before anything else is done with it, and is then lowered to a [`vitric_ir::Graph`].
+//! table before anything else is done with it, and is then lowered to a [`vitric_ir::Graph`]. The legaliser goes
+//! the other way.
 //!
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
 mod check;
+mod legalise;
 mod level;
 mod lower;
 mod manual;
@@ -13,17 +15,20 @@ mod mlir;
 mod module;
 mod schema;
 mod table;
+mod target;
 
 use std::io::Write;
 use std::path::Path;
 
 use bytes::Bytes;
-use vitric_ir::{Import, Result, error};
+use vitric_ir::{Graph, Import, Result, error};
 use vitric_mlir::packed as data;
 
+use check::Checked;
 pub use level::TosaLevel;
 pub use manual::support_table;
 use module::Module;
+pub use target::Target;
 
 /// The ways to store a TOSA graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,13 +73,43 @@ pub fn read(bytes: Bytes, form: TosaForm, level: TosaLevel) -> Result<Import> {
 }
 
 /// Reads and validates a file, and writes the same graph in another form.
-pub fn convert(bytes: Bytes, from: TosaForm, to: TosaForm, level: TosaLevel, out: &mut dyn Write) -> Result<()> {
+pub fn convert(bytes: Bytes, from: TosaForm, output: Output) -> Result<()> {
     let module = parse(&bytes, from)?;
-    let checked = check::validate(&module, level)?;
-    let written = match to {
-        TosaForm::Flatbuffer => schema::flatbuffer::write(schema::encode(&module, &checked)?, out),
-        TosaForm::Json => schema::json::write(&schema::encode(&module, &checked)?, out),
-        TosaForm::Mlir => mlir::write(&module, out),
-    };
-    written.map_err(|error| error!(File, "the graph cannot be written: {error}"))
+    let checked = check::validate(&module, output.level)?;
+    output.write(&module, &checked)
+}
+
+/// Writes any graph as strict TOSA 1.0, and gives what could not be proved to keep its results.
+///
+/// `sizes` has the value of each symbol that the inputs determine. With `state_as_io`, each variable is a further input
+/// and output, and each input that the graph changes is a further output.
+pub fn write(graph: &Graph, sizes: &[i64], state_as_io: bool, output: Output) -> Result<Vec<String>> {
+    let (module, warnings) = legalise::legalise(graph, sizes, state_as_io)?;
+    // The model itself is valid. It is TOSA, or its level, that has no room for it.
+    let checked = check::validate(&module, output.level).map_err(|error| error!(Unsupported, "{error}"))?;
+    output.write(&module, &checked).map(|()| warnings)
+}
+
+/// Where a file goes, and what it is held to.
+pub struct Output<'a> {
+    /// The form to write.
+    pub form: TosaForm,
+    /// The level that the graph must meet.
+    pub level: TosaLevel,
+    /// The profiles and extensions that it may use.
+    pub target: &'a Target,
+    /// Takes the bytes.
+    pub writer: &'a mut dyn Write,
+}
+
+impl Output<'_> {
+    fn write(self, module: &Module, checked: &Checked) -> Result<()> {
+        self.target.admit(&checked.needs)?;
+        let written = match self.form {
+            TosaForm::Flatbuffer => schema::flatbuffer::write(schema::encode(module, checked)?, self.writer),
+            TosaForm::Json => schema::json::write(&schema::encode(module, checked)?, self.writer),
+            TosaForm::Mlir => mlir::write(module, self.writer),
+        };
+        written.map_err(|error| error!(File, "the graph cannot be written: {error}"))
+    }
 }

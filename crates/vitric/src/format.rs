@@ -16,7 +16,6 @@ use crate::LoadOptions;
 pub struct TosaFile {
     pub bytes: Bytes,
     pub form: TosaForm,
-    pub level: TosaLevel,
 }
 
 pub fn map(path: &Path) -> Result<Bytes> {
@@ -38,7 +37,7 @@ pub fn read(bytes: Bytes, form: Option<TosaForm>, options: &LoadOptions) -> Resu
     }
     ensure!(function.is_none(), Argument, "a function can be chosen only in MLIR of the Torch dialect");
     Ok(match form {
-        Some(form) => (vitric_tosa::read(bytes.clone(), form, level)?, Some(TosaFile { bytes, form, level })),
+        Some(form) => (vitric_tosa::read(bytes.clone(), form, level)?, Some(TosaFile { bytes, form })),
         None => (vitric_torch::read(bytes)?, None),
     })
 }

@@ -26,6 +26,7 @@ mod function;
 mod model;
 mod signature;
 mod tensor;
+mod tosa;
 
 pub use compile::{CompileOptions, Compiled, Precision};
 pub use device::{Device, DeviceId, DeviceInfo, DeviceOptions};
@@ -33,5 +34,6 @@ pub use function::{Argument, Function, KernelTime, Outputs};
 pub use model::{LoadOptions, Model, supported_operators};
 pub use signature::{Signature, Size, SizeRange, TensorInfo};
 pub use tensor::{Element, TensorView};
+pub use tosa::TosaOptions;
 pub use vitric_ir::{DType, Error, ErrorKind, Result};
 pub use vitric_tosa::{TosaForm, TosaLevel};

@@ -1,22 +1,22 @@
 //! A model as it was read, before any device is chosen.
 
 use std::fmt;
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use vitric_ir::{Import, Result, bail, ensure};
+use vitric_ir::{Import, Result, ensure};
 
 use crate::format::{self, TosaFile};
-use crate::{CompileOptions, Compiled, Device, Signature, TosaForm, TosaLevel};
+use crate::{CompileOptions, Compiled, Device, Signature, TosaLevel};
 
 /// A model that has been read and verified, and belongs to no device. A clone is cheap.
 #[derive(Clone)]
 pub struct Model {
-    import: Arc<Import>,
-    signature: Arc<Signature>,
-    tosa: Option<TosaFile>,
+    pub(crate) import: Arc<Import>,
+    pub(crate) signature: Arc<Signature>,
+    pub(crate) tosa: Option<TosaFile>,
+    pub(crate) level: TosaLevel,
 }
 
 /// Settings for [`Model::load_with`].
@@ -27,7 +27,7 @@ pub struct LoadOptions {
 }
 
 impl LoadOptions {
-    /// Sets the level that a TOSA file is held to. PyTorch models are held to none.
+    /// Sets the level that a TOSA file is held to. A PyTorch model is held to it only when it is written as TOSA.
     #[must_use]
     pub fn level(mut self, level: TosaLevel) -> Self {
         self.level = level;
@@ -63,20 +63,20 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
         let read = format::map(path).and_then(|bytes| format::read(bytes, TosaForm::of_path(path), options));
-        read.and_then(Self::new).map_err(|error| error.at(path.display()))
+        read.and_then(|read| Self::new(read, options.level)).map_err(|error| error.at(path.display()))
     }
 
     /// Reads MLIR text, of the Torch or the TOSA dialect.
     pub fn from_mlir(text: impl Into<Vec<u8>>, options: &LoadOptions) -> Result<Self> {
-        format::read(text.into().into(), Some(TosaForm::Mlir), options).and_then(Self::new)
+        format::read(text.into().into(), Some(TosaForm::Mlir), options).and_then(|read| Self::new(read, options.level))
     }
 
-    fn new((mut import, tosa): (Import, Option<TosaFile>)) -> Result<Self> {
+    fn new((mut import, tosa): (Import, Option<TosaFile>), level: TosaLevel) -> Result<Self> {
         if import.unsupported.is_empty() {
             import.graph.verify()?;
             import.graph.remove_unused();
         }
-        Ok(Self { signature: Arc::new(Signature::of(&import.graph)), import: Arc::new(import), tosa })
+        Ok(Self { signature: Arc::new(Signature::of(&import.graph)), import: Arc::new(import), tosa, level })
     }
 
     /// The model's inputs, outputs and dynamic sizes.
@@ -121,12 +121,6 @@ impl Model {
     /// The lowered graph as text. It is for people to read, and its form may change.
     pub fn graph_text(&self) -> Result<String> {
         self.check_supported().map(|()| self.import.graph.to_string())
-    }
-
-    /// Writes a TOSA model in any of TOSA's forms. A PyTorch model is refused as unsupported.
-    pub fn write_tosa(&self, form: TosaForm, mut out: impl Write) -> Result<()> {
-        let Some(file) = &self.tosa else { bail!(Unsupported, "only a TOSA model can be written as TOSA") };
-        vitric_tosa::convert(file.bytes.clone(), file.form, form, file.level, &mut out)
     }
 
     /// Compiles the model for a device, at the model's own precision.

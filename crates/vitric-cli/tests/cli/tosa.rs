@@ -66,3 +66,17 @@ fn an_input_must_fit_in_its_bits() {
     folder.write_npy("x.npy", "|i1", false, "2,", &[7, 8]);
     folder.fails("run model.mlir --device cpu --input x.npy", 1, "8 is not a value of i4");
 }
+
+#[test]
+fn a_pytorch_model_is_lowered_at_a_fixed_shape() {
+    let folder = Folder::new();
+    let input =
+        folder.succeeds("inspect model.pt2").split("inputs:\n  ").nth(1).unwrap().split(':').next().unwrap().to_owned();
+    folder.fails("lower model.pt2 -o a.tosa", 4, "TOSA 1.0 has no dynamic sizes");
+    let lower = format!("lower model.pt2 -o a.tosa --shape {input}=1x1x8x8");
+    folder.fails(&format!("{lower}x1"), 1, "the rank is 5, not 4");
+    folder.fails(&format!("{lower} --profile pro_int"), 4, "the target lacks: pro_fp");
+    folder.fails(&format!("{lower} --extensions bf17"), 1, "got `bf17`");
+    folder.fails(&format!("{lower} --extensions="), 0, "i64 is passed as i32 (output `digit`)");
+    assert!(folder.succeeds("run a.tosa --device cpu --input seven.npy").contains("digit: i32[1] = [7]"));
+}

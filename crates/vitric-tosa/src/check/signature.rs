@@ -55,10 +55,18 @@ impl Site<'_, '_> {
     /// Narrows the operator's rows operand by operand, so that the first one that fits none is the one blamed.
     fn types(&mut self, operands: &[Paired]) -> Result<()> {
         let operator = self.operation.operator;
-        let is_wide = |&(id, ..): &Paired| self.declared(id).dtype == DType::I64 && !self.declared(id).is_shape;
-        let wide = operands.iter().any(is_wide) && self.checker.module.version.is_none_or(|version| version.minor > 0);
-        let as_row = |dtype| if wide && dtype == DType::I64 { DType::I32 } else { dtype };
-        let has_rows = !wide || !matches!(operator, Operator::Cast | Operator::Clamp);
+        let version = self.checker.module.version;
+        let uses =
+            |dtype| operands.iter().any(|&(id, ..)| self.declared(id).dtype == dtype && !self.declared(id).is_shape);
+        let long = uses(DType::I64) && version.is_none_or(|version| version.minor > 0);
+        let double = uses(DType::F64) && version.is_none();
+        // Where the version allows them, these two go wherever their 32-bit kin do.
+        let as_row = |dtype| match dtype {
+            DType::I64 if long => DType::I32,
+            DType::F64 if double => DType::F32,
+            other => other,
+        };
+        let has_rows = !(long || double) || !matches!(operator, Operator::Cast | Operator::Clamp);
         let mut rows: Vec<&Row> = operator.signature().rows().collect();
         let mut columns = [None; 3];
         for &(id, operand, fault) in operands {
@@ -80,11 +88,11 @@ impl Site<'_, '_> {
         }
         if let Some(Setting::Type(dtype)) = self.operation.setting("acc_type") {
             let allowed = rows.iter().filter_map(|row| row.types.last()).join(" or ");
-            rows.retain(|row| row.types.last() == Some(dtype));
+            rows.retain(|row| row.types.last() == Some(&as_row(*dtype)));
             require!(!rows.is_empty(), Fault::WrongAttribute, "acc_type is {dtype}, and must be {allowed}");
         }
         let needs = rows.first().into_iter().flat_map(|row| row.needs).copied();
-        self.checker.found.needs.extend(needs.chain(wide.then_some(Need::Int64)));
+        self.checker.found.needs.extend(needs.chain(long.then_some(Need::Int64)).chain(double.then_some(Need::Fp64)));
         Ok(())
     }
 }

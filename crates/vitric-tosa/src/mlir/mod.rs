@@ -14,7 +14,7 @@ const VERSION: &str = "tosa.fbs_version";
 /// The attribute that names an argument or a result of the function.
 const TENSOR_NAME: &str = "tosa.tensor_name";
 
-const DTYPES: [(DType, &str); 12] = [
+const DTYPES: [(DType, &str); 13] = [
     (DType::Bool, "i1"),
     (DType::I4, "i4"),
     (DType::I8, "i8"),
@@ -27,6 +27,7 @@ const DTYPES: [(DType, &str); 12] = [
     (DType::F16, "f16"),
     (DType::BF16, "bf16"),
     (DType::F32, "f32"),
+    (DType::F64, "f64"),
 ];
 
 fn dtype(spelling: &str) -> Option<DType> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use vitric_ir::{DType, Result, Tensor, bail, error};
+use vitric_ir::{DType, Result, Tensor, bail, ensure, error};
 
 use super::{DTYPE_NUMBERS, Item, Record};
 use crate::check::Checked;
@@ -73,6 +73,8 @@ fn tensor(name: &str, dtype: DType, shape: &[usize], constant: Option<&Tensor>) 
 }
 
 pub fn encode(module: &Module, checked: &Checked) -> Result<Record> {
+    let doubles = module.values.iter().any(|value| value.ty.dtype == DType::F64);
+    ensure!(!doubles, Unsupported, "the graph has f64, which only MLIR can hold");
     let least = if checked.needs.contains(&Need::Int64) { Version::NEXT } else { Version::RELEASE };
     let Version { major, minor, patch, draft } = module.version.unwrap_or(least);
     let version = [("_major", major), ("_minor", minor), ("_patch", patch), ("_draft", draft.into())];

@@ -83,14 +83,23 @@ pub enum Need {
     InexactRound,
     /// From the draft of TOSA 1.1.
     Int64,
+    /// In no version of TOSA, but torch-mlir writes it.
+    Fp64,
 }
 
 impl Need {
+    #[rustfmt::skip]
+    pub const ALL: &[Self] = &[
+        Self::Int, Self::Fp, Self::Int16, Self::Int4, Self::Bf16, Self::Fp8E4M3, Self::Fp8E5M2, Self::Fft,
+        Self::Variable, Self::ControlFlow, Self::Dynamic, Self::DoubleRound, Self::InexactRound, Self::Int64,
+        Self::Fp64,
+    ];
+
     /// The profile that this is, or that it extends if it extends only one.
     pub fn profile(self) -> Option<Self> {
         match self {
             Self::Int | Self::Int16 | Self::Int4 | Self::DoubleRound | Self::InexactRound => Some(Self::Int),
-            Self::Fp | Self::Bf16 | Self::Fp8E4M3 | Self::Fp8E5M2 | Self::Fft => Some(Self::Fp),
+            Self::Fp | Self::Bf16 | Self::Fp8E4M3 | Self::Fp8E5M2 | Self::Fft | Self::Fp64 => Some(Self::Fp),
             Self::Variable | Self::ControlFlow | Self::Dynamic | Self::Int64 => None,
         }
     }

@@ -94,6 +94,14 @@ fn other_versions_are_refused_by_name() {
 }
 
 #[test]
+fn mlir_without_a_version_may_have_f64() {
+    let text = single("add | f64=1.0; f64=1.0e-12 | | f64");
+    let again = String::from_utf8(convert(text.as_bytes(), Mlir, Mlir).unwrap()).unwrap();
+    assert_eq!(Running::new(read(&again).unwrap()).call(&[], &mut []).unwrap(), [[1.0 + 1e-12]]);
+    assert_eq!(convert(text.as_bytes(), Mlir, Flatbuffer).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
 fn a_custom_operator_loads_as_unsupported_and_converts() {
     let text = single(r#"custom | 2xi8 | operator_name("f") domain_name("d") implementation_attrs("\00\FF") | 2xi8"#);
     assert_eq!(read(&text).unwrap().unsupported.keys().collect_vec(), ["CUSTOM `f` of the domain `d`"]);

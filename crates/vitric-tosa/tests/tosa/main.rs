@@ -3,12 +3,13 @@
 mod damage;
 mod errors;
 mod forms;
+mod legalise;
 mod manual;
 mod results;
 
 use itertools::Itertools;
 use vitric_ir::{Executor, Graph, Import, Result, Tensor, Transfer};
-use vitric_tosa::{TosaForm, TosaLevel};
+use vitric_tosa::{Output, Target, TosaForm, TosaLevel};
 
 /// A file that uses control flow, variables, and every kind of attribute and constant.
 const TOUR: &str = include_str!("tour.mlir");
@@ -48,7 +49,8 @@ fn read(text: &str) -> Result<Import> {
 
 fn convert(bytes: &[u8], from: TosaForm, to: TosaForm) -> Result<Vec<u8>> {
     let mut out = Vec::new();
-    vitric_tosa::convert(bytes.to_vec().into(), from, to, TosaLevel::EightK, &mut out).map(|()| out)
+    let output = Output { form: to, level: TosaLevel::EightK, target: &Target::default(), writer: &mut out };
+    vitric_tosa::convert(bytes.to_vec().into(), from, output).map(|()| out)
 }
 
 /// A graph on the reference device.
