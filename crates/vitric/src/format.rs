@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::Bytes;
 use memmap2::Mmap;
 use vitric_ir::{Import, Result, ensure, error};
-use vitric_tosa::{TosaForm, TosaLevel};
+use vitric_tosa::TosaForm;
 
 use crate::LoadOptions;
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use vitric_ir::{Import, Result, ensure};
 
 use crate::format::{self, TosaFile};
-use crate::{CompileOptions, Compiled, Device, Signature, TosaLevel};
+use crate::{CompileOptions, Compiled, Device, Signature, TosaForm, TosaLevel};
 
 /// A model that has been read and verified, and belongs to no device. A clone is cheap.
 #[derive(Clone)]
