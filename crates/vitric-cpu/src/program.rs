@@ -84,7 +84,8 @@ fn symbols(plan: &Plan, segment: &Segment) -> Vec<usize> {
 impl Compiled {
     pub fn new(cpu: &Cpu, graph: &Graph) -> Result<Self> {
         let mut plan = vitric_plan::plan(graph, cpu)?;
-        let (mut packer, mut needed) = (Packer::new(cpu.isa, &plan), vec![false; plan.buffers.len()]);
+        let (mut packer, mut needed) =
+            (Packer::new(cpu.isa, cpu.pool.threads(), &plan), vec![false; plan.buffers.len()]);
         let mut weights: Vec<_> = plan.segments.iter().map(|segment| vec![None; segment.kernels.len()]).collect();
         let kernels = plan.segments.iter().flat_map(|segment| &segment.kernels).zip(weights.iter_mut().flatten());
         // Small weights go first, since transforming them gains the most for the memory that it takes.

@@ -289,6 +289,7 @@ pub fn prefetch(_address: *const u8) {
 macro_rules! intrinsics {
     ($([$($keyword:tt)+] $name:ident($($parameters:tt)*) $(-> $result:ty)? = $body:expr;)+) => {$(
         #[inline(always)]
+        #[allow(unused_unsafe, reason = "a few bodies only call other methods")]
         $($keyword)+ $name($($parameters)*) $(-> $result)? {
             // SAFETY: this vector type is only reached once its instructions are detected, and the caller of a
             // load or store vouches for its pointer.

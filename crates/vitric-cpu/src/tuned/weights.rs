@@ -7,6 +7,7 @@ use vitric_plan::{Anchor, Body, BufferId, Conv, Home, Kernel, Plan, Slot, Stride
 
 use super::pack::{Form, Matrices};
 use super::tile::Word;
+use super::transform::Variant;
 use super::winograd;
 use crate::frame::{Address, Binder, Frame, PACKED};
 use crate::grid::Walk;
@@ -139,10 +140,12 @@ pub struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(isa: Isa, plan: &'a Plan) -> Self {
+    pub fn new(isa: Isa, threads: usize, plan: &'a Plan) -> Self {
         let mut packer = Self { isa, plan, offsets: HashMap::new(), room: Reservations::default(), allowance: 0 };
         let constants = (0..plan.buffers.len()).filter_map(|buffer| packer.constant(buffer));
-        packer.allowance = (28 << 20) + constants.map(|tensor| tensor.bytes().len()).sum::<usize>() / 6;
+        // Each thread's transformed tiles come out of the same budget.
+        let spare = (30usize << 20).saturating_sub(threads * (3 << 19));
+        packer.allowance = spare + constants.map(|tensor| tensor.bytes().len()).sum::<usize>() / 6;
         packer
     }
 
@@ -158,11 +161,12 @@ impl<'a> Packer<'a> {
         }
         // TOSA bounds the error of each output by its own inputs, which the transforms do not keep to.
         if let (Anchor::Conv(conv), Rules::Torch) = (&body.anchor, kernel.origin.rules) {
-            for form in winograd::worthwhile(self.isa, body, conv).into_iter().map(Form::Winograd) {
-                let plain = matrices.depth.count() * matrices.columns * matrices.dtype.size();
-                let extra = Matrices { form, ..matrices.clone() }.bytes(self.isa) - plain;
-                if let Some(left) = self.allowance.checked_sub(extra) {
-                    self.allowance = left;
+            for variant in winograd::worthwhile(self.isa, body, conv) {
+                let (form, plain) = (Form::Winograd(variant), matrices.depth.count() * matrices.columns);
+                let extra = Matrices { form, ..matrices.clone() }.bytes(self.isa) - plain * matrices.dtype.size();
+                // The smaller variant gains far more for each byte, so the larger must leave room for it elsewhere.
+                if extra <= self.allowance / if variant == Variant::Four { 4 } else { 1 } {
+                    self.allowance -= extra;
                     return form;
                 }
             }
