@@ -38,6 +38,8 @@ pub struct Hardware {
     pub float64: bool,
     /// Whether shaders have an `i64` type.
     pub int64: bool,
+    /// Whether a multiply-add of `f32` is known to round once, which Vulkan does not promise.
+    pub fused_multiply_add: bool,
     /// Whether single bytes and pairs of bytes can be loaded and stored.
     pub narrow_storage: bool,
     /// The controls for `f16`, `f32` and `f64`.
@@ -57,6 +59,7 @@ impl Hardware {
             float16: false,
             float64: false,
             int64: false,
+            fused_multiply_add: false,
             narrow_storage: false,
             ..self.clone()
         }

@@ -42,6 +42,7 @@ pub(super) struct Module {
     pub glsl: Word,
     pub vulkan_memory: bool,
     float16: bool,
+    fused: bool,
 }
 
 thread_local! {
@@ -63,6 +64,11 @@ pub fn has_float16() -> bool {
     with(|module| module.float16)
 }
 
+/// Whether `mul_add` of this type is known to round once.
+pub fn is_fused(ty: Ty) -> bool {
+    ty == Ty::F32 && with(|module| module.fused)
+}
+
 fn instruction(op: Op, ty: Option<Word>, id: Option<Word>, operands: &[Word]) -> Instruction {
     Instruction::new(op, ty, id, operands.iter().map(|&word| dr::Operand::LiteralBit32(word)).collect())
 }
@@ -72,6 +78,7 @@ pub fn build(settings: Settings, main: impl FnOnce()) -> (Vec<u32>, BTreeSet<Cap
     with(|module| {
         *module = Module { builder: dr::Builder::new(), vulkan_memory: settings.matrices, ..Module::default() };
         module.float16 = settings.hardware.float16 && settings.hardware.controls[0].nearest_even;
+        module.fused = settings.hardware.fused_multiply_add;
         module.glsl = module.builder.ext_inst_import("GLSL.std.450");
         module.enter();
     });

@@ -307,6 +307,8 @@ built_in! {
     round_even: RoundEven,
     /// The device's own, good to a few units in the last place for ordinary numbers.
     rough_sqrt: Sqrt,
+/// Likewise.
+rough_rsqrt: InverseSqrt,
     /// The device's own, whose error grows with the argument.
     rough_exp2: Exp2,
     /// The position of the highest bit that is set, or -1.

@@ -15,8 +15,11 @@ use crate::{Code, Parameter, Shader, Source, math};
 /// This many neighbouring invocations should read neighbouring elements.
 const COALESCED: usize = 32;
 
+/// The most steps of one invocation whose loads are in flight together.
+const IN_FLIGHT: usize = 8;
+
 /// The steps of one invocation that take about as long as another dispatch.
-const WORTH_A_PASS: usize = 8;
+const WORTH_A_PASS: usize = 16;
 
 /// Whether the elements that one point combines are neighbours in memory.
 fn reads_along(source: Source, value: ExprId, over: &[Dim]) -> bool {
@@ -61,11 +64,16 @@ fn combined(
     team: &Team,
     reduction: &Reduction,
     (steps, part, parts): (&Dim, &Dim, usize),
-    values: impl FnOnce(Dim) -> Vec<Val>,
+    values: impl Fn(Dim) -> Vec<Val>,
 ) -> Val {
-    let sum = Var::new(cx.identity(reduction));
-    cx.for_range(&(part * team.size + &team.member), steps, parts * team.size, |step| {
-        sum.set(fold(reduction, sum.get(), values(step)));
+    let (sum, stride) = (Var::new(cx.identity(reduction)), parts * team.size);
+    let together = if cx.hardware.software { 2 } else { IN_FLIGHT }.min(typical(steps).div_ceil(stride));
+    cx.for_range(&(part * team.size + &team.member), steps, together * stride, |first| {
+        let next = (0..together).map(|turn| cx.clamp(&(&first + turn * stride), steps));
+        for (values, inside) in next.map(|(step, inside)| (values(step), inside)).collect::<Vec<_>>() {
+            let before = sum.get();
+            sum.set(inside.select(fold(reduction, before, values), before));
+        }
     });
     team.combine(reduction.combine, vec![sum.get()])[0]
 }

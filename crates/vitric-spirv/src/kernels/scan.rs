@@ -1,7 +1,7 @@
 //! Scans along the last axis.
 
-use vitric_ir::view::unflatten;
 use vitric_ir::Result;
+use vitric_ir::view::unflatten;
 use vitric_plan::Reduction;
 
 use super::{THREADS, fold};

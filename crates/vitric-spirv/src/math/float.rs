@@ -1,6 +1,6 @@
 //! The parts of a float, and the operations that IEEE 754 rounds exactly.
 
-use crate::builder::{Ty, Val, Var, int, repeat};
+use crate::builder::{Ty, Val, Var, int, is_fused, repeat};
 
 /// Bits of the fraction field.
 pub fn fraction_bits(x: Val) -> i32 {
@@ -86,6 +86,9 @@ pub fn polynomial(x: Val, coefficients: impl DoubleEndedIterator<Item = f64>) ->
 
 /// `a - b * c`, almost exactly, when the two nearly cancel.
 fn residual(a: Val, b: Val, c: Val) -> Val {
+    if is_fused(a.ty) {
+        return (-b).mul_add(c, a);
+    }
     let ((b_high, b_low), (c_high, c_low)) = (split(b), split(c));
     a - b_high * c_high - b_high * c_low - b_low * c_high - b_low * c_low
 }
@@ -96,11 +99,21 @@ pub fn quotient(a: Val, b: Val) -> Val {
     rough + residual(a, rough, b) / b
 }
 
+/// The `better` of two results, unless the `rough` one is a zero or special value, which needs no correction.
+fn corrected(rough: Val, better: Val) -> Val {
+    (is_finite(rough) & !rough.equals(0)).select(better, rough)
+}
+
 /// `a / b`, over the whole range.
 pub fn divide(a: Val, b: Val) -> Val {
+    if is_fused(a.ty) {
+        // It is enough to keep the divisor's reciprocal and the residual from underflowing.
+        let lift = abs(a).lt(2f64.powi(-64)).select(a.like(2f64.powi(32)), 1);
+        let factor = abs(b).gt(2f64.powi(64)).select(a.like(2f64.powi(-32)), lift);
+        return corrected(a * factor / (b * factor), quotient(a * factor, b * factor));
+    }
     let ((a, above), (b, below)) = (split_exponent(a), split_exponent(b));
-    let rough = a / b;
-    (is_finite(rough) & !rough.equals(0)).select(scale(quotient(a, b), above - below), rough)
+    corrected(a / b, scale(quotient(a, b), above - below))
 }
 
 pub fn sqrt(x: Val) -> Val {
@@ -109,6 +122,16 @@ pub fn sqrt(x: Val) -> Val {
     let rough = mantissa.rough_sqrt();
     let root = scale(rough + residual(mantissa, rough, rough) / (rough + rough), exponent.shift_signed(1));
     (x.gt(0) & is_finite(x)).select(root, x.lt(0).select(x.like(f64::NAN), x))
+}
+
+pub fn rsqrt(x: Val) -> Val {
+    if !is_fused(x.ty) {
+        return divide(x.like(1), sqrt(x));
+    }
+    // One step of Newton's method, on what `x * rough * rough` lacks of 1.
+    let rough = x.rough_rsqrt();
+    let lack = residual(x * rough, x, rough).mul_add(rough, residual(x.like(1), x * rough, rough));
+    corrected(rough, lack.mul_add(rough * 0.5, rough))
 }
 
 /// C's `fmod`, by long division of the mantissas, in which every step is exact.

@@ -1,8 +1,8 @@
 //! The scalar functions of the graph.
 //!
 //! Vulkan promises little of its built-in functions, nothing of their special values, and has none for `f64`. So
-//! these are built from addition, multiplication and bit operations, once for both widths, and none depends on
-//! whether a multiply-add is fused.
+//! these are built from addition, multiplication and bit operations, once for both widths, and count on
+//! a fused multiply-add only where the device is known to have one.
 
 mod erf;
 mod exponential;
@@ -48,7 +48,7 @@ pub fn unary(function: Unary, x: Val) -> Val {
         Unary::Round => copy_sign(x.round_even(), x),
         Unary::Reciprocal => divide(x.like(1), x),
         Unary::Sqrt => float::sqrt(x),
-        Unary::Rsqrt => divide(x.like(1), float::sqrt(x)),
+        Unary::Rsqrt => float::rsqrt(x),
         Unary::Exp => exponential::exp(x),
         Unary::Expm1 => exponential::expm1(x),
         Unary::Log => exponential::log(x),

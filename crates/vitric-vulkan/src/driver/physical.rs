@@ -204,6 +204,7 @@ impl Report {
                 && on(self.features12.storage_buffer8_bit_access)
                 && on(self.features.shader_int16)
                 && on(self.features12.shader_int8),
+            fused_multiply_add: self.properties12.driver_id == vk::DriverId::NVIDIA_PROPRIETARY,
             controls: self.controls(),
         }
     }

@@ -1,16 +1,17 @@
 //! Which tile suits a product: the one whose estimated time is least.
 
 use itertools::{Itertools, iproduct};
-use vitric_ir::Dim;
+use vitric_ir::{Binary, Dim, Unary};
+use vitric_plan::{Body, Expr, Typed};
 
 use super::problem::Problem;
 use super::tile::{Tile, Unit};
-use crate::Hardware;
 use crate::context::{divisible, typical};
+use crate::{Hardware, Source};
 
 /// What the steps of a tile cost one multiprocessor, in nanoseconds, and the registers that they take.
 ///
-/// The figures are a least-squares fit to the times of some 1,900 pairs of a tile and a product on an NVIDIA H200.
+/// The figures come from a least-squares fit to the times of some 1,900 pairs of a tile and a product on an NVIDIA H200.
 /// Only their proportions matter.
 struct Prices {
     /// To bring a chunk to shared memory.
@@ -33,7 +34,7 @@ struct Prices {
 }
 
 const NUMBERS: Prices = Prices {
-    chunk: 0.1,
+    chunk: 0.141,
     row: 0.447,
     gather: 0.69,
     read: 0.0221,
@@ -56,6 +57,22 @@ const MATRICES: Prices = Prices {
     registers: [37.0, 1.14, 4.0],
 };
 
+/// One instruction of an epilogue: its share of a multiprocessor's time, and how long its invocation waits for it.
+const INSTRUCTION: [f64; 2] = [0.004, 2.0];
+
+/// About how many instructions a kernel's expressions take at one point.
+fn instructions(body: &Body) -> f64 {
+    use Unary::{Abs, Ceil, Floor, Neg, Round, Trunc};
+    let count = |typed: &Typed| match typed.expr {
+        Expr::Const(_) | Expr::Result(_) => 0.0,
+        Expr::Unary(Neg | Abs | Floor | Ceil | Trunc | Round, _) => 1.0,
+        Expr::Unary(..) | Expr::Binary(Binary::Pow, ..) => 40.0,
+        Expr::Binary(Binary::Div | Binary::Rem, ..) => 15.0,
+        _ => 1.0,
+    };
+    body.exprs.iter().map(count).sum()
+}
+
 /// The registers of a multiprocessor, and the most that one invocation can have.
 const REGISTERS: [f64; 2] = [65_536.0, 255.0];
 
@@ -66,7 +83,7 @@ impl Tile {
 
     /// The chunks that each invocation holds on their way to shared memory.
     fn in_flight(&self) -> f64 {
-        ((self.size[0] + self.size[1]) * self.width() * self.ahead) as f64 / self.threads() as f64
+        ((self.size[0] + self.size[1]) * self.width()) as f64 / self.threads() as f64
     }
 
     /// How many of these workgroups a multiprocessor has registers for. Less than 1 means that they would spill.
@@ -84,7 +101,6 @@ fn candidates(hardware: &Hardware, unit: Unit) -> Vec<Tile> {
         .filter_map(|(rows, columns, &each, threads, depth)| Tile::new(unit, [rows, columns], each, threads, depth))
         .unique()
         .filter_map(|tile| tile.fitted(hardware))
-        .flat_map(|tile| [1, 2, 3].map(|ahead| Tile { ahead, ..tile.clone() }))
         .filter(|tile| tile.resident() >= 1.0)
         .filter(|tile| !hardware.software || (tile.in_flight() <= 2.0 && tile.threads() <= 256))
         .collect()
@@ -99,17 +115,20 @@ pub struct TileChoice {
     sizes: [Dim; 4],
     /// Whether the left operand is loaded element by element.
     gathers: bool,
+    /// The instructions for each result.
+    epilogue: f64,
 }
 
 impl TileChoice {
     /// The best tile or, where the rows are symbolic, the best for few, for some and for many.
-    pub(super) fn new(hardware: &Hardware, problem: &Problem) -> Self {
+    pub(super) fn new(Source { body, hardware, .. }: Source, problem: &Problem) -> Self {
         let unit = Unit::of(hardware, problem.dtypes);
         let all = Self {
             tiles: candidates(hardware, unit),
             processors: hardware.processors,
             sizes: [&problem.batches, &problem.rows, &problem.columns, &problem.depth].map(Dim::clone),
             gathers: !divisible(&problem.contiguous_depth(), unit.lanes()),
+            epilogue: instructions(body),
         };
         let (fewest, most) = problem.rows.interval();
         let best_for = |rows: i64| {
@@ -132,20 +151,23 @@ impl TileChoice {
     /// The busiest multiprocessor does the work of all its workgroups, and waits once for each wave of them.
     fn time(&self, tile: &Tile, sizes: [usize; 4]) -> f64 {
         let (prices, [batches, all_rows, all_columns, all_depth]) = (tile.prices(), sizes.map(|size| size as f64));
-        let [rows, columns, depth, width, splits, ahead] =
-            [tile.size[0], tile.size[1], tile.depth, tile.width(), tile.splits, tile.ahead].map(|size| size as f64);
+        let [rows, columns, depth, width, splits] =
+            [tile.size[0], tile.size[1], tile.depth, tile.width(), tile.splits].map(|size| size as f64);
         let share = batches * (all_rows / rows).ceil() * (all_columns / columns).ceil() / self.processors as f64;
-        let (groups, flights) = (share.ceil(), (all_depth / depth / ahead).ceil());
+        let (groups, stages) = (share.ceil(), (all_depth / depth).ceil());
 
         let loaded_rows = rows + columns + if self.gathers { prices.gather * rows } else { 0.0 };
         let reads = width * (1.0 / tile.each[0] as f64 + 1.0 / tile.each[1] as f64);
         let stage = loaded_rows * (width * prices.chunk + prices.row)
             + rows * columns * (reads * prices.read + depth * prices.multiply_add);
-        let work = flights * ahead * stage + rows * columns * (prices.result[0] + splits * prices.result[1]);
-        let slowdown = 1.0 + prices.half_speed / (groups.min(tile.resident()) * tile.threads() as f64);
+        let work = stages * stage + rows * columns * (prices.result[0] + splits * prices.result[1]);
+        let at_work = groups.min(tile.resident()) * tile.threads() as f64;
+        let epilogue = rows * columns * self.epilogue * (INSTRUCTION[0] + INSTRUCTION[1] / at_work);
+        let busy = work * (1.0 + prices.half_speed / at_work) + epilogue;
 
-        let counts = [flights, flights * ahead * (3 - tile.buffers) as f64, tile.rounds as f64, splits];
+        let counts = [stages, stages * (3 - tile.buffers) as f64, tile.rounds as f64, splits];
         let waiting: f64 = counts.iter().zip(prices.waits).map(|(count, price)| count * price).sum();
-        (0.8 * groups + 0.2 * share.max(1.0)) * work * slowdown + (groups / tile.resident()).ceil() * waiting
+        // Idle multiprocessors are not all lost: an independent kernel may be running.
+        (groups + 0.3 * (share - groups)) * busy + (groups / tile.resident()).ceil() * waiting
     }
 }

@@ -24,7 +24,7 @@ pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
     if let Some(rows) = problem.rows.size().filter(|&rows| rows <= vector::MOST_ROWS) {
         return vector::shader(source, &problem, rows).map(Code::from);
     }
-    let choice = TileChoice::new(source.hardware, &problem);
+    let choice = TileChoice::new(source, &problem);
     let shaders = choice.tiles.iter().map(|tile| tiled::shader(source, &problem, tile)).try_collect()?;
     Ok(Code { shaders, scratch: Dim::ZERO, course: Course::Best(choice) })
 }

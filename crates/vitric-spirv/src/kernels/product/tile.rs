@@ -64,8 +64,6 @@ pub struct Tile {
     pub splits: usize,
     /// The depth of one stage.
     pub depth: usize,
-    /// How many stages are loaded at once. They wait in registers, so that several share one latency.
-    pub ahead: usize,
     /// How many stages shared memory holds. With two, a stage needs one barrier instead of two.
     pub buffers: usize,
     /// In how many bands the sums pass through shared memory.
@@ -75,7 +73,7 @@ pub struct Tile {
 impl Tile {
     /// The tile for so many `threads`, if they can share it evenly. Its depth is padded until the splits can too.
     pub fn new(unit: Unit, size: [usize; 2], each: [usize; 2], threads: usize, depth: usize) -> Option<Self> {
-        let whole = Self { unit, size, each, splits: 1, depth, ahead: 1, buffers: 1, rounds: 1 };
+        let whole = Self { unit, size, each, splits: 1, depth, buffers: 1, rounds: 1 };
         let nests = (0..2).all(|side| each[side] >= unit.shape()[side] && size[side].is_multiple_of(each[side]));
         let splits = (nests && threads.is_multiple_of(whole.threads())).then(|| threads / whole.threads())?;
         Some(Self { splits, depth: depth.next_multiple_of(unit.shape()[2] * splits), ..whole })
@@ -126,7 +124,7 @@ impl Tile {
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { size: [rows, columns], each: [each_rows, each_columns], depth, splits, ahead, .. } = self;
-        write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits} ahead {ahead}")
+        let Self { size: [rows, columns], each: [each_rows, each_columns], depth, splits, .. } = self;
+        write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits} ")
     }
 }

@@ -1,6 +1,5 @@
 //! The tiled product: a workgroup stages blocks of both operands in shared memory, and sums one tile of the result.
 
-use itertools::Itertools;
 use vitric_ir::{Dim, Result};
 
 use super::accumulator::{Accumulator, Right};
@@ -66,37 +65,32 @@ impl<'a> Work<'a> {
         [left.clone(), left.followed_by(tile.size[1], tile.width())]
     }
 
-    /// Goes through the depth in stages. The blocks of the next few are in flight while this one is multiplied.
+    /// Goes through the depth in stages. The blocks of the next are in flight while this one is multiplied.
     fn sum(&self) -> Accumulator<'a> {
         let Self { cx, problem, tile, .. } = *self;
         let (operands, sums) = (problem.operands(cx, &self.batch), Accumulator::new(cx, tile, self.number));
-        let fetch = |stage: &Dim| {
+        let load_during = |stage: &Dim, meanwhile: &dyn Fn()| {
             let (panels, first) = (self.panels(stage), stage * tile.width());
-            [0, 1].map(|side| {
+            let blocks = [0, 1].map(|side| {
                 let source_row =
                     |row: &Dim| &self.corner[side] + if side == 0 { row.clone() } else { tile.column_of(row) };
                 panels[side].fetch(cx, &operands[side], tile.unit.lanes(), &source_row, &first)
-            })
+            });
+            meanwhile();
+            panels.iter().zip(&blocks).for_each(|(panel, block)| panel.receive(cx, block));
+            barrier();
         };
-        let advance = |first: Dim| {
-            let stages = (0..tile.ahead).map(|step| &first + step).collect_vec();
-            for (stage, blocks) in stages.iter().zip(stages.iter().map(fetch).collect_vec()) {
-                if *stage == 0 {
-                    self.outputs(0, &Dim::ZERO).iter().for_each(|output| output.lanes.prefetch());
-                } else {
-                    sums.add(&self.panels(&(stage - 1)), Right::Transposed);
-                    if tile.buffers == 1 {
-                        barrier();
-                    }
+        let last = problem.depth.div_ceil(tile.depth).greater(&Dim::ONE) - 1;
+        load_during(&Dim::ZERO, &|| self.outputs(0, &Dim::ZERO).iter().for_each(|output| output.lanes.prefetch()));
+        cx.for_range(&Dim::ZERO, &last, 1, |stage| {
+            load_during(&(&stage + 1), &|| {
+                sums.add(&self.panels(&stage), Right::Transposed);
+                if tile.buffers == 1 {
+                    barrier();
                 }
-                self.panels(stage).iter().zip(&blocks).for_each(|(panel, block)| panel.receive(cx, block));
-                barrier();
-            }
-        };
-        let flights = problem.depth.div_ceil(tile.depth * tile.ahead).greater(&Dim::ONE);
-        advance(Dim::ZERO);
-        cx.for_range(&Dim::ZERO, &(&flights - 1), 1, |flight| advance((flight + 1) * tile.ahead));
-        sums.add(&self.panels(&(flights * tile.ahead - 1)), Right::Transposed);
+            });
+        });
+        sums.add(&self.panels(&last), Right::Transposed);
         sums
     }
 
