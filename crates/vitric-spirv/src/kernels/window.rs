@@ -5,14 +5,15 @@ use vitric_ir::{Combine, DType, Dim, Result};
 use vitric_plan::{Conv, Image};
 
 use super::map::each_run;
-use crate::builder::{Val, Var};
+use crate::builder::{Val, Var, for_count};
 use crate::context::Context;
 use crate::evaluate::lanes_for;
 use crate::storage::{Fetched, Place, locate};
 use crate::{Shader, Source, math};
 
-/// Up to this many taps are unrolled, so that their loads are in flight together.
-const UNROLLED: usize = 49;
+/// Up to this many taps are unrolled, so that their loads are in flight together. With more, a compiler runs out of
+/// registers and waits for each load in turn, so it is kept from unrolling them.
+const UNROLLED: usize = 25;
 
 /// The element of `image` that a tap meets, for the output pixel `[n, y, x]`. Padding is not valid.
 pub fn pixel(cx: &Context, image: &Image, output: &[Dim], tap: &[Dim], channel: &Dim) -> Place {
@@ -26,7 +27,7 @@ fn over_taps(cx: &Context, taps: usize, unroll: bool, body: &dyn Fn(Vec<Dim>)) {
     if unroll {
         body((0..taps).map(Dim::from).collect());
     } else {
-        cx.for_range(&Dim::ZERO, &taps.into(), 1, |tap| body(vec![tap]));
+        for_count(taps, false, |tap| body(vec![cx.variable(tap, taps)]));
     }
 }
 

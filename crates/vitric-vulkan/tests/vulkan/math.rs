@@ -114,3 +114,22 @@ fn narrow_floats_convert_exactly() {
         }
     }
 }
+
+/// Drivers simplify what they can see, and not always by IEEE 754.
+#[test]
+fn constants_and_round_trips_are_not_simplified_away() {
+    let with_constant = |(function, number): (Binary, f64)| {
+        Case::new(format!("{function:?} with {number}"), Data::Extreme, |b| {
+            let (x, constant) = (input(b, DType::F32, &[201])?, b.scalar(DType::F32, number));
+            Ok(vec![b.map(function, &[x, constant])?, b.map(function, &[constant, x])?])
+        })
+    };
+    let functions = [Binary::Mul, Binary::Div, Binary::Rem, Binary::Pow];
+    let round_trip = Case::new("round trip", Data::Real, |b| {
+        let x = input(b, DType::F32, &[64])?;
+        let half = b.cast(x, DType::F16)?;
+        Ok(vec![b.cast(half, DType::F32)?])
+    });
+    let cases = iproduct!(functions, [0.0, -0.0, 1.0, f64::INFINITY, f64::NAN]).map(with_constant).chain([round_trip]);
+    Validated::new().check(cases.map(|case| Case { pointwise: true, ..case }));
+}

@@ -90,7 +90,9 @@ impl<'a> Accumulator<'a> {
     pub fn add(&self, [left, right]: &[Panel; 2], layout: Right) {
         let (cx, tile, stride) = (self.cx, self.tile, self.tile.unit.shape()[2]);
         let steps = tile.depth / stride / tile.splits;
-        for_count(steps, !cx.hardware.software, |step| {
+        // A long step gains less from unrolling than the longer code costs, which is fetched anew for each kernel.
+        let is_short = tile.fragments().iter().product::<usize>() < 64;
+        for_count(steps, is_short && !cx.hardware.software, |step| {
             let depth = (cx.variable(step, steps) * tile.splits + &self.split) * stride;
             let rights = self.right_fragments(right, layout, &depth);
             for (row, sums) in self.sums.iter().enumerate() {

@@ -12,7 +12,7 @@ use crate::{Hardware, Source};
 /// What the steps of a tile cost one multiprocessor, in nanoseconds, and the registers that they take.
 ///
 /// The figures come from a least-squares fit to the times of some 1,900 pairs of a tile and a product on an NVIDIA H200.
-/// Only their proportions matter.
+/// `NUMBERS` then had its `chunk` and `half_speed` raised, to suit whole models. Only the proportions matter.
 struct Prices {
     /// To bring a chunk to shared memory.
     chunk: f64,
@@ -40,7 +40,7 @@ const NUMBERS: Prices = Prices {
     read: 0.0221,
     multiply_add: 2.83e-3,
     result: [0.078, 4e-4],
-    half_speed: 28.7,
+    half_speed: 86.0,
     waits: [53.0, 27.0, 447.0, 21.0],
     registers: [70.0, 2.27, 2.5],
 };
