@@ -95,6 +95,7 @@ impl Context {
     /// A tensor that shares the storage of `parent` if `contents` are a view of it.
     /// With `may_copy`, PyTorch's operator shares it only if the layouts agree, as `reshape` does.
     pub fn derive(&self, parent: Handle, contents: Tensor, layout: Option<Layout>, may_copy: bool) -> Handle {
+        self.read(parent);
         let parent = self.alias(parent);
         let (mut chain, mut start) = (Vec::new(), contents);
         while start.value != parent.value && start.value != parent.seen {

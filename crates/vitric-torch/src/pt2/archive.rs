@@ -7,6 +7,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use vitric_ir::{Result, bail, ensure, error};
+use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::schema::{Payload, Payloads, Program};
@@ -32,7 +33,9 @@ impl Entries {
             "not a .pt2 file: expected the zip archive that torch.export.save writes"
         );
         let damaged = |cause| error!(File, "the .pt2 archive is truncated or damaged: {cause}");
-        let mut zip = ZipArchive::new(Cursor::new(&file[..])).map_err(damaged)?;
+        // The archive starts with the file. Left to detect that, the library goes wrong for root folders of 8 letters.
+        let config = Config { archive_offset: ArchiveOffset::Known(0) };
+        let mut zip = ZipArchive::with_config(config, Cursor::new(&file[..])).map_err(damaged)?;
         let mut entries = HashMap::new();
         for index in 0..zip.len() {
             let entry = zip.by_index_raw(index).map_err(damaged)?;

@@ -16,13 +16,18 @@ pub fn at_least(a: &Dim, b: &Dim) -> Dim {
 }
 
 impl Ratio {
-    /// The value of a float, if multiplying a size by it cannot round.
+    /// The simple fraction that a float stands for. The float must be so close to it that a product with a size
+    /// rounds to a whole number whenever the exact one is whole, which holds for 0.6, but not for 0.7.
     pub fn of_float(value: f64) -> Option<Self> {
-        let scale = (0..=16).map(|bits| 1i64 << bits).find(|&scale| (value * scale as f64).fract() == 0.0)?;
-        (value.abs() < 1e12).then(|| Self(((value * scale as f64) as i64).into(), scale.into()))
+        let fits = |&denominator: &f64| {
+            let numerator = (value * denominator).round();
+            value.mul_add(denominator, -numerator).abs() <= numerator.abs() * f64::EPSILON / 4.0
+        };
+        let denominator = (1..=1024).map(f64::from).find(fits).filter(|_| value.abs() < 1e12)?;
+        Some(Self(((value * denominator).round() as i64).into(), (denominator as i64).into()))
     }
 
-    pub fn times(&self, other: &Self) -> Self {
+    fn times(&self, other: &Self) -> Self {
         Self(&self.0 * &other.0, &self.1 * &other.1)
     }
 
@@ -79,6 +84,11 @@ pub fn function(head: &str, operands: &[Ratio]) -> Option<Ratio> {
         ("ceiling" | "CeilToInt", [a]) => (-a.negated().floor()).into(),
         ("TruncToInt" | "TruncToFloat", [a]) => {
             (a.floor().greater(&Dim::ZERO) - a.negated().floor().greater(&Dim::ZERO)).into()
+        }
+        ("RoundToInt", [Ratio(n, d)]) => {
+            // Half-way cases go up, and then those that became odd go back down.
+            let raised = n * 2 + d;
+            (&raised / (d * 2) - equal(&(&raised % (d * 4)), &(d * 2))).into()
         }
         ("Rational" | "IntTrueDiv" | "FloatTrueDiv", [a, b]) => a.over(b)?,
         ("FloorDiv" | "CleanDiv", [a, b]) => a.over(b)?.floor().into(),
@@ -137,4 +147,53 @@ pub fn evaluate(text: &str, symbol: &mut dyn FnMut(&str) -> Option<Dim>) -> Opti
 /// The name of the symbol, if the expression is nothing more.
 pub fn symbol_name(text: &str) -> Option<&str> {
     quoted(text.strip_prefix("Symbol(")?).map(|(name, _)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(text: &str, size: i64) -> Option<i64> {
+        evaluate(&text.replace("SIZE", "Symbol('s0', positive=True, integer=True)"), &mut |_| Some(size.into()))?
+            .known()
+    }
+
+    #[test]
+    fn scaled_sizes_are_pythons_or_are_refused() {
+        let mut accepted = 0;
+        for factor in (1..400).map(|hundredths| f64::from(hundredths) / 100.0) {
+            let Some(ratio) = Ratio::of_float(factor) else { continue };
+            accepted += 1;
+            for size in 0..600 {
+                let (exact, float) = (ratio.times(&Dim::new(size).into()), size as f64 * factor);
+                assert_eq!(
+                    [exact.floor(), -exact.negated().floor()],
+                    [float.floor() as i64, float.ceil() as i64],
+                    "{size} * {factor}"
+                );
+            }
+        }
+        assert!(accepted > 250, "{accepted}");
+    }
+
+    #[test]
+    fn functions_follow_python() {
+        assert_eq!(at("Add(FloorDiv(Add(SIZE, Integer(-9)), Integer(4)), Integer(1))", 2), Some(-1));
+        assert_eq!(at("PythonMod(Mul(Integer(-1), SIZE), Integer(4))", 7), Some(1));
+        assert_eq!(at("TruncToInt(Mul(Float('-1.5', precision=53), ToFloat(SIZE)))", 3), Some(-4));
+        assert_eq!(
+            [1, 3, 5, 6].map(|size| at("RoundToInt(IntTrueDiv(SIZE, Integer(2)))", size)),
+            [0, 2, 2, 3].map(Some)
+        );
+        assert_eq!(at("And(GreaterThan(SIZE, Integer(3)), Unequality(SIZE, Integer(4)), true)", 3), Some(1));
+    }
+
+    #[test]
+    fn damaged_expressions_have_no_value() {
+        for text in
+            ["", "Add(", "Add()", "Integer(1))", "Gamma(SIZE)", "Pow(SIZE, Integer(999))", &"Add(".repeat(100_000)]
+        {
+            assert_eq!(at(text, 2), None);
+        }
+    }
 }

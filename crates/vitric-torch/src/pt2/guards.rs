@@ -117,3 +117,31 @@ pub fn condition(text: &str, version: (u32, u32), lookup: Lookup) -> Option<Dim>
     let mut parser = Parser { tokens: tokens.into_iter().peekable(), lookup };
     parser.binary(0).filter(|_| parser.tokens.next().is_none()).map(|value| value.floor())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holds(text: &str, version: u32) -> Option<i64> {
+        let lookup = |name: &str, axis| {
+            [("x", Some(1), 6), ("pair_0", Some(0), 7), ("n", None, 2)]
+                .iter()
+                .find(|own| (own.0, own.1) == (name, axis))
+                .map(|own| own.2.into())
+        };
+        condition(text, (2, version), &lookup)?.known()
+    }
+
+    #[test]
+    fn conditions_follow_python() {
+        assert_eq!(holds("(-1) + 2*L['x'].size()[1] // 5 == max(1, L['kwargs']['n'] - 1)", 16), Some(1));
+        assert_eq!(holds("L['pair'][0].size()[0] % 2 == 0 or not L['n']**2 <= 4", 16), Some(0));
+        assert_eq!(holds("L['unknown'] > 3", 16), None);
+    }
+
+    #[test]
+    fn conditions_on_strides_are_left_out() {
+        assert_eq!(holds("L['x'].size()[1] // 4 != 1", 16), None);
+        assert_eq!(holds("L['pair'][0].size()[0] % 2 == 0", 11), None);
+    }
+}

@@ -10,6 +10,7 @@ use super::schema::{self, Arg, Float, Graph, Name, Node, Size};
 use super::{Reader, names};
 use crate::argument::Argument;
 use crate::lower::Declared;
+use crate::rules::INEXACT_SIZE;
 
 /// A graph, and the values that its names have so far.
 pub struct Scope<'a> {
@@ -117,9 +118,13 @@ impl<'a> Reader<'a> {
         // PyTorch has already worked out the arithmetic on sizes, and recorded its result.
         if let [name] = outputs
             && let Some((expression, argument)) = scope.expression(*name)
-            && let Some(value) = self.symbols.value(expression)
         {
-            return Ok(vec![argument(value)]);
+            if let Some(value) = self.symbols.value(expression) {
+                return Ok(vec![argument(value)]);
+            }
+            // The rules would compute it in f32, which can round to another size than Python does.
+            let scaled = matches!(expression, Size::AsExpr { expr_str } if expr_str.contains("Float('") && !expr_str.contains("'zuf"));
+            ensure!(!scaled, Unsupported, "{INEXACT_SIZE}");
         }
         let operator = names::operator(node);
         if super::HIGHER_ORDER.contains(&operator) {
@@ -131,7 +136,14 @@ impl<'a> Reader<'a> {
             scope.resolve(&input.arg).map(|argument| (name, argument))
         });
         let given = given.try_collect()?;
-        let declared = self.declarations(scope, outputs)?;
+        let mut declared = self.declarations(scope, outputs)?;
+        // PyTorch 2.11 can record one more axis for an LSTM's last states than the operator gives.
+        for state in
+            declared.iter_mut().flatten().filter(|state| operator == "aten.lstm.input" && state.shape.len() == 4)
+        {
+            state.shape.remove(1);
+            state.layout = None;
+        }
         let results = self.cx.call(operator, given, &declared)?;
         ensure!(results.len() == outputs.len() || outputs.iter().all(Option::is_none), Invalid, "it lacks a result");
         Ok(results)

@@ -36,10 +36,13 @@ rules! { cx;
     "embedding"(weight: Tensor, indices: Tensor, _padding_idx: Unused, _scale_grad_by_freq: Unused, _sparse: Unused) => weight.take(0, indices);
     "embedding_bag{,.padding_idx} _embedding_bag{,_forward_only}"(
         weight: Tensor, indices: Tensor, offsets: Tensor, _scale_grad_by_freq: Unused, mode: i64 = 0, _sparse: Unused,
-        per_sample_weights: Option<Tensor>, include_last_offset: bool = false, padding_idx: i64 = -1
+        per_sample_weights: Option<Tensor>, include_last_offset: bool = false, padding_idx: Option<i64>
     ) => {
+        // A negative row counts from the end, but in the private operators it stands for none.
+        let wraps = cx.operator.get() == "embedding_bag";
+        let padding = padding_idx.map_or(Dim::new(-1), |row| weight.size(0) * i64::from(row < 0 && wraps) + row);
         let bags = offsets.size(0) - i64::from(include_last_offset);
-        let result = bag(weight.ranked(2..=2)?, indices.flatten(), offsets, &bags, mode, per_sample_weights, padding_idx)?;
+        let result = bag(weight.ranked(2..=2)?, indices.flatten(), offsets, &bags, mode, per_sample_weights, &padding)?;
         // The other results serve the backward pass alone.
         [vec![result], (1..4).map(|which| cx.zeros_as_declared(which)).collect()].concat()
     };
@@ -139,7 +142,7 @@ fn bag<'a>(
     bags: &Dim,
     mode: i64,
     factors: Option<Tensor<'a>>,
-    padding: i64,
+    padding: &Dim,
 ) -> Result<Tensor<'a>> {
     let (cx, rows) = (weight.cx, weight.take(0, indices).float());
     let rows = factors.map_or(rows, |factors| rows * factors.flatten().unsqueeze(1));

@@ -45,6 +45,7 @@ mod experts;
 mod fourier;
 mod gather;
 mod join;
+mod loss;
 mod norm;
 mod pad;
 mod pool;
@@ -76,6 +77,7 @@ const REAL: &[&[Rule]] = &[
     experts::RULES,
     gather::RULES,
     join::RULES,
+    loss::RULES,
     norm::RULES,
     pad::RULES,
     pool::RULES,
@@ -97,6 +99,9 @@ const COMPLEX: &[&[Rule]] = &[complex::RULES, fourier::RULES];
 
 /// What a model that draws random numbers or updates statistics is told.
 const TRAINING: &str = "training mode; call eval() on the model before exporting it";
+
+/// What a model is told whose sizes depend on how a float rounds.
+pub const INEXACT_SIZE: &str = "a dynamic size times a float whose rounding decides the result; use integer arithmetic";
 
 /// How a result relates to the memory of the first argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ type Maybe<'a> = Option<Tensor<'a>>;
 
 rules! { cx;
     "batch_norm"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64, eps: f64, _cudnn_enabled: Unused) => {
-        batch(x, [weight, bias], statistics(running_mean, running_var, training, momentum)?, eps)?[0]
+        batch(x, [weight, bias], statistics(running_mean, running_var, training, if x.elements() == 0 { 0.0 } else { momentum })?, eps)?[0]
     };
     "native_batch_norm _native_batch_norm_legit"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64, eps: f64) => {
         batch(x, [weight, bias], statistics(running_mean, running_var, training, momentum)?, eps)?

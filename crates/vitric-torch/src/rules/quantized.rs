@@ -204,7 +204,7 @@ pub fn product<'a>(
             op(Product { output: DType::I32, zero_points: zero_points.map(|zero| zero.int()) }),
             &[weights.integers],
         );
-        sums.cast(DType::F32) * (weights.scale.flatten().cast(DType::F32) * x.scale)
+        sums.cast(DType::F32) * (weights.scale.cast(DType::F32).flatten() * x.scale)
     })
 }
 

@@ -2,10 +2,11 @@
 
 use vitric_ir::{DType, Dim, Result, bail, ensure};
 
+use super::INEXACT_SIZE;
 use super::transcendental::sinc;
-use crate::argument::Unused;
 use crate::tensor::{Operand, Tensor};
 
+type Sizes = Option<Vec<Dim>>;
 type Scale = Option<f64>;
 type Scales = Option<Vec<Scale>>;
 
@@ -13,35 +14,37 @@ type Scales = Option<Vec<Scale>>;
 const MOST_COMPARED: usize = 1 << 16;
 
 rules! { cx;
-    "upsample_nearest{1,2,3}d.vec _upsample_nearest_exact{1,2,3}d.vec _upsample_inter_area2d.vec"(x: Tensor, _output_size: Unused, scale_factors: Scales) => resize(x, false, scale_factors)?;
-    "upsample_{linear1d,bilinear2d,bicubic2d,trilinear3d}.vec _upsample_{bilinear,bicubic,lanczos}2d_aa.vec"(x: Tensor, _output_size: Unused, align_corners: bool, scale_factors: Scales) => {
-        resize(x, align_corners, scale_factors)?
+    "upsample_nearest{1,2,3}d.vec _upsample_nearest_exact{1,2,3}d.vec _upsample_inter_area2d.vec"(x: Tensor, output_size: Sizes, scale_factors: Scales) => resize(x, output_size, false, scale_factors)?;
+    "upsample_{linear1d,bilinear2d,bicubic2d,trilinear3d}.vec _upsample_{bilinear,bicubic,lanczos}2d_aa.vec"(x: Tensor, output_size: Sizes, align_corners: bool, scale_factors: Scales) => {
+        resize(x, output_size, align_corners, scale_factors)?
     };
-    "upsample_nearest1d _upsample_nearest_exact1d"(x: Tensor, _output_size: Unused, scales: Scale) => resize(x, false, Some(vec![scales]))?;
-    "upsample_nearest2d _upsample_nearest_exact2d _upsample_inter_area2d"(x: Tensor, _output_size: Unused, scales_h: Scale, scales_w: Scale) => resize(x, false, Some(vec![scales_h, scales_w]))?;
-    "upsample_nearest3d _upsample_nearest_exact3d"(x: Tensor, _output_size: Unused, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
-        resize(x, false, Some(vec![scales_d, scales_h, scales_w]))?
+    "upsample_nearest1d _upsample_nearest_exact1d"(x: Tensor, output_size: Sizes, scales: Scale) => resize(x, output_size, false, Some(vec![scales]))?;
+    "upsample_nearest2d _upsample_nearest_exact2d _upsample_inter_area2d"(x: Tensor, output_size: Sizes, scales_h: Scale, scales_w: Scale) => resize(x, output_size, false, Some(vec![scales_h, scales_w]))?;
+    "upsample_nearest3d _upsample_nearest_exact3d"(x: Tensor, output_size: Sizes, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
+        resize(x, output_size, false, Some(vec![scales_d, scales_h, scales_w]))?
     };
-    "upsample_linear1d"(x: Tensor, _output_size: Unused, align_corners: bool, scales: Scale) => resize(x, align_corners, Some(vec![scales]))?;
-    "upsample_bi{linear,cubic}2d _upsample_{bilinear,bicubic,lanczos}2d_aa"(x: Tensor, _output_size: Unused, align_corners: bool, scales_h: Scale, scales_w: Scale) => {
-        resize(x, align_corners, Some(vec![scales_h, scales_w]))?
+    "upsample_linear1d"(x: Tensor, output_size: Sizes, align_corners: bool, scales: Scale) => resize(x, output_size, align_corners, Some(vec![scales]))?;
+    "upsample_bi{linear,cubic}2d _upsample_{bilinear,bicubic,lanczos}2d_aa"(x: Tensor, output_size: Sizes, align_corners: bool, scales_h: Scale, scales_w: Scale) => {
+        resize(x, output_size, align_corners, Some(vec![scales_h, scales_w]))?
     };
-    "upsample_trilinear3d"(x: Tensor, _output_size: Unused, align_corners: bool, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
-        resize(x, align_corners, Some(vec![scales_d, scales_h, scales_w]))?
+    "upsample_trilinear3d"(x: Tensor, output_size: Sizes, align_corners: bool, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
+        resize(x, output_size, align_corners, Some(vec![scales_d, scales_h, scales_w]))?
     };
 }
 
-/// Resizes to the declared shape, by the method in the operator's name.
-fn resize(x: Tensor, corners: bool, scales: Scales) -> Result<Tensor> {
+/// Resizes to the given sizes or by the given factors, with the method in the operator's name.
+fn resize(x: Tensor, sizes: Sizes, corners: bool, scales: Scales) -> Result<Tensor> {
     let named = |word| x.cx.operator.get().contains(word);
     ensure!(named("nearest") || x.is_float(), Unsupported, "interpolation of integers");
     let axes = (2..x.ranked(3..)?.rank()).rev().map(|axis| {
         let factor = scales.as_ref().and_then(|scales| *scales.get(axis - 2)?).filter(|&factor| factor > 0.0);
-        Some(Axis { x, axis, input: x.size(axis), output: x.cx.declared_size(axis)?, corners, factor })
+        let scaled = || Some(Dim::new((x.size(axis).known()? as f64 * factor?) as i64));
+        let output = sizes
+            .as_ref()
+            .map_or_else(|| scaled().or_else(|| x.cx.declared_size(axis)), |sizes| sizes.get(axis - 2).cloned())?;
+        Some(Axis { x, axis, input: x.size(axis), output, corners, factor })
     });
-    let Some(axes) = axes.collect::<Option<Vec<_>>>() else {
-        bail!(Unsupported, "a dynamic size times a factor that is not a binary fraction")
-    };
+    let Some(axes) = axes.collect::<Option<Vec<_>>>() else { bail!(Unsupported, "{INEXACT_SIZE}") };
     let growth =
         axes.iter().map(Axis::fraction).fold(Dim::ZERO, |most, [input, output]| most.greater(&(output - input)));
     Ok(axes.into_iter().fold(x, |x, axis| {

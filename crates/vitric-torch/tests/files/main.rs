@@ -59,6 +59,11 @@ fn a_cache_is_read_once_scattered_into_and_written_once() {
 }
 
 #[test]
+fn a_root_folder_of_eight_letters_is_read() {
+    assert!(vitric_torch::read(fixture("autocast")).unwrap().unsupported.is_empty());
+}
+
+#[test]
 fn nodes_know_their_origin() {
     let import = vitric_torch::read(fixture("weights")).unwrap();
     let convolution = import.graph.main.nodes.iter().find(|node| matches!(node.op, Op::Conv { .. })).unwrap();

@@ -152,9 +152,8 @@ fn everything_unsupported_is_named_at_once() {
 fn quantised_products_take_integers() {
     for fixture in ["quantized", "quantized_core"] {
         let graph = Model::load(path(fixture, "pt2")).unwrap().graph_text().unwrap();
-        let products =
-            graph.lines().filter(|line| line.contains("conv") && line.contains("window") || line.contains("mat_mul"));
-        let integers = products.map(|line| line.contains("I32") || line.contains("scaled_mat_mul")).collect_vec();
+        let products = graph.lines().filter(|line| line.contains("= conv(") || line.contains("mat_mul("));
+        let integers = products.map(|line| line.contains(": i32[") || line.contains("scaled_mat_mul")).collect_vec();
         assert_eq!(integers, [true; 4], "{graph}");
         assert!(graph.contains("i4["), "{graph}");
     }
