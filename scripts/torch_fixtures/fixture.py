@@ -55,7 +55,8 @@ class Fixture:
                     node.meta.pop(key, None)
         torch.export.save(program, path.with_suffix(".pt2"))
 
-        tensors, module = {}, copy.deepcopy(self.module)
+        tensors: dict[str, torch.Tensor] = {}
+        module = copy.deepcopy(self.module)
         for call, given in enumerate([*self.calls, *self.refused.values()]):
             tensors |= {f"{call}/input/{n}": x for n, x in enumerate(inputs(given))}
             if call < len(self.calls):

@@ -106,7 +106,10 @@ parameters! { cx;
     }
     bool, "a fixed bool" { Argument::Int(size) | Argument::Bool(size) => fixed(size)? != 0 }
     String, "a string" { Argument::Text(text) => text.clone() }
-    DType, "a dtype" { Argument::DType(dtype) => *dtype, Argument::Int(code) => crate::dialect::scalar_type(fixed(code)?)? }
+    DType, "a dtype" {
+        Argument::DType(dtype) => *dtype,
+        Argument::Int(code) => crate::dialect::scalar_type(fixed(code)?)?
+    }
 }
 
 impl<'a> Parameter<'a> for Argument {

@@ -19,4 +19,4 @@ mod tensor;
 
 pub use dialect::{is_torch_dialect, read_dialect};
 pub use pt2::read;
-pub use rules::{operators, signatures};
+pub use rules::operators;

@@ -123,8 +123,8 @@ impl<'a> Reader<'a> {
                 return Ok(vec![argument(value)]);
             }
             // The rules would compute it in f32, which can round to another size than Python does.
-            let scaled = matches!(expression, Size::AsExpr { expr_str } if expr_str.contains("Float('") && !expr_str.contains("'zuf"));
-            ensure!(!scaled, Unsupported, "{INEXACT_SIZE}");
+            let has = |part| matches!(expression, Size::AsExpr { expr_str } if expr_str.contains(part));
+            ensure!(!has("Float('") || has("'zuf"), Unsupported, "{INEXACT_SIZE}");
         }
         let operator = names::operator(node);
         if super::HIGHER_ORDER.contains(&operator) {

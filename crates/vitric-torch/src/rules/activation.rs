@@ -18,12 +18,16 @@ rules! { cx;
         leaky(x.float(), if x.rank() > 1 { weight.flatten().along(1, x.rank()) } else { weight.reshape(Vec::new()) })
     };
     "_prelu_kernel"(x: Tensor, weight: Tensor) => leaky(x.float(), weight);
-    "rrelu{,_}"(x: Tensor, lower: f64 = 0.125, upper: f64 = 0.3333333333333333, training: bool = false, _generator: Unused) => {
+    "rrelu{,_}"(
+        x: Tensor, lower: f64 = 0.125, upper: f64 = 0.3333333333333333, training: bool = false, _generator: Unused
+    ) => {
         ensure!(!training, Unsupported, "{TRAINING}");
         leaky(x.float(), cx.scalar(DType::F64, lower.midpoint(upper)))
     };
     "threshold{,_}"(x: Tensor, threshold: Number, value: Number) => x.unless(x.wide().le(threshold), value);
-    "elu{,_}"(x: Tensor, alpha: f64 = 1, scale: f64 = 1, input_scale: f64 = 1) => elu(x.float(), alpha, scale, input_scale);
+    "elu{,_}"(x: Tensor, alpha: f64 = 1, scale: f64 = 1, input_scale: f64 = 1) => {
+        elu(x.float(), alpha, scale, input_scale)
+    };
     "celu{,_}"(x: Tensor, alpha: f64 = 1.0) => elu(x.float(), alpha, 1.0, alpha.recip());
     "selu{,_}"(x: Tensor) => elu(x.float(), SELU_ALPHA, SELU_SCALE, 1.0);
     "gelu{,_}"(x: Tensor, approximate: String = "none") => match approximate.as_str() {
@@ -49,7 +53,9 @@ rules! { cx;
     };
 
     "softmax.int special_softmax"(x: Tensor, dim: i64, dtype: Option<DType>) => softmax(x, dim, dtype, false, false)?;
-    "log_softmax.int special_log_softmax"(x: Tensor, dim: i64, dtype: Option<DType>) => softmax(x, dim, dtype, true, false)?;
+    "log_softmax.int special_log_softmax"(x: Tensor, dim: i64, dtype: Option<DType>) => {
+        softmax(x, dim, dtype, true, false)?
+    };
     "_safe_softmax"(x: Tensor, dim: i64, dtype: Option<DType>) => softmax(x, dim, dtype, false, true)?;
     "_softmax"(x: Tensor, dim: i64, _half_to_float: Unused) => softmax(x, dim, None, false, false)?;
     "_log_softmax"(x: Tensor, dim: i64, _half_to_float: Unused) => softmax(x, dim, None, true, false)?;

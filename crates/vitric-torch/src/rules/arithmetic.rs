@@ -5,12 +5,17 @@ use vitric_ir::{Binary, DType, Nan, Numeric, Result, bail};
 use crate::tensor::{MAX, Number, Tensor, common, op_math};
 
 rules! { cx;
-    "add{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor, alpha: Number = 1) => join([x, other], |a, b| a + b.scaled(alpha));
-    "{sub,subtract}{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor, alpha: Number = 1) => join([x, other], |a, b| a - b.scaled(alpha));
+    "add{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor, alpha: Number = 1) => {
+        join([x, other], |a, b| a + b.scaled(alpha))
+    };
+    "{sub,subtract}{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor, alpha: Number = 1) => {
+        join([x, other], |a, b| a - b.scaled(alpha))
+    };
     "rsub.{Tensor,Scalar}"(x: Tensor, other: Tensor, alpha: Number = 1) => join([x, other], |a, b| b - a.scaled(alpha));
     "{mul,multiply}{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join([x, other], |a, b| a * b);
     "{div,divide,true_divide}{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| a / b);
-    "{div,divide}{,_}.{Tensor,Scalar}_mode"(x: Tensor, other: Tensor, rounding_mode: Option<String>) => match rounding_mode.as_deref() {
+    "{div,divide}{,_}.{Tensor,Scalar}_mode"(x: Tensor, other: Tensor, rounding_mode: Option<String>) =>
+        match rounding_mode.as_deref() {
         None => join_floats([x, other], |a, b| a / b),
         Some("trunc") => join([x, other], |a, b| rounded(a / b, Tensor::trunc)),
         Some("floor") => join([x, other], floor_divide),
@@ -18,7 +23,9 @@ rules! { cx;
     };
     "floor_divide{,.Scalar} floor_divide_.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join([x, other], floor_divide);
     "fmod{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join(common([x, other]), |a, b| a % b);
-    "remainder{,_}.{Tensor,Scalar} remainder.Scalar_Tensor"(x: Tensor, other: Tensor) => join(common([x, other]), remainder);
+    "remainder{,_}.{Tensor,Scalar} remainder.Scalar_Tensor"(x: Tensor, other: Tensor) => {
+        join(common([x, other]), remainder)
+    };
     "pow.{Tensor_Tensor,Tensor_Scalar,Scalar} pow_.{Tensor,Scalar}"(x: Tensor, exponent: Tensor) => {
         let [x, exponent] = op_math([x, exponent]);
         power(x, exponent)?
@@ -60,11 +67,21 @@ rules! { cx;
     "clamp_max{,_}{,.Tensor}"(x: Tensor, max: Tensor) => clamp(x, None, Some(max));
 
     "bitwise_not{,_}"(x: Tensor) => !x;
-    "{bitwise_and,bitwise_and_,__and__,__iand__}.{Tensor,Scalar} bitwise_and.Scalar_Tensor"(x: Tensor, other: Tensor) => bits(Binary::And, x, other);
-    "{bitwise_or,bitwise_or_,__or__,__ior__}.{Tensor,Scalar} bitwise_or.Scalar_Tensor"(x: Tensor, other: Tensor) => bits(Binary::Or, x, other);
-    "{bitwise_xor,bitwise_xor_,__xor__,__ixor__}.{Tensor,Scalar} bitwise_xor.Scalar_Tensor"(x: Tensor, other: Tensor) => bits(Binary::Xor, x, other);
-    "bitwise_left_shift{,_}.Tensor{,_Scalar} bitwise_left_shift.Scalar_Tensor __{,i}lshift__.{Tensor,Scalar}"(x: Tensor, other: Tensor) => bits(Binary::ShiftLeft, x, other);
-    "bitwise_right_shift{,_}.Tensor{,_Scalar} bitwise_right_shift.Scalar_Tensor __{,i}rshift__.{Tensor,Scalar}"(x: Tensor, other: Tensor) => bits(Binary::ShiftRight, x, other);
+    "{bitwise_and,bitwise_and_,__and__,__iand__}.{Tensor,Scalar} bitwise_and.Scalar_Tensor"(
+        x: Tensor, other: Tensor
+    ) => bits(Binary::And, x, other);
+    "{bitwise_or,bitwise_or_,__or__,__ior__}.{Tensor,Scalar} bitwise_or.Scalar_Tensor"(x: Tensor, other: Tensor) => {
+        bits(Binary::Or, x, other)
+    };
+    "{bitwise_xor,bitwise_xor_,__xor__,__ixor__}.{Tensor,Scalar} bitwise_xor.Scalar_Tensor"(
+        x: Tensor, other: Tensor
+    ) => bits(Binary::Xor, x, other);
+    "bitwise_left_shift{,_}.Tensor{,_Scalar} bitwise_left_shift.Scalar_Tensor __{,i}lshift__.{Tensor,Scalar}"(
+        x: Tensor, other: Tensor
+    ) => bits(Binary::ShiftLeft, x, other);
+    "bitwise_right_shift{,_}.Tensor{,_Scalar} bitwise_right_shift.Scalar_Tensor __{,i}rshift__.{Tensor,Scalar}"(
+        x: Tensor, other: Tensor
+    ) => bits(Binary::ShiftRight, x, other);
     "gcd{,_}"(x: Tensor, other: Tensor) => gcd(common([x, other]))?;
     "lcm{,_}"(x: Tensor, other: Tensor) => {
         let [a, b] = common([x, other]);

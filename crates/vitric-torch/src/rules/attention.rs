@@ -7,7 +7,8 @@ use crate::tensor::{Tensor, broadcast};
 
 rules! { cx;
     "scaled_dot_product_attention"(
-        query: Tensor, key: Tensor, value: Tensor, attn_mask: Option<Tensor>, dropout_p: f64 = 0.0, is_causal: bool = false, scale: Option<Tensor>, enable_gqa: bool = false
+        query: Tensor, key: Tensor, value: Tensor, attn_mask: Option<Tensor>, dropout_p: f64 = 0.0,
+        is_causal: bool = false, scale: Option<Tensor>, enable_gqa: bool = false
     ) => {
         ensure!(dropout_p == 0.0, Unsupported, "{TRAINING}");
         let [query, key, value] = [query, key, value].map(|operand| operand.cast(cx.result_dtype()));

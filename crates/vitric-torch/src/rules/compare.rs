@@ -28,12 +28,20 @@ rules! { cx;
         let close = x.eq(other) | (error.is_finite() & error.le((other.float() * rtol).abs() + atol));
         if equal_nan { close | (x.is_nan() & other.is_nan()) } else { close }
     };
-    "isin.Tensor_Tensor"(elements: Tensor, test_elements: Tensor, _assume_unique: Unused, invert: bool = false) => is_in(elements, test_elements, invert);
-    "isin.Tensor_Scalar"(elements: Tensor, test_element: Number, _assume_unique: Unused, invert: bool = false) => is_in(elements, test_element, invert);
-    "isin.Scalar_Tensor"(element: Number, test_elements: Tensor, _assume_unique: Unused, invert: bool = false) => is_in(element, test_elements, invert);
+    "isin.Tensor_Tensor"(elements: Tensor, test_elements: Tensor, _assume_unique: Unused, invert: bool = false) => {
+        is_in(elements, test_elements, invert)
+    };
+    "isin.Tensor_Scalar"(elements: Tensor, test_element: Number, _assume_unique: Unused, invert: bool = false) => {
+        is_in(elements, test_element, invert)
+    };
+    "isin.Scalar_Tensor"(element: Number, test_elements: Tensor, _assume_unique: Unused, invert: bool = false) => {
+        is_in(element, test_elements, invert)
+    };
     "equal"(x: Tensor, other: Tensor) => {
-        let alike = x.rank() == other.rank() && x.shape().iter().zip(other.shape()).all(|(a, b)| (a - b).known().is_none_or(|gap| gap == 0));
-        if alike { Argument::Computed(compare(x, other.expand(x.shape()), Tensor::eq).reduce_all(MIN).value) } else { false.into() }
+        let alike = x.rank() == other.rank() && x.shape().iter().zip(other.shape())
+            .all(|(a, b)| (a - b).known().is_none_or(|gap| gap == 0));
+        if alike { Argument::Computed(compare(x, other.expand(x.shape()), Tensor::eq).reduce_all(MIN).value) }
+            else { false.into() }
     };
 
     "where.{self,ScalarOther,ScalarSelf,Scalar}"(condition: Tensor, x: Tensor, other: Tensor) => {
@@ -45,7 +53,8 @@ rules! { cx;
     "nan_to_num{,_}"(x: Tensor, nan: Option<f64>, posinf: Option<f64>, neginf: Option<f64>) => {
         let most = greatest_finite(x.dtype());
         let replace = |y, infinity: f64, by: f64| Tensor::unless(y, x.eq(infinity), by);
-        let finite = |y| replace(replace(y, f64::INFINITY, posinf.unwrap_or(most)), f64::NEG_INFINITY, neginf.unwrap_or(-most));
+        let finite =
+            |y| replace(replace(y, f64::INFINITY, posinf.unwrap_or(most)), f64::NEG_INFINITY, neginf.unwrap_or(-most));
         if x.is_float() { finite(x.unless(x.is_nan(), nan.unwrap_or(0.0))) } else { x }
     };
 }

@@ -11,7 +11,9 @@ use crate::storage::Handle;
 use crate::tensor::{Number, Tensor, broadcast, stack};
 
 rules! { cx;
-    "complex"(real: Tensor, imag: Tensor) => Complex::new(real, imag).map(|part| part.expand(broadcast([real.shape(), imag.shape()])));
+    "complex"(real: Tensor, imag: Tensor) => {
+        Complex::new(real, imag).map(|part| part.expand(broadcast([real.shape(), imag.shape()])))
+    };
     "polar"(abs: Tensor, angle: Tensor) => Complex::polar(abs.float(), angle.float());
     "real"(x: Argument) => Argument::Tensor(parts(&x)?[0]);
     "imag"(x: Argument) => Argument::Tensor(parts(&x)?[1]);
@@ -25,8 +27,12 @@ rules! { cx;
     };
     "conj _conj conj_physical _conj_physical"(x: Complex) => x.conjugate();
 
-    "add{,_}.{Tensor,Scalar}"(x: Complex, other: Complex, alpha: Number = 1) => x + other.map(|part| part.scaled(alpha));
-    "sub{,_}.{Tensor,Scalar}"(x: Complex, other: Complex, alpha: Number = 1) => x - other.map(|part| part.scaled(alpha));
+    "add{,_}.{Tensor,Scalar}"(x: Complex, other: Complex, alpha: Number = 1) => {
+        x + other.map(|part| part.scaled(alpha))
+    };
+    "sub{,_}.{Tensor,Scalar}"(x: Complex, other: Complex, alpha: Number = 1) => {
+        x - other.map(|part| part.scaled(alpha))
+    };
     "mul{,_}.{Tensor,Scalar}"(x: Complex, other: Complex) => times(x, other)?;
     "div{,_}.{Tensor,Scalar}"(x: Complex, other: Complex) => match other.im {
         None => x.map(|part| part / other.re),

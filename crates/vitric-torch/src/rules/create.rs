@@ -10,35 +10,79 @@ use crate::context::Context;
 use crate::tensor::{Number, Tensor, position, stack};
 
 rules! { cx;
-    "zeros"(size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => filled(cx, size, 0);
-    "ones"(size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => filled(cx, size, 1);
-    "full"(size: Vec<Dim>, fill_value: Number, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => spread(fill_value, size);
-    "empty.memory_format"(size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _memory_format: Unused) => filled(cx, size, 0);
-    "empty_strided"(size: Vec<Dim>, _stride: Unused, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => filled(cx, size, 0);
-    "empty_permuted"(size: Vec<Dim>, _physical_layout: Unused, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => filled(cx, size, 0);
-    "scalar_tensor"(s: Number, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => spread(s, Vec::new());
-    "new_{zeros,empty}"(_x: Unused, size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => filled(cx, size, 0);
-    "new_empty_strided"(_x: Unused, size: Vec<Dim>, _stride: Unused, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => filled(cx, size, 0);
-    "new_ones"(_x: Unused, size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => filled(cx, size, 1);
-    "new_full"(_x: Unused, size: Vec<Dim>, fill_value: Number, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => spread(fill_value, size);
-    "{zeros,empty}_like"(x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _memory_format: Unused) => filled(cx, x.shape(), 0);
-    "ones_like"(x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _memory_format: Unused) => filled(cx, x.shape(), 1);
-    "full_like"(x: Tensor, fill_value: Number, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _memory_format: Unused) => spread(fill_value, x.shape());
+    "zeros"(size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+        filled(cx, size, 0)
+    };
+    "ones"(size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+        filled(cx, size, 1)
+    };
+    "full"(
+        size: Vec<Dim>, fill_value: Number, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => spread(fill_value, size);
+    "empty.memory_format"(
+        size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _memory_format: Unused
+    ) => filled(cx, size, 0);
+    "empty_strided"(
+        size: Vec<Dim>, _stride: Unused, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => filled(cx, size, 0);
+    "empty_permuted"(
+        size: Vec<Dim>, _physical_layout: Unused, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => filled(cx, size, 0);
+    "scalar_tensor"(s: Number, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+        spread(s, Vec::new())
+    };
+    "new_{zeros,empty}"(
+        _x: Unused, size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => filled(cx, size, 0);
+    "new_empty_strided"(
+        _x: Unused, size: Vec<Dim>, _stride: Unused, _dtype: Unused, _layout: Unused, _device: Unused,
+        _pin_memory: Unused
+    ) => filled(cx, size, 0);
+    "new_ones"(_x: Unused, size: Vec<Dim>, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+        filled(cx, size, 1)
+    };
+    "new_full"(
+        _x: Unused, size: Vec<Dim>, fill_value: Number, _dtype: Unused, _layout: Unused, _device: Unused,
+        _pin_memory: Unused
+    ) => spread(fill_value, size);
+    "{zeros,empty}_like"(
+        x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _memory_format: Unused
+    ) => filled(cx, x.shape(), 0);
+    "ones_like"(
+        x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _memory_format: Unused
+    ) => filled(cx, x.shape(), 1);
+    "full_like"(
+        x: Tensor, fill_value: Number, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused,
+        _memory_format: Unused
+    ) => spread(fill_value, x.shape());
     "fill{,_}.{Scalar,Tensor}"(x: Tensor, value: Tensor) => spread(value, x.shape());
     "zero{,_}"(x: Tensor) => filled(cx, x.shape(), 0);
 
-    "arange"(end: Argument, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => arange(cx, [0.into(), end, 1.into()])?;
-    "arange.start"(start: Argument, end: Argument, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => arange(cx, [start, end, 1.into()])?;
-    "arange.start_step"(start: Argument, end: Argument, step: Argument = 1, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => arange(cx, [start, end, step])?;
-    "linspace{,.Tensor_Tensor,.Tensor_Scalar,.Scalar_Tensor}"(start: Tensor, end: Tensor, steps: Dim, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+    "arange"(end: Argument, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+        arange(cx, [0.into(), end, 1.into()])?
+    };
+    "arange.start"(
+        start: Argument, end: Argument, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => arange(cx, [start, end, 1.into()])?;
+    "arange.start_step"(
+        start: Argument, end: Argument, step: Argument = 1, _dtype: Unused, _layout: Unused, _device: Unused,
+        _pin_memory: Unused
+    ) => arange(cx, [start, end, step])?;
+    "linspace{,.Tensor_Tensor,.Tensor_Scalar,.Scalar_Tensor}"(
+        start: Tensor, end: Tensor, steps: Dim, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => {
         let dtype = cx.result_dtype();
         let [start, end] = [start, end].map(|bound| bound.cast(dtype));
         if dtype.is_float() { linspace(start, end, &steps) } else { integer_linspace(start, end, &steps) }
     };
-    "logspace{,.Tensor_Tensor,.Tensor_Scalar,.Scalar_Tensor}"(start: Tensor, end: Tensor, steps: Dim, base: Number = 10.0, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+    "logspace{,.Tensor_Tensor,.Tensor_Scalar,.Scalar_Tensor}"(
+        start: Tensor, end: Tensor, steps: Dim, base: Number = 10.0, _dtype: Unused, _layout: Unused, _device: Unused,
+        _pin_memory: Unused
+    ) => {
         let dtype = cx.result_dtype();
         // Whole powers must come out whole before they are truncated, which takes f64.
-        let [start, end] = [start, end].map(|bound| bound.cast(dtype).cast(if dtype.is_float() { dtype } else { DType::F64 }));
+        let [start, end] =
+            [start, end].map(|bound| bound.cast(dtype).cast(if dtype.is_float() { dtype } else { DType::F64 }));
         let exponents = linspace(start, end, &steps);
         base.cast(exponents.dtype()).pow(exponents).cast(dtype)
     };
@@ -47,26 +91,37 @@ rules! { cx;
     "eye.m"(n: Dim, m: Dim, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => eye(cx, &n, &m);
     "tril{,_}"(x: Tensor, diagonal: Dim = 0) => x.only(diagonals_of(x)?.le(&diagonal), 0);
     "triu{,_}"(x: Tensor, diagonal: Dim = 0) => x.only(diagonals_of(x)?.ge(&diagonal), 0);
-    "tril_indices"(row: Dim, col: Dim, offset: Dim = 0, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+    "tril_indices"(
+        row: Dim, col: Dim, offset: Dim = 0, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => {
         triangle_indices(diagonals(cx, &row, &col).le(&offset))?
     };
-    "triu_indices"(row: Dim, col: Dim, offset: Dim = 0, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+    "triu_indices"(
+        row: Dim, col: Dim, offset: Dim = 0, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => {
         triangle_indices(diagonals(cx, &row, &col).ge(&offset))?
     };
     "diag_embed"(x: Tensor, offset: i64 = 0, dim1: i64 = -2, dim2: i64 = -1) => embed(x, offset, dim1, dim2)?;
     "diagflat"(x: Tensor, offset: i64 = 0) => embed(x.flatten(), offset, 0, 1)?;
-    "diag"(x: Tensor, diagonal: i64 = 0) => if x.rank() == 1 { embed(x, diagonal, 0, 1)? } else { super::view::diagonal(x, diagonal, 0, 1)? };
+    "diag"(x: Tensor, diagonal: i64 = 0) => {
+        if x.rank() == 1 { embed(x, diagonal, 0, 1)? } else { super::view::diagonal(x, diagonal, 0, 1)? }
+    };
     "fill_diagonal_"(x: Tensor, fill_value: Number, wrap: bool = false) => {
         ensure!(x.rank() == 2 && !wrap, Unsupported, "wrapping, or more than two dimensions");
         x.unless(diagonals_of(x)?.eq(0), fill_value)
     };
     "one_hot"(x: Tensor, num_classes: Dim = -1) => {
-        let classes = if num_classes == -1 { (x.reduce_all(crate::tensor::MAX) + 1).read_size(0, i64::MAX) } else { num_classes };
+        let classes =
+            if num_classes == -1 { (x.reduce_all(crate::tensor::MAX) + 1).read_size(0, i64::MAX) } else { num_classes };
         (x.ge(0) & x.lt(&classes)).check("a class is out of range for one_hot");
         x.unsqueeze(x.rank()).eq(cx.iota(&classes))
     };
-    "{hann,hamming}_window"(window_length: Dim, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => cosine_window(cx, &window_length, true);
-    "{hann,hamming}_window.periodic"(window_length: Dim, periodic: bool, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused) => {
+    "{hann,hamming}_window"(
+        window_length: Dim, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => cosine_window(cx, &window_length, true);
+    "{hann,hamming}_window.periodic"(
+        window_length: Dim, periodic: bool, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
+    ) => {
         cosine_window(cx, &window_length, periodic)
     };
 }

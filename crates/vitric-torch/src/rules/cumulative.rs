@@ -19,17 +19,28 @@ rules! { cx;
     "diff"(x: Tensor, n: usize = 1, dim: i64 = -1, prepend: Option<Tensor>, append: Option<Tensor>) => {
         ensure!(n <= 1024, Unsupported, "differences of order {n}");
         let (axis, dtype) = (x.axis(dim)?, cx.result_dtype());
-        let parts = [prepend.filter(|_| n > 0), Some(x), append.filter(|_| n > 0)].into_iter().flatten().map(|part| part.cast(dtype));
+        let parts = [prepend.filter(|_| n > 0), Some(x), append.filter(|_| n > 0)].into_iter().flatten()
+            .map(|part| part.cast(dtype));
         (0..n).fold(concat(&parts.collect_vec(), axis)?, |x, _| difference(x.wide(), axis).cast(dtype))
     };
-    "{trapezoid,trapz}.dx"(y: Tensor, dx: Tensor = 1, dim: i64 = -1) => total(strips(y, y.axis(dim)?) * dx, y.axis(dim)?);
+    "{trapezoid,trapz}.dx"(y: Tensor, dx: Tensor = 1, dim: i64 = -1) => {
+        total(strips(y, y.axis(dim)?) * dx, y.axis(dim)?)
+    };
     "{trapezoid,trapz}.x"(y: Tensor, x: Tensor, dim: i64 = -1) => total(areas(y, x, y.axis(dim)?), y.axis(dim)?);
-    "cumulative_trapezoid.dx"(y: Tensor, dx: Tensor = 1, dim: i64 = -1) => (strips(y, y.axis(dim)?) * dx).scan(Combine::Sum, y.axis(dim)?);
-    "cumulative_trapezoid.x"(y: Tensor, x: Tensor, dim: i64 = -1) => areas(y, x, y.axis(dim)?).scan(Combine::Sum, y.axis(dim)?);
-    "gradient.{scalarint,scalararray,scalarrayint,scalarrayarray,tensorarray,tensorarrayint}"(x: Tensor, spacing: Vec<Tensor> = 1, dim: Option<Vec<i64>>, edge_order: i64 = 1) => {
+    "cumulative_trapezoid.dx"(y: Tensor, dx: Tensor = 1, dim: i64 = -1) => {
+        (strips(y, y.axis(dim)?) * dx).scan(Combine::Sum, y.axis(dim)?)
+    };
+    "cumulative_trapezoid.x"(y: Tensor, x: Tensor, dim: i64 = -1) => {
+        areas(y, x, y.axis(dim)?).scan(Combine::Sum, y.axis(dim)?)
+    };
+    "gradient.{scalarint,scalararray,scalarrayint,scalarrayarray,tensorarray,tensorarrayint}"(
+        x: Tensor, spacing: Vec<Tensor> = 1, dim: Option<Vec<i64>>, edge_order: i64 = 1
+    ) => {
         gradients(x, &spacing, dim, edge_order)?
     };
-    "gradient.array"(x: Tensor, dim: Option<Vec<i64>>, edge_order: i64 = 1) => gradients(x, &[cx.scalar(DType::F32, 1)], dim, edge_order)?;
+    "gradient.array"(x: Tensor, dim: Option<Vec<i64>>, edge_order: i64 = 1) => {
+        gradients(x, &[cx.scalar(DType::F32, 1)], dim, edge_order)?
+    };
 }
 
 /// Each round doubles the run that an element covers. One shift for a whole row would make its start underflow.

@@ -12,7 +12,9 @@ type Label = usize;
 
 rules! { cx;
     "einsum"(equation: String, tensors: Vec<Tensor>, _path: Unused) => einsum(&equation, &tensors)?;
-    "tensordot"(x: Tensor, other: Tensor, dims_self: Vec<i64>, dims_other: Vec<i64>) => tensordot(x, other, &x.axes(&dims_self)?, &other.axes(&dims_other)?)?;
+    "tensordot"(x: Tensor, other: Tensor, dims_self: Vec<i64>, dims_other: Vec<i64>) => {
+        tensordot(x, other, &x.axes(&dims_self)?, &other.axes(&dims_other)?)?
+    };
     "inner"(x: Tensor, other: Tensor) => {
         let dims: &[i64] = if x.rank() == 0 || other.rank() == 0 { &[] } else { &[-1] };
         tensordot(x, other, &x.axes(dims)?, &other.axes(dims)?)?
@@ -21,8 +23,12 @@ rules! { cx;
         let product = einsum("...i,oij,...j->...o", &[input1, weight, input2])?;
         bias.map_or(product, |bias| product + bias)
     };
-    "_trilinear"(i1: Tensor, i2: Tensor, i3: Tensor, expand1: Vec<usize>, expand2: Vec<usize>, expand3: Vec<usize>, sumdim: Vec<usize>, _unroll_dim: Unused) => {
-        let without = |left_out: &[usize]| (0..i1.rank() + expand1.len()).filter(|axis| !left_out.contains(axis)).collect_vec();
+    "_trilinear"(
+        i1: Tensor, i2: Tensor, i3: Tensor, expand1: Vec<usize>, expand2: Vec<usize>, expand3: Vec<usize>,
+        sumdim: Vec<usize>, _unroll_dim: Unused
+    ) => {
+        let without =
+            |left_out: &[usize]| (0..i1.rank() + expand1.len()).filter(|axis| !left_out.contains(axis)).collect_vec();
         contract(vec![(i1, without(&expand1)), (i2, without(&expand2)), (i3, without(&expand3))], &without(&sumdim))?
     };
 }

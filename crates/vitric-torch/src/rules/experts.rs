@@ -14,7 +14,8 @@ const MOST_GROUPS: usize = 1024;
 rules! { cx;
     "histc"(x: Tensor, bins: Dim = 100, min: f64 = 0, max: f64 = 0) => {
         let x = x.flatten().float();
-        let [low, high] = if min == max { [MIN, MAX].map(|end| x.reduce_all(end)) } else { [min, max].map(|end| cx.scalar(x.dtype(), end)) };
+        let [low, high] = if min == max { [MIN, MAX].map(|end| x.reduce_all(end)) }
+            else { [min, max].map(|end| cx.scalar(x.dtype(), end)) };
         let (low, high) = (low - low.eq(high), high + low.eq(high));
         let bin = ((x - low) * &bins / (high - low)).cast(DType::I64).min(&(&bins - 1));
         tally(bin.only(x.ge(low) & x.le(high), &bins), None, &bins + 1).narrow(0, 0, bins).cast(cx.result_dtype())

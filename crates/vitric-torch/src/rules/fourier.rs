@@ -17,23 +17,34 @@ const MOST_POINTS: i64 = 8192;
 type Dims = Option<Vec<i64>>;
 
 rules! { cx;
-    "fft_{,i}{,r}fft"(x: Complex, n: Option<Vec<Dim>>, dim: Dims = -1, norm: String = "backward") => named(x, n, dim, &norm)?;
-    "fft_{,i}{,r}fft2"(x: Complex, s: Option<Vec<Dim>>, dim: Dims = [-2, -1], norm: String = "backward") => named(x, s, dim, &norm)?;
-    "fft_{,i}{,r}fftn"(x: Complex, s: Option<Vec<Dim>>, dim: Dims, norm: String = "backward") => named(x, s, dim, &norm)?;
-    "_fft_c2c"(x: Complex, dim: Vec<i64>, normalization: f64, forward: bool) => Transform { inverse: !forward, half: false }.apply(x, &whole(x, &dim)?, normalization / 2.0)?;
-    "_fft_r2c"(x: Complex, dim: Vec<i64>, normalization: f64, onesided: bool) => Transform { inverse: false, half: onesided }.apply(x, &whole(x, &dim)?, normalization / 2.0)?;
+    "fft_{,i}{,r}fft"(x: Complex, n: Option<Vec<Dim>>, dim: Dims = -1, norm: String = "backward") => {
+        named(x, n, dim, &norm)?
+    };
+    "fft_{,i}{,r}fft2"(x: Complex, s: Option<Vec<Dim>>, dim: Dims = [-2, -1], norm: String = "backward") => {
+        named(x, s, dim, &norm)?
+    };
+    "fft_{,i}{,r}fftn"(x: Complex, s: Option<Vec<Dim>>, dim: Dims, norm: String = "backward") => {
+        named(x, s, dim, &norm)?
+    };
+    "_fft_c2c"(x: Complex, dim: Vec<i64>, normalization: f64, forward: bool) => {
+        Transform { inverse: !forward, half: false }.apply(x, &whole(x, &dim)?, normalization / 2.0)?
+    };
+    "_fft_r2c"(x: Complex, dim: Vec<i64>, normalization: f64, onesided: bool) => {
+        Transform { inverse: false, half: onesided }.apply(x, &whole(x, &dim)?, normalization / 2.0)?
+    };
     "_fft_c2r"(x: Complex, dim: Vec<i64>, normalization: f64, last_dim_size: Dim) => {
         let mut axes = whole(x, &dim)?;
         axes.last_mut().into_iter().for_each(|(_, points)| *points = last_dim_size.clone());
         Transform { inverse: true, half: true }.apply(x, &axes, normalization / 2.0)?
     };
     "stft"(
-        x: Complex, n_fft: usize, hop_length: Option<usize>, win_length: Option<usize>, window: Option<Tensor>, normalized: bool = false,
-        onesided: Option<bool>, _return_complex: Unused, align_to_window: bool = false
+        x: Complex, n_fft: usize, hop_length: Option<usize>, win_length: Option<usize>, window: Option<Tensor>,
+        normalized: bool = false, onesided: Option<bool>, _return_complex: Unused, align_to_window: bool = false
     ) => Frames::new(x, n_fft, hop_length, win_length, window, align_to_window)?.spectrum(x, normalized, onesided)?;
     "stft.center"(
-        x: Complex, n_fft: usize, hop_length: Option<usize>, win_length: Option<usize>, window: Option<Tensor>, center: bool = true,
-        pad_mode: String = "reflect", normalized: bool = false, onesided: Option<bool>, _return_complex: Unused, align_to_window: bool = false
+        x: Complex, n_fft: usize, hop_length: Option<usize>, win_length: Option<usize>, window: Option<Tensor>,
+        center: bool = true, pad_mode: String = "reflect", normalized: bool = false, onesided: Option<bool>,
+        _return_complex: Unused, align_to_window: bool = false
     ) => {
         let margin = vec![Dim::from(if center { n_fft / 2 } else { 0 }); 2];
         let extend = |part: Tensor<'_>| padded(cx.tensor(part.value), &margin, &pad_mode, cx.scalar(DType::I64, 0));
@@ -41,8 +52,9 @@ rules! { cx;
         Frames::new(x, n_fft, hop_length, win_length, window, align_to_window)?.spectrum(x, normalized, onesided)?
     };
     "istft"(
-        x: Complex, n_fft: usize, hop_length: Option<usize>, win_length: Option<usize>, window: Option<Tensor>, center: bool = true,
-        normalized: bool = false, _onesided: Unused, length: Option<Dim>, return_complex: bool = false
+        x: Complex, n_fft: usize, hop_length: Option<usize>, win_length: Option<usize>, window: Option<Tensor>,
+        center: bool = true, normalized: bool = false, _onesided: Unused, length: Option<Dim>,
+        return_complex: bool = false
     ) => {
         ensure!(!return_complex, Unsupported, "a complex signal");
         let signal = Frames::new(x, n_fft, hop_length, win_length, window, false)?.signal(x, normalized)?;

@@ -8,13 +8,17 @@ use crate::argument::Unused;
 use crate::tensor::{At, MAX, Number, Tensor, broadcast, stack};
 
 rules! { cx;
-    "index.Tensor{,_hacked_twin} _unsafe_index.Tensor"(x: Tensor, indices: Vec<Option<Tensor>>) => Selection::new(x, &indices)?.read(x);
+    "index.Tensor{,_hacked_twin} _unsafe_index.Tensor"(x: Tensor, indices: Vec<Option<Tensor>>) => {
+        Selection::new(x, &indices)?.read(x)
+    };
     "_unsafe_masked_index"(x: Tensor, mask: Tensor, indices: Vec<Option<Tensor>>, fill: Number) => {
         let selection = Selection::new(x, &clamped(x, &indices))?;
-        if x.elements() == 0 { fill.cast(x.dtype()).expand(selection.shape) } else { selection.read(x).only(mask, fill) }
+        if x.elements() == 0 { fill.cast(x.dtype()).expand(selection.shape) }
+            else { selection.read(x).only(mask, fill) }
     };
     "index_select"(x: Tensor, dim: i64, index: Tensor) => {
-        if x.rank() == 0 { x.flatten().take(0, index.reshape(Vec::new())) } else { x.take(x.axis(dim)?, index.flatten()) }
+        if x.rank() == 0 { x.flatten().take(0, index.reshape(Vec::new())) }
+            else { x.take(x.axis(dim)?, index.flatten()) }
     };
     "gather"(x: Tensor, dim: i64, index: Tensor, _sparse_grad: Unused) => {
         if index.elements() == 0 {
@@ -33,7 +37,9 @@ rules! { cx;
         let x = x.expand(indices.expand(shape.clone()).shape_with(axis, x.size(axis)));
         x.gather(shape.clone(), At::Signed(indices).on_axis(axis, &shape))
     };
-    "embedding"(weight: Tensor, indices: Tensor, _padding_idx: Unused, _scale_grad_by_freq: Unused, _sparse: Unused) => weight.take(0, indices);
+    "embedding"(
+        weight: Tensor, indices: Tensor, _padding_idx: Unused, _scale_grad_by_freq: Unused, _sparse: Unused
+    ) => weight.take(0, indices);
     "embedding_bag{,.padding_idx} _embedding_bag{,_forward_only}"(
         weight: Tensor, indices: Tensor, offsets: Tensor, _scale_grad_by_freq: Unused, mode: i64 = 0, _sparse: Unused,
         per_sample_weights: Option<Tensor>, include_last_offset: bool = false, padding_idx: Option<i64>

@@ -56,7 +56,9 @@ rules! { cx;
         let length = x.size(axis).div_ceil(chunks);
         split(x, axis, &length, if length == 0 { chunks.into() } else { x.size(axis).div_ceil(&length) })?
     };
-    View "split_with_sizes{,_copy} unsafe_split_with_sizes"(x: Tensor, split_sizes: Vec<Dim>, dim: i64 = 0) => pieces(x, x.axis(dim)?, split_sizes);
+    View "split_with_sizes{,_copy} unsafe_split_with_sizes"(x: Tensor, split_sizes: Vec<Dim>, dim: i64 = 0) => {
+        pieces(x, x.axis(dim)?, split_sizes)
+    };
     View "split.sizes"(x: Tensor, split_size: Vec<Dim>, dim: i64 = 0) => pieces(x, x.axis(dim)?, split_size);
     View "unbind{,_copy}.int"(x: Tensor, dim: i64 = 0) => {
         let axis = x.axis(dim)?;
@@ -70,7 +72,8 @@ rules! { cx;
             places.eq(&Dim::from(count)).check("the model was exported for another number of sections");
             in_sections(x, dim, count)?
         } else {
-            at_indices(x, dim, (1..count).map(|next| places.select(0, next - 1).read_size(i64::MIN, i64::MAX)).collect())?
+            at_indices(x, dim,
+                (1..count).map(|next| places.select(0, next - 1).read_size(i64::MIN, i64::MAX)).collect())?
         }
     };
     View "hsplit.int"(x: Tensor, sections: usize) => in_sections(x, i64::from(x.rank() > 1), sections)?;
@@ -90,7 +93,9 @@ rules! { cx;
         let (x, axis) = super::reduce::line(x, dim)?;
         x.take(axis, repeated_positions(repeats.flatten().expand(vec![x.size(axis)]), output_size))
     };
-    "repeat_interleave.Tensor"(repeats: Tensor, output_size: Option<Dim>) => repeated_positions(repeats.flatten(), output_size);
+    "repeat_interleave.Tensor"(repeats: Tensor, output_size: Option<Dim>) => {
+        repeated_positions(repeats.flatten(), output_size)
+    };
 
     "flip"(x: Tensor, dims: Vec<i64>) => flip(x, &x.axes(&dims)?);
     "flipud"(x: Tensor) => flip(x, &[0]);
@@ -106,19 +111,24 @@ rules! { cx;
     };
     "fft_{,i}fftshift"(x: Tensor, dim: Option<Vec<i64>>) => {
         let axes = dim.map_or_else(|| Ok((0..x.rank()).collect()), |dims| x.axes(&dims))?;
-        axes.into_iter().fold(x, |x, axis| roll(x, axis, (x.size(axis) + i64::from(cx.operator.get() == "fft_ifftshift")) / 2))
+        axes.into_iter()
+            .fold(x, |x, axis| roll(x, axis, (x.size(axis) + i64::from(cx.operator.get() == "fft_ifftshift")) / 2))
     };
     "pixel_shuffle"(x: Tensor, upscale_factor: usize) => {
         let (axis, factor) = (x.ranked(3..)?.rank() - 3, Dim::from(upscale_factor));
         let blocks = x.split_axis(axis, &[x.size(axis) / &factor / &factor, factor.clone(), factor]);
-        blocks.move_axis(axis + 2, axis + 4).move_axis(axis + 1, axis + 2).merge(axis + 3..axis + 5).merge(axis + 1..axis + 3)
+        blocks.move_axis(axis + 2, axis + 4).move_axis(axis + 1, axis + 2).merge(axis + 3..axis + 5)
+            .merge(axis + 1..axis + 3)
     };
     "pixel_unshuffle"(x: Tensor, downscale_factor: usize) => {
         let axis = x.ranked(3..)?.rank() - 3;
-        let blocks = [2, 1].iter().fold(x, |x, side| x.split_axis(axis + side, &[x.size(axis + side) / downscale_factor, downscale_factor.into()]));
+        let blocks = [2, 1].iter().fold(x, |x,
+            side| x.split_axis(axis + side, &[x.size(axis + side) / downscale_factor, downscale_factor.into()]));
         blocks.move_axis(axis + 2, axis + 1).move_axis(axis + 4, axis + 2).merge(axis..axis + 3)
     };
-    "{,native_}channel_shuffle"(x: Tensor, groups: Dim) => x.split_axis(1, &[groups.clone(), x.size(1) / groups]).transpose(1, 2).merge(1..3);
+    "{,native_}channel_shuffle"(x: Tensor, groups: Dim) => {
+        x.split_axis(1, &[groups.clone(), x.size(1) / groups]).transpose(1, 2).merge(1..3)
+    };
 }
 
 /// Joins tensors after `prepare`. For historical reasons PyTorch skips empty vectors, whatever the others' rank.

@@ -6,12 +6,21 @@ use super::arithmetic::join_floats;
 use crate::tensor::{Operand, Tensor};
 
 rules! { cx;
-    "mse_loss"(x: Tensor, target: Tensor, reduction: i64 = 1) => reduced(join_floats([x, target], |a, b| (a - b).square()), None, reduction)?;
-    "l1_loss"(x: Tensor, target: Tensor, reduction: i64 = 1) => reduced(join_floats([x, target], |a, b| (a - b).abs()), None, reduction)?;
-    "nll_loss{,2d,_nd}"(x: Tensor, target: Tensor, weight: Option<Tensor>, reduction: i64 = 1, ignore_index: i64 = -100) => {
+    "mse_loss"(x: Tensor, target: Tensor, reduction: i64 = 1) => {
+        reduced(join_floats([x, target], |a, b| (a - b).square()), None, reduction)?
+    };
+    "l1_loss"(x: Tensor, target: Tensor, reduction: i64 = 1) => {
+        reduced(join_floats([x, target], |a, b| (a - b).abs()), None, reduction)?
+    };
+    "nll_loss{,2d,_nd}"(
+        x: Tensor, target: Tensor, weight: Option<Tensor>, reduction: i64 = 1, ignore_index: i64 = -100
+    ) => {
         negative_likelihood(x.float(), target, weight, reduction, ignore_index)?
     };
-    "cross_entropy_loss"(x: Tensor, target: Tensor, weight: Option<Tensor>, reduction: i64 = 1, ignore_index: i64 = -100, label_smoothing: f64 = 0.0) => {
+    "cross_entropy_loss"(
+        x: Tensor, target: Tensor, weight: Option<Tensor>, reduction: i64 = 1, ignore_index: i64 = -100,
+        label_smoothing: f64 = 0.0
+    ) => {
         ensure!(label_smoothing == 0.0 && !target.is_float(), Unsupported, "soft labels");
         let logarithms = x.float().apply(Composite::Softmax { axis: x.last().min(1), log: true, safe: false }, &[]);
         negative_likelihood(logarithms, target, weight, reduction, ignore_index)?

@@ -16,11 +16,13 @@ use crate::context::Context;
 /// `input`. The compiler warns of one that the rule forgets, so one without effect is declared `_name: Unused`.
 /// `View` or `ViewOrCopy` before the name says that the result shares the memory of the first argument.
 macro_rules! rules {
-    ($cx:ident; $($($aliasing:ident)? $names:literal ($($name:ident: $type:ty $(= $default:expr)?),*) => $body:expr;)+) => {
+    ($cx:ident; $(
+        $($aliasing:ident)? $names:literal ($($name:ident: $type:ty $(= $default:expr)?),*) => $body:expr;
+    )+) => {
         pub const RULES: &[$crate::rules::Rule] = &[$($crate::rules::Rule {
             names: $names,
             aliasing: [$($crate::rules::Aliasing::$aliasing,)? $crate::rules::Aliasing::Fresh][0],
-            parameters: &[$((stringify!($name), concat!("" $(, stringify!($default))?))),*],
+            parameters: &[$(stringify!($name)),*],
             lower: |$cx, arguments| {
                 let mut arguments = $crate::rules::Binder($cx, arguments.iter());
                 $(let $name: $type = arguments.next(stringify!($name), None$(.or(Some($default.into())))?)?;)*
@@ -117,15 +119,14 @@ pub enum Aliasing {
 pub struct Rule {
     names: &'static str,
     aliasing: Aliasing,
-    /// Each name, with the text of its default.
-    parameters: &'static [(&'static str, &'static str)],
+    parameters: &'static [&'static str],
     /// Takes one argument for each parameter.
     pub lower: for<'a> fn(&'a Context, &[Argument]) -> Result<Vec<Outcome<'a>>>,
 }
 
 impl Rule {
     pub fn parameter_names(&self) -> impl Iterator<Item = &'static str> {
-        self.parameters.iter().map(|(name, _)| name.trim_start_matches('_'))
+        self.parameters.iter().map(|name| name.trim_start_matches('_'))
     }
 
     /// Puts arguments in the order of the parameters.
@@ -225,16 +226,4 @@ pub fn operators() -> Vec<String> {
         .sorted()
         .dedup()
         .collect()
-}
-
-/// Each overload that has a rule, with its parameters and defaults: `aten.add.Tensor(x, other, alpha=1)`.
-pub fn signatures() -> Vec<String> {
-    let parameter = |&(name, default): &(&str, &str)| {
-        let name = name.trim_start_matches('_');
-        if default.is_empty() { name.into() } else { format!("{name}={default}") }
-    };
-    let signature = |(name, own): (&String, &Overload)| {
-        format!("{name}({})", own.rule.parameters.iter().map(parameter).format(", "))
-    };
-    TABLES.iter().flatten().map(signature).sorted().dedup().collect()
 }

@@ -11,28 +11,52 @@ use crate::tensor::Tensor;
 type Maybe<'a> = Option<Tensor<'a>>;
 
 rules! { cx;
-    "batch_norm"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64, eps: f64, _cudnn_enabled: Unused) => {
-        batch(x, [weight, bias], statistics(running_mean, running_var, training, if x.elements() == 0 { 0.0 } else { momentum })?, eps)?[0]
+    "batch_norm"(
+        x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64,
+        eps: f64, _cudnn_enabled: Unused
+    ) => {
+        batch(x, [weight, bias],
+            statistics(running_mean, running_var, training, if x.elements() == 0 { 0.0 } else { momentum })?, eps)?[0]
     };
-    "native_batch_norm _native_batch_norm_legit"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64, eps: f64) => {
+    "native_batch_norm _native_batch_norm_legit"(
+        x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, training: bool, momentum: f64,
+        eps: f64
+    ) => {
         batch(x, [weight, bias], statistics(running_mean, running_var, training, momentum)?, eps)?
     };
-    "_native_batch_norm_legit_functional"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Tensor, running_var: Tensor, training: bool, momentum: f64, eps: f64) => {
-        [&batch(x, [weight, bias], statistics(Some(running_mean), Some(running_var), training, momentum)?, eps)?[..], &[running_mean, running_var]].concat()
+    "_native_batch_norm_legit_functional"(
+        x: Tensor, weight: Maybe, bias: Maybe, running_mean: Tensor, running_var: Tensor, training: bool, momentum: f64,
+        eps: f64
+    ) => {
+        [&batch(x, [weight, bias], statistics(Some(running_mean), Some(running_var), training, momentum)?, eps)?[..],
+            &[running_mean, running_var]].concat()
     };
-    "_native_batch_norm_legit.no_stats"(x: Tensor, weight: Maybe, bias: Maybe, _training: Unused, _momentum: Unused, eps: f64) => batch(x, [weight, bias], None, eps)?;
-    "_native_batch_norm_legit_no_training"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Tensor, running_var: Tensor, _momentum: Unused, eps: f64) => {
+    "_native_batch_norm_legit.no_stats"(
+        x: Tensor, weight: Maybe, bias: Maybe, _training: Unused, _momentum: Unused, eps: f64
+    ) => batch(x, [weight, bias], None, eps)?;
+    "_native_batch_norm_legit_no_training"(
+        x: Tensor, weight: Maybe, bias: Maybe, running_mean: Tensor, running_var: Tensor, _momentum: Unused, eps: f64
+    ) => {
         batch(x, [weight, bias], Some([running_var, running_mean]), eps)?
     };
-    "instance_norm"(x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, use_input_stats: bool, momentum: f64, eps: f64, _cudnn_enabled: Unused) => {
+    "instance_norm"(
+        x: Tensor, weight: Maybe, bias: Maybe, running_mean: Maybe, running_var: Maybe, use_input_stats: bool,
+        momentum: f64, eps: f64, _cudnn_enabled: Unused
+    ) => {
         match statistics(running_mean, running_var, use_input_stats, momentum)? {
             None => group(x, &x.size(1), [weight, bias], eps)?[0],
             running => batch(x, [weight, bias], running, eps)?[0],
         }
     };
-    "group_norm"(x: Tensor, num_groups: Dim, weight: Maybe, bias: Maybe, eps: f64 = 1e-5, _cudnn_enabled: Unused) => group(x, &num_groups, [weight, bias], eps)?[0];
-    "native_group_norm"(x: Tensor, weight: Maybe, bias: Maybe, _n: Unused, _c: Unused, _hxw: Unused, group: Dim, eps: f64) => self::group(x, &group, [weight, bias], eps)?;
-    "layer_norm"(x: Tensor, normalized_shape: Vec<Dim>, weight: Maybe, bias: Maybe, eps: f64 = 1e-5, _cudnn_enable: Unused) => {
+    "group_norm"(x: Tensor, num_groups: Dim, weight: Maybe, bias: Maybe, eps: f64 = 1e-5, _cudnn_enabled: Unused) => {
+        group(x, &num_groups, [weight, bias], eps)?[0]
+    };
+    "native_group_norm"(
+        x: Tensor, weight: Maybe, bias: Maybe, _n: Unused, _c: Unused, _hxw: Unused, group: Dim, eps: f64
+    ) => self::group(x, &group, [weight, bias], eps)?;
+    "layer_norm"(
+        x: Tensor, normalized_shape: Vec<Dim>, weight: Maybe, bias: Maybe, eps: f64 = 1e-5, _cudnn_enable: Unused
+    ) => {
         affine(normalised(x, normalized_shape.len(), eps, true)?, [weight, bias])
     };
     "native_layer_norm"(x: Tensor, normalized_shape: Vec<Dim>, weight: Maybe, bias: Maybe, eps: f64) => {
@@ -46,7 +70,8 @@ rules! { cx;
     };
 }
 
-/// The running variance and mean, if they are to be used. A layer that keeps none takes the input's, even after `eval()`.
+/// The running variance and mean, if they are to be used. A layer that keeps none takes the input's even after
+/// `eval()`, and a momentum of 0 changes nothing, so neither counts as training.
 fn statistics<'a>(
     mean: Maybe<'a>,
     variance: Maybe<'a>,

@@ -16,17 +16,21 @@ rules! { cx;
     "_pad_circular"(x: Tensor, pad: Vec<Dim>) => each_axis(x, &pad, &circular)?;
 
     "im2col"(x: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) => {
-        columns(x, Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: false }, 0)?
+        columns(x, Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: false },
+            0)?
     };
     "col2im"(x: Tensor, output_size: Vec<Dim>, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) => {
         // Unfolding the pixels' own numbers tells where each element goes. Padding goes to one more pixel, the last.
-        let window = Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: false };
+        let window =
+            Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: false };
         let (pixels, channel) = (output_size.iter().product::<Dim>(), x.ranked(2..=3)?.rank() - 2);
         let places = columns(cx.iota(&pixels).reshape(output_size.clone()).unsqueeze(0), window, -1)?;
-        let values = x.wide().split_axis(channel, &[x.size(channel) / places.size(0), places.size(0)]).merge(channel + 1..channel + 3);
+        let values = x.wide().split_axis(channel, &[x.size(channel) / places.size(0), places.size(0)])
+            .merge(channel + 1..channel + 3);
         let zeros = cx.full(values.dtype(), values.shape_with(channel + 1, &pixels + 1), 0);
         let places = At::Signed(places.flatten().cast(DType::I64)).on_axis(channel + 1, &values.shape());
-        zeros.scatter(values, places, Some(Combine::Sum)).narrow(channel + 1, 0, pixels).split_axis(channel + 1, &output_size)
+        zeros.scatter(values, places, Some(Combine::Sum)).narrow(channel + 1, 0, pixels)
+            .split_axis(channel + 1, &output_size)
     };
 }
 

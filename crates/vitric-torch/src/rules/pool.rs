@@ -10,22 +10,29 @@ use crate::tensor::{At, MAX, MIN, Tensor};
 type Ints = Vec<usize>;
 
 rules! { cx;
-    "max_pool{1,2,3}d{,_with_indices}"(x: Tensor, kernel_size: Ints, stride: Ints = [], padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = false) => {
-        let window = Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: ceil_mode };
+    "max_pool{1,2,3}d{,_with_indices}"(
+        x: Tensor, kernel_size: Ints, stride: Ints = [], padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = false
+    ) => {
+        let window =
+            Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: ceil_mode };
         let window = window.over(x, cx.spatial_axes())?;
         let mut results = vec![pool(x, &window, MAX)];
         results.extend((cx.results() > 1).then(|| winners(x, window.len(), &|x, fill| sliding(x, &window, fill))));
         results
     };
     "avg_pool{1,2,3}d"(
-        x: Tensor, kernel_size: Ints, stride: Ints = [], padding: Ints = 0, ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: Option<i64>
+        x: Tensor, kernel_size: Ints, stride: Ints = [], padding: Ints = 0, ceil_mode: bool = false,
+        count_include_pad: bool = true, divisor_override: Option<i64>
     ) => {
         let window = Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &[1], ceil: ceil_mode };
         let window = window.over(x, cx.spatial_axes())?;
-        let divisor = divisor_override.map_or_else(|| window_sizes(x, &window, count_include_pad), |divisor| cx.scalar(DType::I64, divisor));
+        let divisor = divisor_override.map_or_else(|| window_sizes(x, &window, count_include_pad),
+            |divisor| cx.scalar(DType::I64, divisor));
         pool(x.wide(), &window, Combine::Sum) / divisor
     };
-    "adaptive_avg_pool{1,2,3}d _adaptive_avg_pool{2,3}d"(x: Tensor, output_size: Vec<Dim>) => adaptive_mean(x, &per_axis(&output_size, cx.spatial_axes())?)?;
+    "adaptive_avg_pool{1,2,3}d _adaptive_avg_pool{2,3}d"(x: Tensor, output_size: Vec<Dim>) => {
+        adaptive_mean(x, &per_axis(&output_size, cx.spatial_axes())?)?
+    };
     "adaptive_max_pool{1,2,3}d"(x: Tensor, output_size: Vec<Dim>) => {
         let sizes = per_axis(&output_size, cx.spatial_axes())?;
         let first = x.ranked(sizes.len() + 1..)?.rank() - sizes.len();

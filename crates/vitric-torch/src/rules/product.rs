@@ -13,9 +13,15 @@ rules! { cx;
     "_int_mm"(x: Tensor, mat2: Tensor) => x.apply(Op::MatMul(DType::I32.into()), &[mat2]);
     "mv"(x: Tensor, vec: Tensor) => matmul(x, vec)?;
     "dot"(x: Tensor, tensor: Tensor) => matmul(x, tensor)?;
-    "addmm{,_}"(x: Tensor, mat1: Tensor, mat2: Tensor, beta: Number = 1, alpha: Number = 1) => added(x, matmul(mat1, mat2)?, beta, alpha);
-    "addmv{,_}"(x: Tensor, mat: Tensor, vec: Tensor, beta: Number = 1, alpha: Number = 1) => added(x, matmul(mat, vec)?, beta, alpha);
-    "baddbmm{,_}"(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Number = 1, alpha: Number = 1) => added(x, matmul(batch1, batch2)?, beta, alpha);
+    "addmm{,_}"(x: Tensor, mat1: Tensor, mat2: Tensor, beta: Number = 1, alpha: Number = 1) => {
+        added(x, matmul(mat1, mat2)?, beta, alpha)
+    };
+    "addmv{,_}"(x: Tensor, mat: Tensor, vec: Tensor, beta: Number = 1, alpha: Number = 1) => {
+        added(x, matmul(mat, vec)?, beta, alpha)
+    };
+    "baddbmm{,_}"(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Number = 1, alpha: Number = 1) => {
+        added(x, matmul(batch1, batch2)?, beta, alpha)
+    };
     "addbmm{,_}"(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Number = 1, alpha: Number = 1) => {
         added(x, matmul(batch1.transpose(0, 1).merge(1..3), batch2.merge(0..2))?, beta, alpha)
     };

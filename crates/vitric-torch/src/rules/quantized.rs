@@ -9,59 +9,93 @@ use crate::argument::Unused;
 use crate::tensor::{MAX, MIN, Number, Tensor};
 
 rules! { cx;
-    "quantized_decomposed::quantize_per_tensor{,.tensor,.tensor2}"(x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused) => {
+    "quantized_decomposed::quantize_per_tensor{,.tensor,.tensor2}"(
+        x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused
+    ) => {
         quantize(x, [scale, zero_point].map(|one| one.reshape(Vec::new())), quant_min, quant_max)
     };
-    "quantized_decomposed::quantize_per_channel"(x: Tensor, scales: Tensor, zero_points: Tensor, axis: i64, quant_min: Number, quant_max: Number, _dtype: Unused) => {
+    "quantized_decomposed::quantize_per_channel"(
+        x: Tensor, scales: Tensor, zero_points: Tensor, axis: i64, quant_min: Number, quant_max: Number, _dtype: Unused
+    ) => {
         let axis = x.axis(axis)?;
         quantize(x, [scales, zero_points].map(|vector| vector.along(axis, x.rank())), quant_min, quant_max)
     };
-    "quantized_decomposed::quantize_per_token"(x: Tensor, scales: Tensor, zero_points: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused) => {
+    "quantized_decomposed::quantize_per_token"(
+        x: Tensor, scales: Tensor, zero_points: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused
+    ) => {
         quantize(x, [scales, zero_points], quant_min, quant_max)
     };
-    "quantized_decomposed::quantize_per_channel_group"(x: Tensor, scales: Tensor, zero_points: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused, group_size: Dim = 128) => {
+    "quantized_decomposed::quantize_per_channel_group"(
+        x: Tensor, scales: Tensor, zero_points: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused,
+        group_size: Dim = 128
+    ) => {
         let groups = in_groups(x, &group_size)?;
-        quantize(groups, [scales, zero_points].map(|part| part.reshape(groups.shape_with(2, 1))), quant_min, quant_max).reshape(x.shape())
+        quantize(groups, [scales, zero_points].map(|part| part.reshape(groups.shape_with(2, 1))), quant_min,
+            quant_max).reshape(x.shape())
     };
 
-    "quantized_decomposed::dequantize_per_tensor{,.tensor,.tensor2}"(x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused, _out_dtype: Unused) => {
+    "quantized_decomposed::dequantize_per_tensor{,.tensor,.tensor2}"(
+        x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number, _dtype: Unused,
+        _out_dtype: Unused
+    ) => {
         dequantize(narrowed(x, quant_min, quant_max), scale.reshape(Vec::new()), Some(zero_point.reshape(Vec::new())))
     };
-    "quantized_decomposed::dequantize_per_channel"(x: Tensor, scales: Tensor, zero_points: Option<Tensor>, axis: i64, quant_min: Number, quant_max: Number, _dtype: Unused, _out_dtype: Unused) => {
+    "quantized_decomposed::dequantize_per_channel"(
+        x: Tensor, scales: Tensor, zero_points: Option<Tensor>, axis: i64, quant_min: Number, quant_max: Number,
+        _dtype: Unused, _out_dtype: Unused
+    ) => {
         let (axis, zero_points) = (x.axis(axis)?, zero_points.map(uniform));
         let along = |vector| if Tensor::rank(vector) == 0 { vector } else { vector.along(axis, x.rank()) };
         dequantize(narrowed(x, quant_min, quant_max), along(scales), zero_points.map(along))
     };
-    "quantized_decomposed::dequantize_per_token"(x: Tensor, scales: Tensor, zero_points: Tensor, _quant_min: Unused, _quant_max: Unused, _dtype: Unused, _output_dtype: Unused) => {
+    "quantized_decomposed::dequantize_per_token"(
+        x: Tensor, scales: Tensor, zero_points: Tensor, _quant_min: Unused, _quant_max: Unused, _dtype: Unused,
+        _output_dtype: Unused
+    ) => {
         dequantize(x, scales, Some(zero_points))
     };
     "quantized_decomposed::dequantize_per_channel_group"(
-        x: Tensor, scales: Tensor, zero_points: Option<Tensor>, quant_min: Number, quant_max: Number, _dtype: Unused, group_size: Dim = 128, _output_dtype: Unused
+        x: Tensor, scales: Tensor, zero_points: Option<Tensor>, quant_min: Number, quant_max: Number, _dtype: Unused,
+        group_size: Dim = 128, _output_dtype: Unused
     ) => dequantize_groups(narrowed(x, quant_min, quant_max), &group_size, scales, zero_points)?;
 
-    "quantized_decomposed::choose_qparams.tensor"(x: Tensor, quant_min: f64, quant_max: f64, eps: f64, _dtype: Unused) => {
+    "quantized_decomposed::choose_qparams.tensor"(
+        x: Tensor, quant_min: f64, quant_max: f64, eps: f64, _dtype: Unused
+    ) => {
         let [low, high] = [x.float().reduce_all(MIN).min(0), x.float().reduce_all(MAX).max(0)].map(Tensor::flatten);
         let scale = ((high - low) / (quant_max - quant_min)).max(eps);
         [scale, (quant_min - (low / scale).round()).max(quant_min).min(quant_max).cast(DType::I32)]
     };
-    "_weight_int8pack_mm"(x: Tensor, mat2: Tensor, scales: Tensor) => super::product::linear(x, dequantize(mat2, scales.unsqueeze(1), None), None)?;
+    "_weight_int8pack_mm"(x: Tensor, mat2: Tensor, scales: Tensor) => {
+        super::product::linear(x, dequantize(mat2, scales.unsqueeze(1), None), None)?
+    };
 
-    "torchao::quantize_affine"(x: Tensor, block_size: Vec<Dim>, scale: Tensor, zero_point: Tensor = 0, output_dtype: DType, quant_min: Option<Number>, quant_max: Option<Number>) => {
+    "torchao::quantize_affine"(
+        x: Tensor, block_size: Vec<Dim>, scale: Tensor, zero_point: Tensor = 0, output_dtype: DType,
+        quant_min: Option<Number>, quant_max: Option<Number>
+    ) => {
         ensure!(output_dtype.is_integer(), Unsupported, "quantisation to {output_dtype}");
         let [least, most] = <[_; 2]>::from(output_dtype.limits()).map(|limit| cx.scalar(DType::I64, limit));
-        quantize(x, [scale, zero_point].map(|factor| per_block(factor, x, &block_size)), quant_min.unwrap_or(least), quant_max.unwrap_or(most))
+        quantize(x, [scale, zero_point].map(|factor| per_block(factor, x, &block_size)), quant_min.unwrap_or(least),
+            quant_max.unwrap_or(most))
     };
     "torchao::dequantize_affine"(
-        x: Tensor, block_size: Vec<Dim>, scale: Tensor, zero_point: Option<Tensor>, _input_dtype: Unused, quant_min: Number = -128, quant_max: Number = 127, _output_dtype: Unused
+        x: Tensor, block_size: Vec<Dim>, scale: Tensor, zero_point: Option<Tensor>, _input_dtype: Unused,
+        quant_min: Number = -128, quant_max: Number = 127, _output_dtype: Unused
     ) => match &block_size[..] {
-        [rows, size] if *rows == 1 && constant(x).is_some() => dequantize_groups(narrowed(x, quant_min, quant_max), size, scale, zero_point)?,
+        [rows, size] if *rows == 1 && constant(x)
+            .is_some() => dequantize_groups(narrowed(x, quant_min, quant_max), size, scale, zero_point)?,
         _ => dequantize(x, per_block(scale, x, &block_size), zero_point.map(|zero| per_block(zero, x, &block_size))),
     };
-    "fake_quantize_per_tensor_affine{,.tensor_qparams}"(x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number) => {
+    "fake_quantize_per_tensor_affine{,.tensor_qparams}"(
+        x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number
+    ) => {
         let [scale, zero] = [scale, zero_point].map(|one| one.reshape(Vec::new()));
         (quantize(x.float(), [scale, zero], quant_min, quant_max).float() - zero) * scale
     };
-    "fake_quantize_per_channel_affine"(x: Tensor, scale: Tensor, zero_point: Tensor, axis: i64, quant_min: Number, quant_max: Number) => {
+    "fake_quantize_per_channel_affine"(
+        x: Tensor, scale: Tensor, zero_point: Tensor, axis: i64, quant_min: Number, quant_max: Number
+    ) => {
         let axis = x.axis(axis)?;
         let [scale, zero] = [scale, zero_point].map(|vector| vector.along(axis, x.rank()));
         (quantize(x.float(), [scale, zero], quant_min, quant_max).float() - zero) * scale

@@ -15,15 +15,19 @@ type Maybe<'a> = Option<Tensor<'a>>;
 
 rules! { cx;
     "{lstm,gru,rnn_tanh,rnn_relu}.input"(
-        x: Tensor, hx: Vec<Tensor>, params: Vec<Tensor>, has_biases: bool, num_layers: usize, dropout: f64, train: bool, bidirectional: bool, batch_first: bool
+        x: Tensor, hx: Vec<Tensor>, params: Vec<Tensor>, has_biases: bool, num_layers: usize, dropout: f64, train: bool,
+        bidirectional: bool, batch_first: bool
     ) => {
         ensure!(!train || dropout == 0.0 || num_layers == 1, Unsupported, "{TRAINING}");
         let time = usize::from(batch_first);
-        let mut results = layers(x.ranked(3..=3)?.transpose(0, time), &hx, &params, has_biases, num_layers, 1 + usize::from(bidirectional))?;
+        let mut results = layers(x.ranked(3..=3)?.transpose(0, time), &hx, &params, has_biases, num_layers,
+            1 + usize::from(bidirectional))?;
         results[0] = results[0].transpose(0, time);
         results
     };
-    "{lstm,gru,rnn_tanh,rnn_relu}_cell"(x: Tensor, hx: Vec<Tensor>, w_ih: Tensor, w_hh: Tensor, b_ih: Maybe, b_hh: Maybe) => {
+    "{lstm,gru,rnn_tanh,rnn_relu}_cell"(
+        x: Tensor, hx: Vec<Tensor>, w_ih: Tensor, w_hh: Tensor, b_ih: Maybe, b_hh: Maybe
+    ) => {
         Cell { weight: w_hh, bias: b_hh, projection: None }.step(linear(x, w_ih, b_ih)?, &hx)?
     };
 }

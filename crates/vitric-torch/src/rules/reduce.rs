@@ -12,22 +12,32 @@ type Dims = Option<Vec<i64>>;
 
 rules! { cx;
     "sum"(x: Tensor, _dtype: Unused) => summand(x).reduce_all(Combine::Sum);
-    "sum.dim_IntList"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => over(summand(x), dim, keepdim, Tensor::sum)?;
-    "nansum"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => over(summand(x.unless(x.is_nan(), 0)), dim, keepdim, Tensor::sum)?;
+    "sum.dim_IntList"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => {
+        over(summand(x), dim, keepdim, Tensor::sum)?
+    };
+    "nansum"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => {
+        over(summand(x.unless(x.is_nan(), 0)), dim, keepdim, Tensor::sum)?
+    };
     "sum_to_size"(x: Tensor, size: Vec<Dim>) => {
         let sizes = [vec![Dim::ONE; x.rank().saturating_sub(size.len())], size.clone()].concat();
         summand(x).sum(&sizes.iter().positions(|size| *size == 1).collect_vec()).reshape(size)
     };
     "trace"(x: Tensor) => summand(diagonal(x, 0, 0, 1)?).reduce_all(Combine::Sum);
     "prod"(x: Tensor, _dtype: Unused) => summand(x).reduce_all(Combine::Product);
-    "prod.dim_int"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => combine(summand(x), dim, keepdim, Combine::Product)?;
+    "prod.dim_int"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => {
+        combine(summand(x), dim, keepdim, Combine::Product)?
+    };
     "mean"(x: Tensor, _dtype: Unused) => over(summand(x), None, false, Tensor::mean)?;
-    "mean.dim"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => over(summand(x), dim, keepdim, Tensor::mean)?;
+    "mean.dim"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => {
+        over(summand(x), dim, keepdim, Tensor::mean)?
+    };
     "nanmean"(x: Tensor, dim: Dims, keepdim: bool = false, _dtype: Unused) => {
-        over(summand(x), dim, keepdim, |x, axes| x.unless(x.is_nan(), 0).sum(axes) / x.eq(x).cast(DType::I32).sum(axes))?
+        over(summand(x), dim, keepdim, |x,
+            axes| x.unless(x.is_nan(), 0).sum(axes) / x.eq(x).cast(DType::I32).sum(axes))?
     };
     "count_nonzero{,.dim_IntList}"(x: Tensor, dim: Dims) => over(x.truth().cast(DType::I64), dim, false, Tensor::sum)?;
-    "logsumexp special_logsumexp"(x: Tensor, dim: Dims, keepdim: bool = false) => over(x.float(), dim, keepdim, |x, axes| {
+    "logsumexp special_logsumexp"(x: Tensor, dim: Dims, keepdim: bool = false) =>
+        over(x.float(), dim, keepdim, |x, axes| {
         let greatest = x.reduce(MAX, axes);
         let shift = greatest.unless(greatest.is_infinite(), 0);
         (x - shift).exp().sum(axes).log() + shift
@@ -39,36 +49,69 @@ rules! { cx;
     "min"(x: Tensor) => extreme(x, None, false, MIN)?;
     "amax"(x: Tensor, dim: Dims, keepdim: bool = false) => extreme(x, dim, keepdim, MAX)?;
     "amin"(x: Tensor, dim: Dims, keepdim: bool = false) => extreme(x, dim, keepdim, MIN)?;
-    "aminmax"(x: Tensor, dim: Dims, keepdim: bool = false) => [extreme(x, dim.clone(), keepdim, MIN)?, extreme(x, dim, keepdim, MAX)?];
+    "aminmax"(x: Tensor, dim: Dims, keepdim: bool = false) => {
+        [extreme(x, dim.clone(), keepdim, MIN)?, extreme(x, dim, keepdim, MAX)?]
+    };
     "argmax"(x: Tensor, dim: Option<i64>, keepdim: bool = false) => arg_extreme(x, dim, keepdim, true)?;
     "argmin"(x: Tensor, dim: Option<i64>, keepdim: bool = false) => arg_extreme(x, dim, keepdim, false)?;
-    "max.dim"(x: Tensor, dim: i64, keepdim: bool = false) => [extreme(x, Some(vec![dim]), keepdim, MAX)?, arg_extreme(x, Some(dim), keepdim, true)?];
-    "min.dim"(x: Tensor, dim: i64, keepdim: bool = false) => [extreme(x, Some(vec![dim]), keepdim, MIN)?, arg_extreme(x, Some(dim), keepdim, false)?];
+    "max.dim"(x: Tensor, dim: i64, keepdim: bool = false) => {
+        [extreme(x, Some(vec![dim]), keepdim, MAX)?, arg_extreme(x, Some(dim), keepdim, true)?]
+    };
+    "min.dim"(x: Tensor, dim: i64, keepdim: bool = false) => {
+        [extreme(x, Some(vec![dim]), keepdim, MIN)?, arg_extreme(x, Some(dim), keepdim, false)?]
+    };
 
     "var"(x: Tensor, unbiased: Number = true) => moments(x, None, unbiased, false)?[0];
     "std"(x: Tensor, unbiased: Number = true) => moments(x, None, unbiased, false)?[0].sqrt();
     "var_mean"(x: Tensor, unbiased: Number = true) => moments(x, None, unbiased, false)?;
     "std_mean"(x: Tensor, unbiased: Number = true) => deviation(moments(x, None, unbiased, false)?);
-    "var.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => moments(x, dim, unbiased, keepdim)?[0];
-    "std.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => moments(x, dim, unbiased, keepdim)?[0].sqrt();
-    "var_mean.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => moments(x, dim, unbiased, keepdim)?;
-    "std_mean.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => deviation(moments(x, dim, unbiased, keepdim)?);
-    "var.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => moments(x, dim, correction, keepdim)?[0];
-    "std.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => moments(x, dim, correction, keepdim)?[0].sqrt();
-    "var_mean.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => moments(x, dim, correction, keepdim)?;
-    "std_mean.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => deviation(moments(x, dim, correction, keepdim)?);
+    "var.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => {
+        moments(x, dim, unbiased, keepdim)?[0]
+    };
+    "std.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => {
+        moments(x, dim, unbiased, keepdim)?[0].sqrt()
+    };
+    "var_mean.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => {
+        moments(x, dim, unbiased, keepdim)?
+    };
+    "std_mean.dim"(x: Tensor, dim: Dims, unbiased: Number = true, keepdim: bool = false) => {
+        deviation(moments(x, dim, unbiased, keepdim)?)
+    };
+    "var.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => {
+        moments(x, dim, correction, keepdim)?[0]
+    };
+    "std.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => {
+        moments(x, dim, correction, keepdim)?[0].sqrt()
+    };
+    "var_mean.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => {
+        moments(x, dim, correction, keepdim)?
+    };
+    "std_mean.correction"(x: Tensor, dim: Dims, correction: Number = 1, keepdim: bool = false) => {
+        deviation(moments(x, dim, correction, keepdim)?)
+    };
 
-    "linalg_vector_norm"(x: Tensor, ord: f64 = 2, dim: Dims, keepdim: bool = false, _dtype: Unused) => norm(summand(x), ord, dim, keepdim)?;
-    "norm.{Scalar,ScalarOpt_dim,ScalarOpt_dim_dtype}"(x: Tensor, p: f64 = 2, dim: Dims, keepdim: bool = false, _dtype: Unused) => norm(summand(x), p, dim, keepdim)?;
+    "linalg_vector_norm"(x: Tensor, ord: f64 = 2, dim: Dims, keepdim: bool = false, _dtype: Unused) => {
+        norm(summand(x), ord, dim, keepdim)?
+    };
+    "norm.{Scalar,ScalarOpt_dim,ScalarOpt_dim_dtype}"(
+        x: Tensor, p: f64 = 2, dim: Dims, keepdim: bool = false, _dtype: Unused
+    ) => norm(summand(x), p, dim, keepdim)?;
     "norm.ScalarOpt_dtype"(x: Tensor, p: f64 = 2, _dtype: Unused) => norm(summand(x), p, None, false)?;
     "frobenius_norm.dim"(x: Tensor, dim: Dims, keepdim: bool = false) => norm(summand(x), 2.0, dim, keepdim)?;
     "linalg_norm"(x: Tensor, ord: Option<f64>, dim: Dims, keepdim: bool = false, _dtype: Unused) => match ord {
-        Some(ord) if dim.as_ref().map_or(x.rank(), Vec::len) == 2 => matrix_norm(summand(x), ord, dim.unwrap_or(vec![0, 1]), keepdim)?,
+        Some(ord) if dim.as_ref()
+            .map_or(x.rank(), Vec::len) == 2 => matrix_norm(summand(x), ord, dim.unwrap_or(vec![0, 1]), keepdim)?,
         _ => norm(summand(x), ord.unwrap_or(2.0), dim, keepdim)?,
     };
-    "linalg_matrix_norm"(x: Tensor, ord: f64, dim: Vec<i64> = [-2, -1], keepdim: bool = false, _dtype: Unused) => matrix_norm(summand(x), ord, dim, keepdim)?;
-    "linalg_norm.ord_str"(x: Tensor, ord: String, dim: Dims, keepdim: bool = false, _dtype: Unused) => frobenius(x, &ord, dim, keepdim)?;
-    "linalg_matrix_norm.str_ord"(x: Tensor, ord: String = "fro", dim: Dims = [-2, -1], keepdim: bool = false, _dtype: Unused) => frobenius(x, &ord, dim, keepdim)?;
+    "linalg_matrix_norm"(x: Tensor, ord: f64, dim: Vec<i64> = [-2, -1], keepdim: bool = false, _dtype: Unused) => {
+        matrix_norm(summand(x), ord, dim, keepdim)?
+    };
+    "linalg_norm.ord_str"(x: Tensor, ord: String, dim: Dims, keepdim: bool = false, _dtype: Unused) => {
+        frobenius(x, &ord, dim, keepdim)?
+    };
+    "linalg_matrix_norm.str_ord"(
+        x: Tensor, ord: String = "fro", dim: Dims = [-2, -1], keepdim: bool = false, _dtype: Unused
+    ) => frobenius(x, &ord, dim, keepdim)?;
     "dist"(x: Tensor, other: Tensor, p: f64 = 2) => norm(x.float() - other, p, None, false)?;
     "renorm{,_}"(x: Tensor, p: f64, dim: i64, maxnorm: f64) => {
         let kept = x.axis(dim)?;

@@ -14,20 +14,36 @@ type Scales = Option<Vec<Scale>>;
 const MOST_COMPARED: usize = 1 << 16;
 
 rules! { cx;
-    "upsample_nearest{1,2,3}d.vec _upsample_nearest_exact{1,2,3}d.vec _upsample_inter_area2d.vec"(x: Tensor, output_size: Sizes, scale_factors: Scales) => resize(x, output_size, false, scale_factors)?;
-    "upsample_{linear1d,bilinear2d,bicubic2d,trilinear3d}.vec _upsample_{bilinear,bicubic,lanczos}2d_aa.vec"(x: Tensor, output_size: Sizes, align_corners: bool, scale_factors: Scales) => {
+    "upsample_nearest{1,2,3}d.vec _upsample_nearest_exact{1,2,3}d.vec _upsample_inter_area2d.vec"(
+        x: Tensor, output_size: Sizes, scale_factors: Scales
+    ) => resize(x, output_size, false, scale_factors)?;
+    "upsample_{linear1d,bilinear2d,bicubic2d,trilinear3d}.vec _upsample_{bilinear,bicubic,lanczos}2d_aa.vec"(
+        x: Tensor, output_size: Sizes, align_corners: bool, scale_factors: Scales
+    ) => {
         resize(x, output_size, align_corners, scale_factors)?
     };
-    "upsample_nearest1d _upsample_nearest_exact1d"(x: Tensor, output_size: Sizes, scales: Scale) => resize(x, output_size, false, Some(vec![scales]))?;
-    "upsample_nearest2d _upsample_nearest_exact2d _upsample_inter_area2d"(x: Tensor, output_size: Sizes, scales_h: Scale, scales_w: Scale) => resize(x, output_size, false, Some(vec![scales_h, scales_w]))?;
-    "upsample_nearest3d _upsample_nearest_exact3d"(x: Tensor, output_size: Sizes, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
+    "upsample_nearest1d _upsample_nearest_exact1d"(x: Tensor, output_size: Sizes, scales: Scale) => {
+        resize(x, output_size, false, Some(vec![scales]))?
+    };
+    "upsample_nearest2d _upsample_nearest_exact2d _upsample_inter_area2d"(
+        x: Tensor, output_size: Sizes, scales_h: Scale, scales_w: Scale
+    ) => resize(x, output_size, false, Some(vec![scales_h, scales_w]))?;
+    "upsample_nearest3d _upsample_nearest_exact3d"(
+        x: Tensor, output_size: Sizes, scales_d: Scale, scales_h: Scale, scales_w: Scale
+    ) => {
         resize(x, output_size, false, Some(vec![scales_d, scales_h, scales_w]))?
     };
-    "upsample_linear1d"(x: Tensor, output_size: Sizes, align_corners: bool, scales: Scale) => resize(x, output_size, align_corners, Some(vec![scales]))?;
-    "upsample_bi{linear,cubic}2d _upsample_{bilinear,bicubic,lanczos}2d_aa"(x: Tensor, output_size: Sizes, align_corners: bool, scales_h: Scale, scales_w: Scale) => {
+    "upsample_linear1d"(x: Tensor, output_size: Sizes, align_corners: bool, scales: Scale) => {
+        resize(x, output_size, align_corners, Some(vec![scales]))?
+    };
+    "upsample_bi{linear,cubic}2d _upsample_{bilinear,bicubic,lanczos}2d_aa"(
+        x: Tensor, output_size: Sizes, align_corners: bool, scales_h: Scale, scales_w: Scale
+    ) => {
         resize(x, output_size, align_corners, Some(vec![scales_h, scales_w]))?
     };
-    "upsample_trilinear3d"(x: Tensor, output_size: Sizes, align_corners: bool, scales_d: Scale, scales_h: Scale, scales_w: Scale) => {
+    "upsample_trilinear3d"(
+        x: Tensor, output_size: Sizes, align_corners: bool, scales_d: Scale, scales_h: Scale, scales_w: Scale
+    ) => {
         resize(x, output_size, align_corners, Some(vec![scales_d, scales_h, scales_w]))?
     };
 }

@@ -8,7 +8,9 @@ use super::resize::cubic_weight;
 use crate::tensor::{At, Tensor, stack};
 
 rules! { cx;
-    "grid_sampler{,_2d,_3d}"(x: Tensor, grid: Tensor, interpolation_mode: i64, padding_mode: i64, align_corners: bool) => {
+    "grid_sampler{,_2d,_3d}"(
+        x: Tensor, grid: Tensor, interpolation_mode: i64, padding_mode: i64, align_corners: bool
+    ) => {
         ensure!((0..3).contains(&padding_mode), Unsupported, "padding mode {padding_mode}");
         let grid = grid.ranked(x.ranked(4..=5)?.rank()..=x.rank())?.float();
         // The grid lists its coordinates from the last axis to the first.
@@ -25,7 +27,8 @@ rules! { cx;
             let span = if align_corners { (size - 1).greater(&Dim::ONE) } else { size.clone() };
             ((cx.iota(size) * 2 - &(size - 1)).cast(theta.float().dtype()) / &span).along(axis, image.len())
         });
-        let points = coordinates.chain([cx.scalar(theta.float().dtype(), 1)]).map(|part| part.expand(image.clone()).flatten());
+        let points =
+            coordinates.chain([cx.scalar(theta.float().dtype(), 1)]).map(|part| part.expand(image.clone()).flatten());
         matmul(stack(&points.collect_vec(), 1)?, theta.transpose(1, 2))?.split_axis(1, &image)
     };
 }

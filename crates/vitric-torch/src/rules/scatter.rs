@@ -11,8 +11,12 @@ use crate::storage::{Handle, Layout};
 use crate::tensor::{At, MAX, MIN, Number, Tensor};
 
 rules! { cx;
-    "index_put{,_,.hacked_twin} _unsafe_index_put"(x: Tensor, indices: Vec<Option<Tensor>>, values: Tensor, accumulate: bool = false) => put(x, &indices, values, accumulate)?;
-    "_index_put_impl{,_}"(x: Tensor, indices: Vec<Option<Tensor>>, values: Tensor, accumulate: bool = false, _unsafe: Unused) => put(x, &indices, values, accumulate)?;
+    "index_put{,_,.hacked_twin} _unsafe_index_put"(
+        x: Tensor, indices: Vec<Option<Tensor>>, values: Tensor, accumulate: bool = false
+    ) => put(x, &indices, values, accumulate)?;
+    "_index_put_impl{,_}"(
+        x: Tensor, indices: Vec<Option<Tensor>>, values: Tensor, accumulate: bool = false, _unsafe: Unused
+    ) => put(x, &indices, values, accumulate)?;
     "_unsafe_masked_index_put_accumulate"(x: Tensor, mask: Tensor, indices: Vec<Option<Tensor>>, values: Tensor) => {
         if x.elements() == 0 { x } else { put(x, &clamped(x, &indices), values.only(mask, 0), true)? }
     };
@@ -22,33 +26,48 @@ rules! { cx;
     "masked_scatter{,_}"(x: Tensor, mask: Tensor, source: Tensor) => {
         let mask = mask.truth().expand(x.unless(mask.truth(), 0).shape());
         // An element in front of the source is there for the places that take none.
-        let (source, taken) = (source.flatten().pad_axis(0, [Dim::ONE, Dim::ZERO], 0), mask.flatten().cast(DType::I64).scan(Combine::Sum, 0));
+        let (source, taken) = (source.flatten().pad_axis(0, [Dim::ONE, Dim::ZERO], 0),
+            mask.flatten().cast(DType::I64).scan(Combine::Sum, 0));
         x.unless(mask, source.take(0, taken).reshape(mask.shape()))
     };
 
-    "index_copy{,_}"(x: Tensor, dim: i64, index: Tensor, source: Tensor) => Target::rows(x, dim, index, source)?.write(None);
+    "index_copy{,_}"(x: Tensor, dim: i64, index: Tensor, source: Tensor) => {
+        Target::rows(x, dim, index, source)?.write(None)
+    };
     "index_add{,_}"(x: Tensor, dim: i64, index: Tensor, source: Tensor, alpha: Number = 1) => {
         Target::rows(x, dim, index, source.wide().scaled(alpha))?.write(Some(Combine::Sum))
     };
-    "index_reduce{,_}"(x: Tensor, dim: i64, index: Tensor, source: Tensor, reduce: String, include_self: bool = true) => {
+    "index_reduce{,_}"(
+        x: Tensor, dim: i64, index: Tensor, source: Tensor, reduce: String, include_self: bool = true
+    ) => {
         Target::rows(x, dim, index, source)?.reduce(&reduce, include_self)?
     };
     "index_fill{,_}.int_{Scalar,Tensor}"(x: Tensor, dim: i64, index: Tensor, value: Tensor) => {
         let indices = [vec![None; x.axis(dim)?], vec![Some(index.flatten())]].concat();
         put(x.with_rank(1), &indices, value, false)?.reshape(x.shape())
     };
-    "scatter{,_}.{src,reduce}"(x: Tensor, dim: i64, index: Tensor, src: Tensor, reduce: Option<String>) => Target::elements(x, dim, index, src)?.apply(reduce)?;
+    "scatter{,_}.{src,reduce}"(x: Tensor, dim: i64, index: Tensor, src: Tensor, reduce: Option<String>) => {
+        Target::elements(x, dim, index, src)?.apply(reduce)?
+    };
     "scatter{,_}.value{,_reduce}"(x: Tensor, dim: i64, index: Tensor, value: Number, reduce: Option<String>) => {
         Target::elements(x, dim, index, value.cast(x.dtype()).expand(index.shape()))?.apply(reduce)?
     };
-    "scatter_add{,_}"(x: Tensor, dim: i64, index: Tensor, src: Tensor) => Target::elements(x, dim, index, src)?.write(Some(Combine::Sum));
-    "scatter_reduce{,_}.two"(x: Tensor, dim: i64, index: Tensor, src: Tensor, reduce: String, include_self: bool = true) => {
+    "scatter_add{,_}"(x: Tensor, dim: i64, index: Tensor, src: Tensor) => {
+        Target::elements(x, dim, index, src)?.write(Some(Combine::Sum))
+    };
+    "scatter_reduce{,_}.two"(
+        x: Tensor, dim: i64, index: Tensor, src: Tensor, reduce: String, include_self: bool = true
+    ) => {
         Target::elements(x, dim, index, src)?.reduce(&reduce, include_self)?
     };
 
     "select_scatter"(x: Tensor, src: Tensor, dim: i64, index: Dim) => assign(x, src, |x| select(x, dim, &index))?;
-    "slice_scatter"(x: Tensor, src: Tensor, dim: i64 = 0, start: Option<Dim>, end: Option<Dim>, step: usize = 1) => assign(x, src, |x| slice(x, dim, start, end, step))?;
-    "diagonal_scatter"(x: Tensor, src: Tensor, offset: i64 = 0, dim1: i64 = 0, dim2: i64 = 1) => assign(x, src, |x| diagonal(x, offset, dim1, dim2))?;
+    "slice_scatter"(x: Tensor, src: Tensor, dim: i64 = 0, start: Option<Dim>, end: Option<Dim>, step: usize = 1) => {
+        assign(x, src, |x| slice(x, dim, start, end, step))?
+    };
+    "diagonal_scatter"(x: Tensor, src: Tensor, offset: i64 = 0, dim1: i64 = 0, dim2: i64 = 1) => {
+        assign(x, src, |x| diagonal(x, offset, dim1, dim2))?
+    };
     "as_strided_scatter"(x: Handle, src: Tensor, size: Vec<Dim>, stride: Vec<Dim>, storage_offset: Option<Dim>) => {
         let (memory, own) = cx.memory(x)?;
         let layout = Layout { strides: stride, offset: storage_offset.unwrap_or(own.offset.clone()) };

@@ -12,7 +12,9 @@ use crate::tensor::{Number, Tensor, op_math};
 rules! { cx;
     "sym_size.int"(x: Tensor, dim: i64) => x.size(x.axis(dim)?);
     "sym_storage_offset"(x: Handle) => cx.layout(x)?.offset;
-    "sym_stride.int"(x: Handle, dim: i64) => cx.layout(x)?.strides.get(cx.read(x).axis(dim)?).cloned().unwrap_or(Dim::ONE);
+    "sym_stride.int"(x: Handle, dim: i64) => {
+        cx.layout(x)?.strides.get(cx.read(x).axis(dim)?).cloned().unwrap_or(Dim::ONE)
+    };
     "sym_numel"(x: Tensor) => x.elements();
     "item _local_scalar_dense"(x: Tensor) => computed(x.reshape(Vec::new()));
     "is_nonzero"(x: Tensor) => computed(x.reshape(Vec::new()).truth());
@@ -49,14 +51,18 @@ rules! { cx;
     "math::ceil"(a: Number) => computed(a.float().ceil().cast(DType::I64));
     "builtins::round"(a: Number) => computed(a.float().round().cast(DType::I64));
 
-    "_assert_tensor_metadata"(_a: Unused, _size: Unused, _stride: Unused, _dtype: Unused, _device: Unused, _layout: Unused) => ();
+    "_assert_tensor_metadata"(
+        _a: Unused, _size: Unused, _stride: Unused, _dtype: Unused, _device: Unused, _layout: Unused
+    ) => ();
     "_assert_async{,.msg}"(x: Tensor, assert_msg: String = "an assertion of the model failed") => x.check(&assert_msg);
     "_assert_scalar"(x: Argument, assert_msg: String) => match x {
         Argument::Bool(holds) | Argument::Int(holds) => cx.guard(holds - 1, &assert_msg, &[]),
         other => <Tensor as crate::argument::Parameter>::bind(cx, &other)?.check(&assert_msg),
     };
     "sym_constrain_range"(size: Dim, min: Option<Dim>, max: Option<Dim>) => constrain(cx, &size, min, max)?;
-    "sym_constrain_range_for_size"(size: Dim, min: Option<Dim>, max: Option<Dim>) => constrain(cx, &size, min.or(Some(Dim::ZERO)), max)?;
+    "sym_constrain_range_for_size"(size: Dim, min: Option<Dim>, max: Option<Dim>) => {
+        constrain(cx, &size, min.or(Some(Dim::ZERO)), max)?
+    };
 }
 
 /// Python has one type of integer and one of float. The float is computed in `f32`, which every device has.

@@ -10,35 +10,59 @@ rules! { cx;
     "sort"(x: Tensor, dim: i64 = -1, descending: bool = false) => sorted(x, dim, descending)?;
     "sort.stable"(x: Tensor, _stable: Unused, dim: i64 = -1, descending: bool = false) => sorted(x, dim, descending)?;
     "argsort"(x: Tensor, dim: i64 = -1, descending: bool = false) => sorted(x, dim, descending)?[1];
-    "argsort.stable"(x: Tensor, _stable: Unused, dim: i64 = -1, descending: bool = false) => sorted(x, dim, descending)?[1];
+    "argsort.stable"(x: Tensor, _stable: Unused, dim: i64 = -1, descending: bool = false) => {
+        sorted(x, dim, descending)?[1]
+    };
     "msort"(x: Tensor) => sorted(x, 0, false)?[0];
     "topk"(x: Tensor, k: Dim, dim: i64 = -1, largest: bool = true, _sorted: Unused) => {
         let (row, axis) = line(x, Some(dim))?;
         cx.guard(k.lesser(&(row.size(axis) - &k)), "cannot take {} of {} elements", &[&k, &row.size(axis)]);
-        let places = if k == 1 && largest { row.arg_extreme(axis, true) } else { row.arg_sort(axis, largest).narrow(axis, 0, k) };
+        let places = if k == 1 && largest { row.arg_extreme(axis, true) }
+            else { row.arg_sort(axis, largest).narrow(axis, 0, k) };
         [row.take_along(axis, places), places].map(|result| result.keeping(x.rank() > 0, &[0]))
     };
-    "kthvalue"(x: Tensor, k: Dim, dim: i64 = -1, keepdim: bool = false) => chosen(x, Some(dim), keepdim, |_, _| cx.size(&(k - 1)))?;
+    "kthvalue"(x: Tensor, k: Dim, dim: i64 = -1, keepdim: bool = false) => {
+        chosen(x, Some(dim), keepdim, |_, _| cx.size(&(k - 1)))?
+    };
     "median"(x: Tensor) => whole_median(x, false)?;
     "nanmedian"(x: Tensor) => whole_median(x, true)?;
-    "median.dim"(x: Tensor, dim: i64, keepdim: bool = false) => chosen(x, Some(dim), keepdim, |row, axis| middle(row, axis, false))?;
-    "nanmedian.dim"(x: Tensor, dim: i64, keepdim: bool = false) => chosen(x, Some(dim), keepdim, |row, axis| middle(row, axis, true))?;
+    "median.dim"(x: Tensor, dim: i64, keepdim: bool = false) => {
+        chosen(x, Some(dim), keepdim, |row, axis| middle(row, axis, false))?
+    };
+    "nanmedian.dim"(x: Tensor, dim: i64, keepdim: bool = false) => {
+        chosen(x, Some(dim), keepdim, |row, axis| middle(row, axis, true))?
+    };
     "mode"(x: Tensor, dim: i64 = -1, keepdim: bool = false) => chosen(x, Some(dim), keepdim, |row, axis| {
         let places = row.positions(axis);
         (places - places.only(differs_from_previous(row, axis), 0).scan(MAX, axis)).arg_extreme(axis, true)
     })?;
 
-    "searchsorted.{Tensor,Scalar}"(sorted_sequence: Tensor, x: Tensor, _out_int32: Unused, right: bool = false, side: String = "left", sorter: Option<Tensor>) => {
+    "searchsorted.{Tensor,Scalar}"(
+        sorted_sequence: Tensor, x: Tensor, _out_int32: Unused, right: bool = false, side: String = "left",
+        sorter: Option<Tensor>
+    ) => {
         let sequence = sorter.map_or(sorted_sequence, |sorter| sorted_sequence.take_along(sorter.last(), sorter));
         search(sequence.ranked(1..)?, x, right || side == "right")
     };
-    "bucketize.{Tensor,Scalar}"(x: Tensor, boundaries: Tensor, _out_int32: Unused, right: bool = false) => search(boundaries.ranked(1..=1)?, x, right);
+    "bucketize.{Tensor,Scalar}"(x: Tensor, boundaries: Tensor, _out_int32: Unused, right: bool = false) => {
+        search(boundaries.ranked(1..=1)?, x, right)
+    };
 
-    "_unique"(x: Tensor, _sorted: Unused, return_inverse: bool = false) => distinct(x, None, true, [return_inverse, false])?[..2].to_vec();
-    "_unique2"(x: Tensor, _sorted: Unused, return_inverse: bool = false, return_counts: bool = false) => distinct(x, None, true, [return_inverse, return_counts])?;
-    "unique_dim"(x: Tensor, dim: i64, _sorted: Unused, return_inverse: bool = false, return_counts: bool = false) => distinct(x, Some(dim), true, [return_inverse, return_counts])?;
-    "unique_consecutive"(x: Tensor, return_inverse: bool = false, return_counts: bool = false, dim: Option<i64>) => distinct(x, dim, false, [return_inverse, return_counts])?;
-    "unique_dim_consecutive"(x: Tensor, dim: i64, return_inverse: bool = false, return_counts: bool = false) => distinct(x, Some(dim), false, [return_inverse, return_counts])?;
+    "_unique"(x: Tensor, _sorted: Unused, return_inverse: bool = false) => {
+        distinct(x, None, true, [return_inverse, false])?[..2].to_vec()
+    };
+    "_unique2"(x: Tensor, _sorted: Unused, return_inverse: bool = false, return_counts: bool = false) => {
+        distinct(x, None, true, [return_inverse, return_counts])?
+    };
+    "unique_dim"(x: Tensor, dim: i64, _sorted: Unused, return_inverse: bool = false, return_counts: bool = false) => {
+        distinct(x, Some(dim), true, [return_inverse, return_counts])?
+    };
+    "unique_consecutive"(x: Tensor, return_inverse: bool = false, return_counts: bool = false, dim: Option<i64>) => {
+        distinct(x, dim, false, [return_inverse, return_counts])?
+    };
+    "unique_dim_consecutive"(x: Tensor, dim: i64, return_inverse: bool = false, return_counts: bool = false) => {
+        distinct(x, Some(dim), false, [return_inverse, return_counts])?
+    };
 }
 
 fn sorted(x: Tensor, dim: i64, descending: bool) -> Result<[Tensor; 2]> {

@@ -14,7 +14,8 @@ rules! { cx;
     "reciprocal{,_}"(x: Tensor) => x.float().recip();
     "hypot{,_}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| {
         let (long, short) = (a.abs().max(b.abs()), a.abs().min(b.abs()));
-        (long * ((short / long).square() + 1).sqrt()).unless(long.eq(0), 0).unless(a.is_infinite() | b.is_infinite(), f64::INFINITY)
+        (long * ((short / long).square() + 1).sqrt()).unless(long.eq(0), 0)
+            .unless(a.is_infinite() | b.is_infinite(), f64::INFINITY)
     });
     "exp{,_}"(x: Tensor) => x.float().exp();
     "exp2{,_} special_exp2"(x: Tensor) => exp2(x.float());
@@ -24,15 +25,21 @@ rules! { cx;
     "log10{,_}"(x: Tensor) => exact_at_powers(x.float(), 10.0, LOG10_E);
     "log1p{,_} special_log1p"(x: Tensor) => x.float().log1p();
     "logaddexp"(x: Tensor, other: Tensor) => join_floats([x, other], log_add_exp);
-    "logaddexp2"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| a.max(b) + exp2(negative_distance(a, b)).log1p() * LOG2_E);
+    "logaddexp2"(x: Tensor, other: Tensor) => {
+        join_floats([x, other], |a, b| a.max(b) + exp2(negative_distance(a, b)).log1p() * LOG2_E)
+    };
     "logit{,_} special_logit"(x: Tensor, eps: Option<f64>) => on(x, |x| {
         let x = eps.filter(|&eps| eps >= 0.0).map_or(x, |eps| x.min(1.0 - eps).unless(x.lt(eps), eps));
         (x / (1.0 - x)).log()
     });
-    "xlogy{,_}.{Tensor,Scalar_Other} xlogy.Scalar_Self special_xlogy{,.self_scalar,.other_scalar}"(x: Tensor, other: Tensor) => {
+    "xlogy{,_}.{Tensor,Scalar_Other} xlogy.Scalar_Self special_xlogy{,.self_scalar,.other_scalar}"(
+        x: Tensor, other: Tensor
+    ) => {
         join_floats([x, other], |a, b| (a * b.log()).unless(a.eq(0) & b.eq(b), 0))
     };
-    "special_xlog1py{,.self_scalar,.other_scalar}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| (a * b.log1p()).unless(a.eq(0) & b.eq(b), 0));
+    "special_xlog1py{,.self_scalar,.other_scalar}"(x: Tensor, other: Tensor) => {
+        join_floats([x, other], |a, b| (a * b.log1p()).unless(a.eq(0) & b.eq(b), 0))
+    };
     "special_entr"(x: Tensor) => on(x, |x| (-x * x.log()).unless(x.eq(0), 0).unless(x.lt(0), f64::NEG_INFINITY));
 
     "sin{,_}"(x: Tensor) => x.float().sin();
@@ -59,7 +66,9 @@ rules! { cx;
 
     "signbit"(x: Tensor) => if x.is_float() { bits(x.float()).lt(0) } else { x.wide().lt(0) };
     "copysign{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| with_sign(a.abs(), b));
-    "ldexp.Tensor ldexp_"(x: Tensor, other: Tensor) => x.cast(cx.result_dtype()).float() * exp2(other.cast(cx.result_dtype()).float());
+    "ldexp.Tensor ldexp_"(x: Tensor, other: Tensor) => {
+        x.cast(cx.result_dtype()).float() * exp2(other.cast(cx.result_dtype()).float())
+    };
     "frexp.Tensor"(x: Tensor) => frexp(x.float());
     "nextafter{,_}"(x: Tensor, other: Tensor) => {
         let [from, to] = common([x, other]);

@@ -9,20 +9,36 @@ use crate::storage::{Handle, Layout};
 use crate::tensor::{Tensor, broadcast, position};
 
 rules! { cx;
-    View "{alias,detach}{,_copy} detach_ lift_fresh{,_copy} positive real resolve_{conj,neg} conj conj_physical _conj"(x: Tensor) => x;
+    View "{alias,detach}{,_copy} detach_ lift_fresh{,_copy} positive real resolve_{conj,neg} conj conj_physical \
+     _conj"(
+        x: Tensor
+    ) => x;
     ViewOrCopy "contiguous"(x: Tensor, _memory_format: Unused) => x;
     "clone"(x: Tensor, _memory_format: Unused) => x;
-    "_to_copy"(x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _non_blocking: Unused, _memory_format: Unused) => convert(x, false);
-    ViewOrCopy "to.dtype"(x: Tensor, _dtype: Unused, _non_blocking: Unused, copy: bool = false, _memory_format: Unused) => convert(x, copy);
-    ViewOrCopy "to.other"(x: Tensor, _other: Unused, _non_blocking: Unused, copy: bool = false, _memory_format: Unused) => convert(x, copy);
-    ViewOrCopy "to.device"(x: Tensor, _device: Unused, _dtype: Unused, _non_blocking: Unused, copy: bool = false, _memory_format: Unused) => convert(x, copy);
-    ViewOrCopy "to.dtype_layout"(x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _non_blocking: Unused, copy: bool = false, _memory_format: Unused) => convert(x, copy);
+    "_to_copy"(
+        x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _non_blocking: Unused,
+        _memory_format: Unused
+    ) => convert(x, false);
+    ViewOrCopy "to.dtype"(
+        x: Tensor, _dtype: Unused, _non_blocking: Unused, copy: bool = false, _memory_format: Unused
+    ) => convert(x, copy);
+    ViewOrCopy "to.other"(
+        x: Tensor, _other: Unused, _non_blocking: Unused, copy: bool = false, _memory_format: Unused
+    ) => convert(x, copy);
+    ViewOrCopy "to.device"(
+        x: Tensor, _device: Unused, _dtype: Unused, _non_blocking: Unused, copy: bool = false, _memory_format: Unused
+    ) => convert(x, copy);
+    ViewOrCopy "to.dtype_layout"(
+        x: Tensor, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused, _non_blocking: Unused,
+        copy: bool = false, _memory_format: Unused
+    ) => convert(x, copy);
     ViewOrCopy "type_as"(x: Tensor, _other: Unused) => convert(x, false);
     "prims::convert_element_type"(a: Tensor, dtype: DType) => a.cast(dtype);
     "copy{,_}"(x: Tensor, src: Tensor, _non_blocking: Unused) => fit(src.cast(x.dtype()), x.shape());
     View "view{,_copy}.dtype"(x: Tensor, dtype: DType) => {
         ensure!(dtype.size() == x.dtype().size(), Unsupported, "a view as a dtype of another size");
-        if dtype == DType::Bool { x.truth() } else if x.dtype() == DType::Bool { x.cast(dtype) } else { x.bitcast(dtype) }
+        if dtype == DType::Bool { x.truth() } else if x.dtype() == DType::Bool { x.cast(dtype) }
+            else { x.bitcast(dtype) }
     };
 
     View "view{,_copy} _unsafe_view"(x: Tensor, size: Vec<Dim>) => x.reshape(inferred(size, x.elements()));
@@ -30,8 +46,12 @@ rules! { cx;
     ViewOrCopy "{reshape,view}_as"(x: Tensor, other: Tensor) => x.reshape(other.shape());
     View "_reshape_alias{,_copy}"(x: Tensor, size: Vec<Dim>, _stride: Unused) => x.reshape(size);
     ViewOrCopy "ravel"(x: Tensor) => x.flatten();
-    ViewOrCopy "flatten.using_ints"(x: Tensor, start_dim: i64 = 0, end_dim: i64 = -1) => x.merge(x.axis(start_dim)?..x.axis(end_dim)? + 1);
-    View "unflatten.int"(x: Tensor, dim: i64, sizes: Vec<Dim>) => x.split_axis(x.axis(dim)?, &inferred(sizes, x.size(x.axis(dim)?)));
+    ViewOrCopy "flatten.using_ints"(x: Tensor, start_dim: i64 = 0, end_dim: i64 = -1) => {
+        x.merge(x.axis(start_dim)?..x.axis(end_dim)? + 1)
+    };
+    View "unflatten.int"(x: Tensor, dim: i64, sizes: Vec<Dim>) => {
+        x.split_axis(x.axis(dim)?, &inferred(sizes, x.size(x.axis(dim)?)))
+    };
     View "unsqueeze{,_,_copy}"(x: Tensor, dim: i64) => x.unsqueeze(position(dim, x.rank() + 1)?);
     View "squeeze{,_,_copy}"(x: Tensor) => squeeze(x, (0..x.rank()).collect());
     View "squeeze{,_,_copy}.{dim,dims}"(x: Tensor, dim: Vec<i64>) => squeeze(x, x.axes(&dim)?);
@@ -43,7 +63,9 @@ rules! { cx;
     "atleast_3d.Sequence"(tensors: Vec<Tensor>) => tensors.into_iter().map(|x| at_least_rank(x, 3)).collect_vec();
 
     View "permute{,_copy}"(x: Tensor, dims: Vec<i64>) => x.permute(x.axes(&dims)?);
-    View "transpose{,_copy}.int transpose_ swapdims{,_}"(x: Tensor, dim0: i64, dim1: i64) => x.transpose(x.axis(dim0)?, x.axis(dim1)?);
+    View "transpose{,_copy}.int transpose_ swapdims{,_}"(x: Tensor, dim0: i64, dim1: i64) => {
+        x.transpose(x.axis(dim0)?, x.axis(dim1)?)
+    };
     View "swapaxes{,_}"(x: Tensor, axis0: i64, axis1: i64) => x.transpose(x.axis(axis0)?, x.axis(axis1)?);
     View "t{,_,_copy} numpy_T matrix_H"(x: Tensor) => x.permute((0..x.rank()).rev().collect());
     View "mT mH adjoint"(x: Tensor) => x.transpose(x.last(), x.rank().saturating_sub(2));
@@ -63,16 +85,23 @@ rules! { cx;
     };
 
     View "select{,_copy}.int"(x: Tensor, dim: i64, index: Dim) => select(x, dim, &index)?;
-    View "slice{,_copy}.Tensor"(x: Tensor, dim: i64 = 0, start: Option<Dim>, end: Option<Dim>, step: usize = 1) => slice(x, dim, start, end, step)?;
+    View "slice{,_copy}.Tensor"(x: Tensor, dim: i64 = 0, start: Option<Dim>, end: Option<Dim>, step: usize = 1) => {
+        slice(x, dim, start, end, step)?
+    };
     View "narrow{,_copy,.Tensor}"(x: Tensor, dim: i64, start: Dim, length: Dim) => {
         let (axis, size) = (x.axis(dim)?, x.size(x.axis(dim)?));
         let first = from_end(&start, &size);
         let text = "{} elements from {} are out of range for size {} at dimension {}";
-        cx.guard(first.lesser(&length).lesser(&(&size - &first - &length)), text, &[&length, &start, &size, &axis.into()]);
+        cx.guard(first.lesser(&length).lesser(&(&size - &first - &length)), text,
+            &[&length, &start, &size, &axis.into()]);
         x.narrow(axis, first, length)
     };
-    View "diagonal{,_copy}"(x: Tensor, offset: i64 = 0, dim1: i64 = 0, dim2: i64 = 1) => diagonal(x, offset, dim1, dim2)?;
-    View "linalg_diagonal"(x: Tensor, offset: i64 = 0, dim1: i64 = -2, dim2: i64 = -1) => diagonal(x, offset, dim1, dim2)?;
+    View "diagonal{,_copy}"(x: Tensor, offset: i64 = 0, dim1: i64 = 0, dim2: i64 = 1) => {
+        diagonal(x, offset, dim1, dim2)?
+    };
+    View "linalg_diagonal"(x: Tensor, offset: i64 = 0, dim1: i64 = -2, dim2: i64 = -1) => {
+        diagonal(x, offset, dim1, dim2)?
+    };
     View "unfold{,_copy}"(x: Tensor, dimension: i64, size: Dim, step: usize) => {
         let axis = x.axis(dimension)?;
         cx.guard(x.size(axis) - &size, "a window of {} does not fit in {} elements", &[&size, &x.size(axis)]);

@@ -12,14 +12,19 @@ rules! { cx;
         let kept = survivors(overlaps(dets.take(0, order).float()).gt(iou_threshold))?;
         order.take(0, kept.true_positions(&kept.count_true()))
     };
-    "torchvision::roi_align"(x: Tensor, rois: Tensor, spatial_scale: f64, pooled_height: Dim, pooled_width: Dim, sampling_ratio: i64, aligned: bool) => {
+    "torchvision::roi_align"(
+        x: Tensor, rois: Tensor, spatial_scale: f64, pooled_height: Dim, pooled_width: Dim, sampling_ratio: i64,
+        aligned: bool
+    ) => {
         let column = |column: usize| rois.float().select(1, column).along(0, 6);
         // The axes are box, channel, and then for rows and for columns a bin and a point in it.
         let [(rows, row_count), (columns, column_count)] = [(0, pooled_height), (1, pooled_width)].map(|(side, bins)| {
-            let [start, end] = [2 - side, 4 - side].map(|corner| column(corner) * spatial_scale - if aligned { 0.5 } else { 0.0 });
+            let [start, end] =
+                [2 - side, 4 - side].map(|corner| column(corner) * spatial_scale - if aligned { 0.5 } else { 0.0 });
             let width = if aligned { end - start } else { (end - start).max(1) } / &bins;
             let count = if sampling_ratio > 0 { sampling_ratio.like(width) } else { width.ceil() };
-            let most = if sampling_ratio > 0 { sampling_ratio.into() } else { count.reduce_all(MAX).max(1).read_size(1, i64::MAX) };
+            let most = if sampling_ratio > 0 { sampling_ratio.into() }
+                else { count.reduce_all(MAX).max(1).read_size(1, i64::MAX) };
             let point = cx.iota(&most).along(3 + 2 * side, 6).like(width);
             let place = start + width * cx.iota(&bins).along(2 + 2 * side, 6) + (point + 0.5) * width / count;
             ((place, point.lt(count) & place.ge(-1) & place.le(&x.size(2 + side))), count.max(1))
@@ -32,19 +37,22 @@ rules! { cx;
         (points.sum(&[3, 5]) / (row_count * column_count)).squeeze(&[3, 5])
     };
     "torchvision::deform_conv2d"(
-        x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, stride_h: i64, stride_w: i64, pad_h: i64, pad_w: i64,
-        dilation_h: i64, dilation_w: i64, groups: Dim, offset_groups: Dim, use_mask: bool
+        x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, stride_h: i64, stride_w: i64, pad_h: i64,
+        pad_w: i64, dilation_h: i64, dilation_w: i64, groups: Dim, offset_groups: Dim, use_mask: bool
     ) => {
         // The axes are batch, offset group, channel in it, the kernel's row and column, and the output's.
         let sides = [offset_groups.clone(), Dim::ONE, weight.size(2), weight.size(3)];
         let offset = offset.ranked(4..=4)?.float().split_axis(1, &[&sides[..], &[2.into()]].concat());
-        let taps = [(0, stride_h, pad_h, dilation_h), (1, stride_w, pad_w, dilation_w)].map(|(side, stride, pad, dilation)| {
+        let taps =
+            [(0, stride_h, pad_h, dilation_h), (1, stride_w, pad_w, dilation_w)].map(|(side, stride, pad, dilation)| {
             let shift = offset.select(5, side);
-            Axis::zeros(x.size(2 + side)).linear(shift + (shift.positions(5 + side) * stride + shift.positions(3 + side) * dilation - pad))
+            Axis::zeros(x.size(2 + side))
+                .linear(shift + (shift.positions(5 + side) * stride + shift.positions(3 + side) * dilation - pad))
         });
         let shape = offset.select(5, 0).shape_with(2, x.size(1) / offset_groups);
         let at = Dim::vars(&shape);
-        let points = sample(x, vec![At::Mapped(at[0].clone()), At::Mapped(&at[1] * &shape[2] + &at[2])], taps.into(), shape.clone());
+        let points = sample(x, vec![At::Mapped(at[0].clone()), At::Mapped(&at[1] * &shape[2] + &at[2])], taps.into(),
+            shape.clone());
         let points = if use_mask { points * mask.split_axis(1, &sides) } else { points };
         let (filters, image) = (weight.merge(1..4), &shape[5..]);
         let columns = points.reshape(vec![x.size(0), groups.clone(), filters.size(1), image.iter().product()]);

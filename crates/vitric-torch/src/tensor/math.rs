@@ -171,7 +171,8 @@ macro_rules! operators {
         }
     )+};
 }
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem);
+operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
 
 impl Neg for Tensor<'_> {
     type Output = Self;
