@@ -1,5 +1,6 @@
 //! `vitric profile`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -7,6 +8,7 @@ use itertools::Itertools;
 use vitric::{KernelTime, Result};
 
 use crate::files::inputs;
+use crate::files::outputs::Staged;
 use crate::options::{InputOptions, ModelOptions, TargetOptions};
 use crate::print;
 
@@ -25,6 +27,22 @@ pub struct Profile {
     /// Give each kernel its own row, in the order they run
     #[arg(long)]
     in_order: bool,
+    /// Also write the kernels, laid end to end, as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
+}
+
+/// The kernels in Chrome's trace format, whose times are microseconds.
+fn trace(kernels: &[KernelTime]) -> serde_json::Value {
+    let events = kernels.iter().scan(0.0, |now, KernelTime { kernel, operator, place, time, flops, bytes, .. }| {
+        let (start, length) = (*now, time.as_secs_f64() * 1e6);
+        *now += length;
+        Some(serde_json::json!({
+            "name": kernel, "cat": operator, "ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": length,
+            "args": { "place": place, "flops": flops, "bytes": bytes },
+        }))
+    });
+    serde_json::json!({ "traceEvents": events.collect_vec() })
 }
 
 fn time_of(kernels: &[&KernelTime]) -> Duration {
@@ -43,6 +61,10 @@ impl Profile {
             let same =
                 kernels.iter_mut().zip(function.profile()?).take_while(|(first, again)| first.kernel == again.kernel);
             same.for_each(|(first, again)| first.time = first.time.min(again.time));
+        }
+
+        if let Some(path) = &self.trace {
+            Staged::write(path, |file| writeln!(file, "{}", trace(&kernels)))?.publish()?;
         }
 
         let rows = if self.in_order {

@@ -49,5 +49,14 @@ fn the_listing_commands_list() {
         "{devices}"
     );
     assert!(folder.succeeds("ops list").contains("conv2d"));
-    assert!(folder.succeeds("profile model.pt2 --input seven.npy --device cpu").contains("conv 1x8x8x32 over 144"));
+}
+
+#[test]
+fn profile_prints_a_table_and_writes_a_trace() {
+    let (folder, kernel) = (Folder::new(), "conv 1x8x8x32 over 144");
+    assert!(folder.succeeds("profile model.pt2 --input seven.npy --device cpu --trace trace.json").contains(kernel));
+    let trace: serde_json::Value = serde_json::from_slice(&folder.read("trace.json")).unwrap();
+    let event = trace["traceEvents"].as_array().unwrap().iter().find(|event| event["name"] == kernel).unwrap();
+    assert_eq!(event["args"]["flops"], 2 * 8 * 8 * 32 * 144);
+    assert!(event["ts"].as_f64().unwrap() > 0.0);
 }
