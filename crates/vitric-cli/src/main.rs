@@ -2,6 +2,7 @@
 
 mod commands;
 mod files;
+mod lit;
 mod options;
 
 use std::io::{self, Write};

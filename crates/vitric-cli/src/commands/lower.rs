@@ -1,20 +1,22 @@
 //! `vitric lower`.
 
-use std::io;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use vitric::{Result, TosaForm, TosaOptions};
+use itertools::Itertools;
+use vitric::{Error, Model, Result, TosaForm, TosaOptions};
 
+use crate::files::failure;
 use crate::files::outputs::Staged;
-use crate::note;
 use crate::options::{ModelOptions, usage_error};
+use crate::{lit, note, print};
 
 #[derive(Args)]
 pub struct Lower {
     #[command(flatten)]
     model: ModelOptions,
-    /// The file to write. Its name says which form: .tosa, .json or .mlir
+    /// The file to write. Its name says which form: .tosa, .json or .mlir. `-` writes MLIR to standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The profiles that the file may use: pro_int, pro_fp [default: both]
@@ -29,6 +31,12 @@ pub struct Lower {
     /// Fix the shape of an input that has dynamic sizes
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = named_shape)]
     shape: Vec<(String, Vec<usize>)>,
+    /// Lower each piece of an MLIR file between `// -----` lines by itself
+    #[arg(long)]
+    split_input_file: bool,
+    /// Succeed if the errors are those that `// expected-error` comments announce
+    #[arg(long)]
+    verify_diagnostics: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -54,18 +62,52 @@ impl Lower {
     }
 
     pub fn execute(&self) -> Result<()> {
-        let Some(form) = TosaForm::of_path(&self.output) else {
+        let to_stdout = self.output == Path::new("-");
+        let Some(form) = TosaForm::of_path(&self.output).or(to_stdout.then_some(TosaForm::Mlir)) else {
             usage_error(&format!("expected a name that ends in .tosa, .json or .mlir, got {}", self.output.display()))
         };
-        let (model, place, mut warnings) = (self.model.load()?, self.model.model.display(), Vec::new());
-        let write = |file: &mut dyn io::Write| {
-            warnings = model.write_tosa(form, &self.options(), file).map_err(|e| io::Error::other(e.at(place)))?;
-            Ok(())
+        let is_test = self.split_input_file || self.verify_diagnostics;
+        if is_test && form != TosaForm::Mlir {
+            usage_error("--split-input-file and --verify-diagnostics write only MLIR");
+        }
+        let write = |file: &mut dyn Write| {
+            let place = |error: Error| error.at(self.model.model.display());
+            if is_test {
+                self.write_pieces(file).map_err(place)
+            } else {
+                self.write(&self.model.load()?, form, file).map_err(place)
+            }
         };
-        Staged::write(&self.output, write)?.publish()?;
+        if to_stdout {
+            let mut text = Vec::new();
+            let written = write(&mut text);
+            return print(String::from_utf8_lossy(&text).trim_end()).and(written);
+        }
+        Staged::write(&self.output, |file| write(file).map_err(io::Error::other))?.publish()
+    }
+
+    fn write(&self, model: &Model, form: TosaForm, file: &mut dyn Write) -> Result<()> {
+        let warnings = model.write_tosa(form, &self.options(), file)?;
         if !warnings.is_empty() {
             note(format_args!("warning: the TOSA graph may differ from the model:\n  {}", warnings.join("\n  ")));
         }
         Ok(())
+    }
+
+    /// Writes what can be lowered of a test file, and then fails with all that went wrong.
+    fn write_pieces(&self, file: &mut dyn Write) -> Result<()> {
+        let text = String::from_utf8(self.model.text()?).map_err(|cause| failure("expected MLIR text", cause))?;
+        let pieces = if self.split_input_file { lit::pieces(&text) } else { vec![text] };
+        let (mut results, mut errors) = (Vec::new(), Vec::new());
+        for piece in &pieces {
+            let mut result = Vec::new();
+            let mut lower =
+                || self.write(&Model::from_mlir(&**piece, &self.model.settings())?, TosaForm::Mlir, &mut result);
+            let error = if lit::has_code(piece) { lower().err() } else { None };
+            errors.extend(if self.verify_diagnostics { lit::verify(piece, error.as_ref()).err() } else { error });
+            results.push(result);
+        }
+        file.write_all(&lit::join(&results)).map_err(|cause| failure(self.output.display(), cause))?;
+        errors.first().map_or(Ok(()), |first| Err(Error::new(first.kind(), errors.iter().join("\n"))))
     }
 }

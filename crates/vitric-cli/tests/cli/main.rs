@@ -3,6 +3,7 @@
 mod bad_input;
 mod commands;
 mod files;
+mod lit;
 mod tosa;
 
 use std::path::{Path, PathBuf};

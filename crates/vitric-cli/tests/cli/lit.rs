@@ -1,0 +1,54 @@
+use std::process::Command;
+
+use crate::Folder;
+
+const LOWERING: &str = include_str!("lowering.mlir");
+
+fn folder(text: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write("test.mlir", text);
+    folder
+}
+
+#[test]
+fn each_piece_lowers_to_the_operators_that_it_names() {
+    let lowered = folder(LOWERING).succeeds("lower test.mlir --split-input-file --verify-diagnostics -o -");
+    assert_eq!(lowered.split("// -----").count(), LOWERING.split("// -----").count());
+    for (source, tosa) in LOWERING.split("// -----").zip(lowered.split("// -----")) {
+        for (prefix, present) in [("// HAS: ", true), ("// LACKS: ", false)] {
+            for text in source.lines().filter_map(|line| line.strip_prefix(prefix)) {
+                assert_eq!(tosa.contains(text), present, "{text} in {source}{tosa}");
+            }
+        }
+    }
+}
+
+#[test]
+fn errors_and_comments_must_match_one_for_one() {
+    let verify = "lower test.mlir --split-input-file --verify-diagnostics -o out.mlir";
+    let line = LOWERING.lines().position(|line| line.contains("torch.aten.made_up")).unwrap() + 1;
+    let reworded = folder(&LOWERING.replace("{{no rule}}", "{{other words}}"));
+    reworded.fails(verify, 1, &format!("line {line}: expected error \"other words\" was not produced"));
+    assert!(!reworded.path("out.mlir").exists());
+    folder(&LOWERING.replace("@-1", "@+1")).fails(
+        verify,
+        1,
+        "unexpected error: failed to legalize operation 'torch.aten.made_up'",
+    );
+    folder(&LOWERING.replace("@-1", "@nowhere")).fails(
+        verify,
+        1,
+        &format!("line {}: expected `expected-error`", line + 1),
+    );
+    folder(LOWERING).fails("lower test.mlir --split-input-file -o -", 4, &format!("line {line}, column 3"));
+}
+
+#[test]
+fn mlir_passes_through_pipes() {
+    let folder = folder(LOWERING);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_vitric"));
+    command
+        .args(["lower", "-", "--function", "bools", "-o", "-"])
+        .stdin(std::fs::File::open(folder.path("test.mlir")).unwrap());
+    assert!(String::from_utf8(command.output().unwrap().stdout).unwrap().contains("tosa.logical_xor"));
+}
