@@ -107,13 +107,14 @@ class Control(nn.Module):
             return torch.cond(y[0, 0] > 0, self.layer, torch.cos, (y,))
 
         branch = torch.cond(x.sum() > 0, inner, lambda y: y * y.shape[0], (x,))
+        uneven = torch.cond(x.sum() > 0, lambda y: y[:1, :3] + 1, lambda y: y * 2, (x,))
         by_size = torch.cond(x.shape[0] > 3, torch.sin, torch.tanh, (x,))
         loop = torch.while_loop(lambda n, y: y.abs().sum() > 1, lambda n, y: (n + 1, y / 2), (tensor(0), x))
         rows = map_rows(lambda row, whole: (whole @ row).sum(), x, x + 1)
         running = scan(lambda total, row: (total / 2 + row, total * row), x[0] * 2, x)
         with torch.no_grad():
             frozen = self.layer(x)
-        return branch, by_size, loop, rows, running, frozen
+        return branch, uneven, by_size, loop, rows, running, frozen
 
 
 class Autocast(nn.Module):

@@ -1,7 +1,7 @@
 //! Branches and loops in the graph.
 
 use itertools::Itertools;
-use vitric_ir::{DType, Dim, Op, Region, Result, Type, ensure};
+use vitric_ir::{Atom, DType, Dim, Op, Region, Result, Type, ensure};
 
 use crate::context::Context;
 use crate::tensor::{At, Tensor};
@@ -25,6 +25,47 @@ impl Context {
         let operands = operands.iter().map(|tensor| tensor.value).collect_vec();
         let results = self.build(|b| b.node(op, &operands, regions.into()))?;
         Ok(results.into_iter().map(|value| self.tensor(value)).collect())
+    }
+
+    /// Runs `body(true)` or `body(false)`. Results whose sizes differ are padded inside the branches, and cut after.
+    pub fn branch<'a>(
+        &'a self,
+        condition: Tensor<'a>,
+        body: &mut dyn FnMut(bool) -> Result<Vec<Tensor<'a>>>,
+    ) -> Result<Vec<Tensor<'a>>> {
+        let outer = self.build(|b| b.graph().symbols.len());
+        let mut regions = [self.region(&[], &mut |_| body(true))?, self.region(&[], &mut |_| body(false))?];
+        let [first, second] = regions
+            .each_ref()
+            .map(|region| region.results.iter().map(|&value| self.tensor(value).shape()).collect_vec());
+        let inner = |size: &Dim| size.any(&mut |atom| matches!(atom, Atom::Symbol { id, .. } if *id as usize >= outer));
+        ensure!(
+            !first.iter().chain(&second).flatten().any(inner),
+            Unsupported,
+            "a branch whose result's size depends on data"
+        );
+        let sizes = first.into_iter().zip(second).map(|(a, b)| a.into_iter().zip(b).collect_vec()).collect_vec();
+        for region in &mut regions {
+            let padded = region.results.iter().zip(&sizes).map(|(&value, sizes)| {
+                let x = self.tensor(value);
+                let room = |x: Tensor<'a>, (axis, (a, b)): (usize, &(Dim, Dim))| {
+                    x.pad_axis(axis, [Dim::ZERO, a.greater(b) - x.size(axis)], 0)
+                };
+                sizes.iter().enumerate().fold(x, room)
+            });
+            let end = self.region(&[], &mut |_| Ok(padded.clone().collect()))?;
+            region.nodes.extend(end.nodes);
+            region.results = end.results;
+        }
+        let cut = |x: Tensor<'a>, (axis, (a, b)): (usize, &(Dim, Dim))| {
+            if a == b {
+                x
+            } else {
+                x.narrow(axis, 0, self.size(a).only(condition, b).read_size(0, a.greater(b).interval().1))
+            }
+        };
+        let results = self.control(Op::If, &[condition], regions)?;
+        Ok(results.into_iter().zip(&sizes).map(|(x, sizes)| sizes.iter().enumerate().fold(x, cut)).collect())
     }
 
     /// Replaces `state` by `step` of it for as long as `condition` of it holds.

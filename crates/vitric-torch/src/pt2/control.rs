@@ -62,13 +62,7 @@ impl<'a> Reader<'a> {
             | ("wrap_with_autocast", [graph], [_, _, _, _, operands @ ..]) => return self.inline(graph, operands),
             ("cond", [first, second], [predicate, operands]) => {
                 let predicate = Tensor::bind(cx, predicate)?.truth();
-                let mut branch = |graph| cx.region(&[], &mut |_| self.body(graph, &[], operands));
-                let regions = [branch(first)?, branch(second)?];
-                let types = |values: &[_]| values.iter().map(|&value| cx.tensor(value).ty()).collect_vec();
-                let alike = types(&regions[0].results) == types(&regions[1].results);
-                let fixed = declared.iter().flatten().flat_map(|declared| &declared.shape).all(Option::is_some);
-                ensure!(alike || fixed, Unsupported, "branches whose results differ in size");
-                cx.control(Op::If, &[predicate], regions)?
+                cx.branch(predicate, &mut |taken| self.body(if taken { first } else { second }, &[], operands))?
             }
             ("while_loop", [condition, step], [carried, extra]) => {
                 let carried = tensors(carried)?;

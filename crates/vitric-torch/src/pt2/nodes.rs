@@ -18,6 +18,9 @@ pub struct Scope<'a> {
     pub values: HashMap<&'a str, Argument>,
 }
 
+/// Makes an integer or a bool of a value.
+type Wrap = fn(Dim) -> Argument;
+
 fn float(value: &Float) -> Result<Argument> {
     match value {
         Float::Number(number) => Ok(Argument::Float(*number)),
@@ -60,7 +63,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The expression of an integer or a bool.
-    fn expression(&self, name: Option<&str>) -> Option<(&'a Size, fn(Dim) -> Argument)> {
+    fn expression(&self, name: Option<&str>) -> Option<(&'a Size, Wrap)> {
         let integer = self.graph.sym_int_values.get(name?).map(|size| (size, Argument::Int as _));
         integer.or(self.graph.sym_bool_values.get(name?).map(|truth| (truth, Argument::Bool as _)))
     }

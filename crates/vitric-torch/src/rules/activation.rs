@@ -20,10 +20,11 @@ rules! { cx;
     "_prelu_kernel"(x: Tensor, weight: Tensor) => leaky(x.float(), weight);
     "rrelu{,_}"(
         x: Tensor, lower: f64 = 0.125, upper: f64 = 0.3333333333333333, training: bool = false, _generator: Unused
-    ) => {
-        ensure!(!training, Unsupported, "{TRAINING}");
-        leaky(x.float(), cx.scalar(DType::F64, lower.midpoint(upper)))
-    };
+    ) => mean_leaky(x, [lower, upper], training)?;
+    "rrelu_with_noise_functional"(
+        x: Tensor, noise: Tensor, lower: f64 = 0.125, upper: f64 = 0.3333333333333333, training: bool = false,
+        _generator: Unused
+    ) => [mean_leaky(x, [lower, upper], training)?, noise];
     "threshold{,_}"(x: Tensor, threshold: Number, value: Number) => x.unless(x.wide().le(threshold), value);
     "elu{,_}"(x: Tensor, alpha: f64 = 1, scale: f64 = 1, input_scale: f64 = 1) => {
         elu(x.float(), alpha, scale, input_scale)
@@ -62,7 +63,7 @@ rules! { cx;
 
     View "{dropout,feature_dropout,alpha_dropout,feature_alpha_dropout}{,_}"(x: Tensor, p: f64, train: bool) => {
         ensure!(!train || p == 0.0 || p == 1.0, Unsupported, "{TRAINING}");
-        if train && p == 1.0 { x * 0 } else { x }
+        if train && p == 1.0 { x * 0.0 } else { x }
     };
     "native_dropout"(x: Tensor, p: f64, train: Option<bool>) => {
         ensure!(train == Some(false) || p == 0.0, Unsupported, "{TRAINING}");
@@ -77,6 +78,12 @@ pub fn on<'a>(x: Tensor<'a>, formula: impl FnOnce(Tensor<'a>) -> Tensor<'a>) -> 
 
 fn leaky<'a>(x: Tensor<'a>, slope: Tensor<'a>) -> Tensor<'a> {
     x.only(x.gt(0), x * slope)
+}
+
+/// Outside training, a random slope is the middle of its range.
+fn mean_leaky(x: Tensor, [lower, upper]: [f64; 2], training: bool) -> Result<Tensor> {
+    ensure!(!training, Unsupported, "{TRAINING}");
+    Ok(leaky(x.float(), x.cx.scalar(DType::F64, lower.midpoint(upper))))
 }
 
 fn elu(x: Tensor, alpha: f64, scale: f64, input_scale: f64) -> Tensor {

@@ -87,18 +87,14 @@ rules! { cx;
             .is_some() => dequantize_groups(narrowed(x, quant_min, quant_max), size, scale, zero_point)?,
         _ => dequantize(x, per_block(scale, x, &block_size), zero_point.map(|zero| per_block(zero, x, &block_size))),
     };
-    "fake_quantize_per_tensor_affine{,.tensor_qparams}"(
+    "fake_quantize_per_tensor_affine{,.tensor_qparams,_cachemask}"(
         x: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Number, quant_max: Number
-    ) => {
-        let [scale, zero] = [scale, zero_point].map(|one| one.reshape(Vec::new()));
-        (quantize(x.float(), [scale, zero], quant_min, quant_max).float() - zero) * scale
-    };
-    "fake_quantize_per_channel_affine"(
+    ) => round_trip(x, [scale, zero_point].map(|one| one.reshape(Vec::new())), quant_min, quant_max);
+    "fake_quantize_per_channel_affine{,_cachemask}"(
         x: Tensor, scale: Tensor, zero_point: Tensor, axis: i64, quant_min: Number, quant_max: Number
     ) => {
         let axis = x.axis(axis)?;
-        let [scale, zero] = [scale, zero_point].map(|vector| vector.along(axis, x.rank()));
-        (quantize(x.float(), [scale, zero], quant_min, quant_max).float() - zero) * scale
+        round_trip(x, [scale, zero_point].map(|vector| vector.along(axis, x.rank())), quant_min, quant_max)
     };
 }
 
@@ -124,6 +120,17 @@ fn quantize<'a>(x: Tensor<'a>, [scale, zero]: [Tensor<'a>; 2], least: Number<'a>
         .known()
         .map_or_else(|| scale.cast(DType::F32).recip(), |known| x.cx.scalar(DType::F32, known.float().recip()));
     ((x.cast(DType::F32) * inverse).round() + zero).max(least).min(most).cast(x.cx.result_dtype())
+}
+
+/// Quantises and dequantises. A second result is the mask that only the backward pass uses.
+fn round_trip<'a>(
+    x: Tensor<'a>,
+    [scale, zero]: [Tensor<'a>; 2],
+    least: Number<'a>,
+    most: Number<'a>,
+) -> Vec<Tensor<'a>> {
+    let rounded = (quantize(x, [scale, zero], least, most).float() - zero) * scale;
+    [rounded].into_iter().chain((1..x.cx.results()).map(|result| x.cx.zeros_as_declared(result))).collect()
 }
 
 fn dequantize<'a>(integers: Tensor<'a>, scale: Tensor<'a>, zero: Option<Tensor<'a>>) -> Tensor<'a> {

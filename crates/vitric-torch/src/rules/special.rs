@@ -12,6 +12,7 @@ const TAIL: f64 = 1.5;
 rules! { cx;
     "erf{,_} special_erf"(x: Tensor) => x.float().erf();
     "erfc{,_} special_erfc"(x: Tensor) => erfc(x.float());
+    "special_erfcx"(x: Tensor) => on(x, |x| ((1.0 - x.erf()) * x.square().exp()).unless(x.gt(TAIL), scaled_tail(x)));
     "erfinv{,_} special_erfinv"(x: Tensor) => on(x, |x| with_sign(inverse_erfc(1.0 - x.abs(), x.abs()), x));
     "special_ndtr"(x: Tensor) => erfc(x.float() * -FRAC_1_SQRT_2) * 0.5;
     "special_ndtri"(x: Tensor) => on(x, |x| {

@@ -63,7 +63,7 @@ rules! { cx;
 
 /// The intersection over the union of each two boxes.
 fn overlaps(boxes: Tensor) -> Tensor {
-    let [left, top, right, bottom] = boxes.chunks(1);
+    let [left, top, right, bottom] = [0, 1, 2, 3].map(|side| boxes.narrow(1, side, 1));
     let other = |side| Tensor::transpose(side, 0, 1);
     let shared = |start, end| (Tensor::min(end, other(end)) - Tensor::max(start, other(start))).max(0);
     let (area, intersection) = ((right - left) * (bottom - top), shared(left, right) * shared(top, bottom));
