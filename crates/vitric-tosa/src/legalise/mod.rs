@@ -10,9 +10,11 @@ mod functions;
 mod index;
 mod moves;
 mod node;
+mod patterns;
 mod products;
 mod range;
 mod reduce;
+mod requantise;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -11,6 +11,9 @@ use super::{Legaliser, held_as, settled};
 
 impl<'e> Legaliser<'e> {
     pub(super) fn node(&mut self, node: &'e Node) -> Result<()> {
+        if self.pattern(node).is_some() {
+            return Ok(());
+        }
         match &node.op {
             Op::If | Op::While => return self.control(node),
             Op::VariableRead(variable) | Op::VariableWrite(variable) => self.access(node, *variable),
@@ -153,10 +156,14 @@ impl<'e> Legaliser<'e> {
         }
     }
 
-    /// The only use of a convolution's result, if that applies a constant for each channel, and that constant.
-    fn per_channel(&self, value: Value) -> Option<(Binary, Val<'e>, Value)> {
+    /// The only use of a value, if that applies a constant for each channel: its function, constant and result.
+    pub(super) fn per_channel(&self, value: Value) -> Option<(Binary, Val<'e>, Value)> {
         let user = self.only_users.get(&value)?;
-        let Op::Binary(function @ (Binary::Add | Binary::Mul)) = user.op else { return None };
+        let function = match user.op {
+            Op::Binary(Binary::Sub) if user.operands[0] == value => Binary::Sub,
+            Op::Binary(function @ (Binary::Add | Binary::Mul | Binary::Max(_) | Binary::Min(_))) => function,
+            _ => return None,
+        };
         let constant = *user.operands.iter().find(|operand| self.exact.contains_key(operand))?;
         let (constant, channels) = (self.value(constant), *self.shape(value).last()?);
         let finite = constant.as_constant()?.iter().all(|element| element.float().is_finite());
@@ -167,7 +174,7 @@ impl<'e> Legaliser<'e> {
         constant.filter(|_| fits).map(|constant| (function, constant, user.results[0]))
     }
 
-    /// Takes in the bias and the batch norm that follow, if there are any.
+    /// Takes in the bias, the batch norm or the quantisation that follow, if there are any.
     fn convolution(&mut self, node: &Node, window: &[WindowAxis], groups: usize, product: Product) {
         let (e, mut result, [mut x, mut weights]) = (self.e, node.results[0], self.factors(node, product));
         let dtype = held_as(product.output);
@@ -175,6 +182,10 @@ impl<'e> Legaliser<'e> {
             let what = format!("a convolution of {} over {} axes", self.dtype(node.operands[0]), window.len());
             self.values.insert(result, self.refused(node, &what));
             return;
+        }
+        if let Some(requantiser) = self.after_convolution(result) {
+            let sums = products::convolution(&x, &weights, &requantiser.bias(&x.values), &self.windows(window), groups);
+            return self.finish(&requantiser.chain, &requantiser.apply(&sums, 0));
         }
         let native = dtype == DType::I32 || (dtype == x.values.dtype && dtype.size() > 1 && dtype.is_float());
         if !native && dtype.is_float() {
@@ -185,7 +196,8 @@ impl<'e> Legaliser<'e> {
         while let Some((function, constant, next)) = self.per_channel(result).filter(|_| native) {
             let scale = constant.reshape(&[&[filters], &vec![1; window.len() + 1][..]].concat());
             let scaled = match function {
-                Binary::Add => Some(weights.values.clone()),
+                Binary::Add | Binary::Sub => Some(weights.values.clone()),
+                Binary::Max(_) | Binary::Min(_) => None,
                 _ => (dtype == DType::F32).then(|| e.fold(Binary::Mul.into(), &[&weights.values, &scale])).flatten(),
             };
             let (Some(scaled), Some(moved)) = (scaled, e.fold(function.into(), &[&bias, &constant])) else { break };

@@ -29,6 +29,10 @@ impl Range {
         Self::of(dtype).0 <= self.0 && self.1 <= Self::of(dtype).1
     }
 
+    pub fn is_within(self, magnitude: i128) -> bool {
+        -magnitude <= self.0 && self.1 <= magnitude
+    }
+
     fn times(self, other: Self) -> Self {
         Self::hull([self.0, self.1].into_iter().flat_map(|a| [other.0, other.1].map(|b| a.saturating_mul(b))))
     }

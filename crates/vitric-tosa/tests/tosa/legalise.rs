@@ -2,7 +2,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use vitric_conform::{Case, Data, operator_cases, random_case};
-use vitric_ir::{Binary, Builder, DType, Graph, Node, Op, Result, Rounding, Type, Value};
+use vitric_ir::{
+    Binary, Builder, Compare, DType, Graph, Nan, Node, Op, Result, Rounding, Tensor, Type, Unary, Value, WindowAxis,
+};
 use vitric_tosa::{Output, Target, TosaForm, TosaLevel};
 
 /// The graph as it is read back, and the warnings.
@@ -95,7 +97,7 @@ fn only_what_cannot_be_proved_is_warned_of() {
 #[test]
 fn state_that_no_variable_can_hold_is_passed_in_and_out() {
     let graph = of_inputs(DType::I32, |b, x| {
-        let state = b.variable("last", vitric_ir::Tensor::filled(DType::I32, vec![4], |_| ()));
+        let state = b.variable("last", Tensor::filled(DType::I32, vec![4], |_| ()));
         let last = b.op(Op::VariableRead(state), &[])?;
         b.effect(Op::VariableWrite(state), &[x]).map(|()| last)
     });
@@ -103,4 +105,58 @@ fn state_that_no_variable_can_hold_is_passed_in_and_out() {
     let graph = legalised(&graph, true).unwrap().0;
     assert_eq!(graph.outputs.iter().map(|output| &output.name).collect_vec(), ["y", "last.next"]);
     assert!(graph.main.results.iter().rev().eq(&graph.main.parameters));
+}
+
+#[test]
+fn chains_that_have_a_shorter_form_keep_their_results() {
+    let vector = |b: &mut Builder| b.input("x", Type::new(DType::F32, vec![500.into()]));
+    let quantise = Case::new("quantise", Data::Real, |b| {
+        let x = vector(b).and_then(|x| b.map_scalar(Binary::Mul, x, 32)).and_then(|x| b.op(Unary::Floor, &[x]))?;
+        let x = b.map_scalar(Binary::Mul, x, 0.5).and_then(|halves| b.op(Unary::Round, &[halves]))?;
+        let steps = [(Binary::Add, 3), (Binary::Max(Nan::Propagate), -20), (Binary::Min(Nan::Propagate), 25)];
+        let x = steps.into_iter().try_fold(x, |x, (function, number)| b.map_scalar(function, x, number))?;
+        Ok(vec![b.cast(x, DType::I8)?])
+    });
+    let others = Case::new("sign and bounds", Data::Extreme, |b| {
+        let x = vector(b)?;
+        let raised = b.map_scalar(Binary::Max(Nan::Ignore), x, -0.0)?;
+        let bounded = b.map_scalar(Binary::Min(Nan::Ignore), raised, 6)?;
+        let (zero, bits) = (b.scalar(DType::I32, 0), b.op(Op::Bitcast(DType::I32), &[x])?);
+        Ok(vec![bounded, b.map(Compare::Greater, &[zero, bits])?])
+    });
+    for case in [&quantise, &others] {
+        let nodes = legalised(&case.graph, false).unwrap().0.main.nodes;
+        assert!(nodes.iter().all(|node| !["SELECT", "MAXIMUM"].contains(&&*node.origin.operator)));
+    }
+    check([quantise, others], 2);
+}
+
+#[test]
+fn a_quantised_convolution_stays_in_integers() {
+    let case = Case::new("requantise", Data::Real, |b| {
+        let x = b.input("x", Type::new(DType::I8, vec![1.into(), 200.into(), 3.into()]))?;
+        let weights = b.input("weights", Type::new(DType::I8, vec![2.into(), 1.into(), 3.into()]))?;
+        let window = vec![WindowAxis { taps: 1, stride: 1, dilation: 1, before: 0, output: 200.into() }];
+        let sums = b.op(Op::Conv { window, groups: 1, product: DType::I32.into() }, &[x, weights])?;
+        let mut y = b.cast(sums, DType::F32)?;
+        // The offsets are whole multiples of the scales, and the odd divisor leaves no ties, so nothing may differ.
+        for (function, numbers) in [(Binary::Mul, [1.0, 2.0]), (Binary::Add, [900.0, -14.0])] {
+            let numbers = b.constant(Tensor::from_fn(DType::F32, vec![2], |channel| numbers[channel].into()));
+            y = b.map(function, &[y, numbers])?;
+        }
+        let (max, min) = (Binary::Max(Nan::Propagate), Binary::Min(Nan::Propagate));
+        let y = b.map_scalar(max, y, -1000).and_then(|y| b.map_scalar(Binary::Mul, y, 1.0 / 63.0))?;
+        let steps = [(Binary::Add, -5), (max, -128), (min, 127)];
+        let y = steps.into_iter().try_fold(b.op(Unary::Round, &[y])?, |y, (f, number)| b.map_scalar(f, y, number))?;
+        let bytes = b.cast(y, DType::I8)?;
+        let again = [1.0, 7.0 / 3.0].map(|scale| {
+            let y = b.cast(bytes, DType::F32).and_then(|y| b.map_scalar(Binary::Sub, y, -5))?;
+            let y = b.map_scalar(Binary::Mul, y, scale).and_then(|y| b.op(Unary::Round, &[y]))?;
+            let y = steps.into_iter().try_fold(y, |y, (function, number)| b.map_scalar(function, y, number))?;
+            b.cast(y, DType::I8)
+        });
+        again.into_iter().collect()
+    });
+    assert!(legalised(&case.graph, false).unwrap().0.types.iter().all(|ty| !ty.dtype.is_float()));
+    check([case], 1);
 }
