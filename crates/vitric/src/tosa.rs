@@ -41,7 +41,7 @@ impl TosaOptions {
         self
     }
 
-    /// Fixes the shape of an input that has dynamic sizes.
+    /// Fixes the shape of an input that has dynamic sizes. Without any, MLIR keeps them as `?` where it can.
     #[must_use]
     pub fn shape(mut self, input: impl Into<String>, shape: &[usize]) -> Self {
         self.shapes.push((input.into(), shape.to_vec()));
@@ -69,9 +69,14 @@ impl Model {
             return vitric_tosa::convert(file.bytes.clone(), file.form, output).map(|()| Vec::new());
         }
         self.check_supported()?;
-        let sizes = self.fixed_sizes(&self.import.graph, options)?;
+        if let Some(input) = self.import.graph.inputs.iter().find(|input| input.size.is_some()) {
+            bail!(Unsupported, "TOSA 1.0 cannot express the input `{}`, whose value is a size", input.name);
+        }
+        let dynamic = self.signature.inputs().iter().any(|input| input.ty.known_shape().is_none());
+        let stays_dynamic = dynamic && form == TosaForm::Mlir && options.shapes.is_empty();
+        let sizes = (!stays_dynamic).then(|| self.fixed_sizes(&self.import.graph, options)).transpose()?;
         let graph = vitric_passes::cancel_transposes(&self.import.graph.expand_composites(&|_, _| false)?)?;
-        vitric_tosa::write(&graph, &sizes, options.state_as_io, output)
+        vitric_tosa::write(&graph, sizes.as_deref(), options.state_as_io, output)
     }
 
     /// The value of each symbol. The shapes are held to the same rules as the arguments of a call.
@@ -80,9 +85,6 @@ impl Model {
         for (name, _) in &options.shapes {
             let known = inputs.iter().any(|input| input.name() == name);
             ensure!(known, Argument, "a shape is given for `{name}`, but the inputs are {}", names(inputs));
-        }
-        if let Some(input) = graph.inputs.iter().find(|input| input.size.is_some()) {
-            bail!(Unsupported, "TOSA 1.0 cannot express the input `{}`, whose value is a size", input.name);
         }
         let shapes: Vec<Vec<usize>> = inputs.iter().map(|input| options.shape_of(input)).try_collect()?;
         let strides = vec![0; shapes.iter().map(Vec::len).max().unwrap_or(0)];

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod control;
+mod dynamic;
 mod emit;
 mod functions;
 mod index;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use vitric_ir::{DType, Graph, Node, Numeric, Op, Origin, Region, Result, Tensor, Value, byte_size, ensure};
 
+pub use self::dynamic::legalise_dynamic;
 use self::emit::{Emitter, Remarks, Val};
 use self::range::Range;
 use crate::module::{Id, Module, Variable, Version};
