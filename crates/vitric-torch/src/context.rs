@@ -22,6 +22,8 @@ pub struct Context {
     pub store: RefCell<Store>,
     /// The integers behind each dequantised value.
     pub quantized: RefCell<HashMap<Value, Quantized>>,
+    /// What is left of each dynamic size after a pool's last whole stride.
+    pub pool_remainders: RefCell<Vec<Dim>>,
     /// The current call's operator, without namespace or overload.
     pub operator: Cell<&'static str>,
     /// What the model says of the current call's results.

@@ -107,10 +107,10 @@ impl Parser<'_> {
 }
 
 /// 1 where the condition holds, and otherwise 0. Nothing for a condition that is not about sizes, or that PyTorch
-/// records only to settle strides: that a size is not 1 and, in older versions, its parity.
-pub fn condition(text: &str, version: (u32, u32), lookup: Lookup) -> Option<Dim> {
+/// records only to settle strides: that a size is not 1.
+pub fn condition(text: &str, lookup: Lookup) -> Option<Dim> {
     let tokens = tokens(text);
-    let about_strides = text.ends_with(" != 1") && !text.contains('%') || version < (2, 16) && text.contains('%');
+    let about_strides = text.ends_with(" != 1") && !text.contains('%');
     if about_strides || tokens.len() > MOST_TOKENS {
         return None;
     }
@@ -118,30 +118,44 @@ pub fn condition(text: &str, version: (u32, u32), lookup: Lookup) -> Option<Dim>
     parser.binary(0).filter(|_| parser.tokens.next().is_none()).map(|value| value.floor())
 }
 
+/// Whether a condition says that `value` is 0, or that it is not.
+pub fn is_whether_zero(condition: &Dim, value: &Dim) -> bool {
+    let operands = [value.clone().into(), Dim::ZERO.into()];
+    ["Equality", "Unequality"].iter().filter_map(|head| function(head, &operands)).any(|own| own.floor() == *condition)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn holds(text: &str, version: u32) -> Option<i64> {
+    fn holds(text: &str) -> Option<i64> {
         let lookup = |name: &str, axis| {
             [("x", Some(1), 6), ("pair_0", Some(0), 7), ("n", None, 2)]
                 .iter()
                 .find(|own| (own.0, own.1) == (name, axis))
                 .map(|own| own.2.into())
         };
-        condition(text, (2, version), &lookup)?.known()
+        condition(text, &lookup)?.known()
     }
 
     #[test]
     fn conditions_follow_python() {
-        assert_eq!(holds("(-1) + 2*L['x'].size()[1] // 5 == max(1, L['kwargs']['n'] - 1)", 16), Some(1));
-        assert_eq!(holds("L['pair'][0].size()[0] % 2 == 0 or not L['n']**2 <= 4", 16), Some(0));
-        assert_eq!(holds("L['unknown'] > 3", 16), None);
+        assert_eq!(holds("(-1) + 2*L['x'].size()[1] // 5 == max(1, L['kwargs']['n'] - 1)"), Some(1));
+        assert_eq!(holds("L['pair'][0].size()[0] % 2 == 0 or not L['n']**2 <= 4"), Some(0));
+        assert_eq!(holds("L['unknown'] > 3"), None);
     }
 
     #[test]
     fn conditions_on_strides_are_left_out() {
-        assert_eq!(holds("L['x'].size()[1] // 4 != 1", 16), None);
-        assert_eq!(holds("L['pair'][0].size()[0] % 2 == 0", 11), None);
+        assert_eq!(holds("L['x'].size()[1] // 4 != 1"), None);
+    }
+
+    #[test]
+    fn a_pools_remainder_is_told_from_others() {
+        let size = Dim::atom(vitric_ir::Atom::Symbol { id: 0, min: 64, max: 1024 });
+        let pooled =
+            |text| is_whether_zero(&condition(text, &|_, _| Some(size.clone())).unwrap(), &((&size - 1) / 2 % 2));
+        assert!(pooled("((((-1) + L['x'].size()[2]) // 2) % 2) != 0"));
+        assert!(!pooled("(L['x'].size()[2] % 2) != 0") && !pooled("(L['x'].size()[2] % 3) == 0"));
     }
 }

@@ -86,8 +86,11 @@ impl<'a> Reader<'a> {
             _ => None,
         };
         self.locate("input", "");
+        // Older versions branch on a remainder while they work out a pool's size, although the result is the same.
+        let pooled = if program.version() < (2, 16) { cx.pool_remainders.take() } else { Vec::new() };
+        let matters = |holds: &Dim| !pooled.iter().any(|remainder| guards::is_whether_zero(holds, remainder));
         for text in &program.guards_code {
-            if let Some(holds) = guards::condition(text, program.version(), &lookup) {
+            if let Some(holds) = guards::condition(text, &lookup).filter(matters) {
                 cx.guard(holds - 1, &format!("the model was exported for sizes with {text}"), &[]);
             }
         }
