@@ -6,7 +6,7 @@ use vitric_ir::{Atom, Dim, Scalar};
 use vitric_plan::{Expr, ExprId, Typed, data_in};
 
 use crate::Parameter;
-use crate::builder::{BuiltIn, Operand, Pointer, Ty, Val, builtin, int, when};
+use crate::builder::{Operand, Pointer, Ty, Val, hidden, int, when};
 use crate::context::{Context, divisible};
 use crate::math::{self, narrow::narrow};
 use crate::storage::Place;
@@ -27,13 +27,6 @@ pub fn run_of(number: &Dim, lanes: usize, shape: &[Dim]) -> Vec<Vec<Dim>> {
 /// The same `outer` coordinates in front of each of `inner`.
 pub fn nested(outer: &[Dim], inner: Vec<Vec<Dim>>) -> Vec<Vec<Dim>> {
     inner.into_iter().map(|inner| [outer, &inner].concat()).collect()
-}
-
-/// A constant that the driver cannot see. Whatever it is told, lavapipe simplifies operations on zeros and
-/// infinities against IEEE 754: it takes `x / 0` for undefined, for one.
-fn hidden(constant: Val) -> Val {
-    let zero = builtin(BuiltIn::WorkgroupId).parts()[2];
-    Val::vector(&constant.to_words().into_iter().map(|word| word | zero).collect_vec()).bitcast(constant.ty)
 }
 
 /// Gives the value that an earlier expression has in one lane.
@@ -148,6 +141,7 @@ impl Lanes<'_> {
         let each =
             |lane: &dyn Fn(Operands) -> Val| (0..self.points.len()).map(|at| lane(&|id| self.values[id][at])).collect();
         match *expr {
+            // Whatever it is told, lavapipe simplifies operations on zeros and infinities against IEEE 754.
             Expr::Const(Scalar::Float(special)) if !special.is_normal() => each(&|_| hidden(special.of(ty))),
             Expr::Const(value) => each(&|_| math::constant(value, *dtype)),
             Expr::Index(ref index) => self.indices(index).map(|index| cx.integer(&index, ty)).collect(),

@@ -79,6 +79,13 @@ pub fn builtin(which: BuiltIn) -> Val {
     })
 }
 
+/// The same number, but the driver cannot see that, and so cannot simplify what is done with it.
+pub fn hidden(number: Val) -> Val {
+    // No grid has a third axis.
+    let zero = builtin(BuiltIn::WorkgroupId).parts()[2];
+    Val::vector(&number.to_words().into_iter().map(|word| word | zero).collect::<Vec<_>>()).bitcast(number.ty)
+}
+
 /// A buffer in device memory, which is read and written as an array of any type.
 #[derive(Clone, Copy)]
 pub struct Pointer {

@@ -11,7 +11,7 @@ mod value;
 
 pub use flow::{Var, barrier, for_count, for_range, repeat, return_if, when};
 pub use matrix::{Role, multiply_add};
-pub use memory::{Pointer, Shared, builtin, push_constant};
+pub use memory::{Pointer, Shared, builtin, hidden, push_constant};
 pub use module::{Settings, build, has_float16, is_fused, require};
 pub use rspirv::spirv::{BuiltIn, Capability};
 pub use value::{Operand, Ty, Val, int};

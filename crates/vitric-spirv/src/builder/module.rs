@@ -184,7 +184,7 @@ impl Module {
         }
         let id = self.effect(op, ty, operands);
         // Compensated arithmetic, and the rounding that a model asks for, must be kept as they are written.
-        if matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv | Op::FConvert) {
+        if matches!(op, Op::FAdd | Op::FSub | Op::FMul | Op::FDiv) {
             self.annotate(Op::Decorate, &[id, Decoration::NoContraction as Word]);
         }
         if let Some(block) = self.computed.last_mut() {

@@ -4,7 +4,7 @@ use vitric_ir::{DType, Format, Numeric};
 
 use super::float::abs;
 use super::register;
-use crate::builder::{Ty, Val, has_float16, int};
+use crate::builder::{Ty, Val, has_float16, hidden, int};
 
 const FRACTION: u32 = 23;
 const BIAS: i32 = 127;
@@ -85,7 +85,8 @@ pub fn pack(dtype: DType, values: &[Val]) -> Vec<Val> {
 pub fn narrow(dtype: DType, x: Val) -> Val {
     match Format::of(dtype) {
         _ if dtype == dtype.register() => x,
-        Some(_) => unpack(dtype, 8 * dtype.size(), &pack(dtype, &[x]), 1)[0],
+        // Drivers drop a conversion to `f16` and back, if they see it.
+        Some(_) => unpack(dtype, 8 * dtype.size(), &[hidden(pack(dtype, &[x])[0])], 1)[0],
         None => wrap(dtype, x),
     }
 }
