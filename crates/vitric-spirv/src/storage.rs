@@ -32,7 +32,7 @@ pub struct Storage<'a> {
     cx: &'a Context<'a>,
     pointer: Pointer,
     pub dtype: DType,
-    /// The bits of an element. Only packed `I4` has less than a byte, and is never loaded alone.
+    /// The bits of an element. Only packed `I4` has less than a byte.
     bits: usize,
 }
 
@@ -128,14 +128,15 @@ impl Storage<'_> {
     /// The type that moves a run of this many bytes, unless that is less than a word and the device has none.
     fn carrier(&self, bytes: usize) -> Option<Ty> {
         match bytes {
+            0 => None,
             4.. => Some(Ty::words(bytes / 4)),
             _ => self.cx.hardware.narrow_storage.then_some(if bytes == 1 { Ty::I8 } else { Ty::I16 }),
         }
     }
 
     /// The word that holds the run of less than a word at `position`, and the run's first bit in it.
-    fn within_word(position: Val, bytes: usize) -> (Val, Val) {
-        (position / (4 / bytes), (position & (4 / bytes - 1)) * (8 * bytes))
+    fn within_word(position: Val, bits: usize) -> (Val, Val) {
+        (position / (32 / bits), (position & (32 / bits - 1)) * bits)
     }
 
     fn fetch_run(&self, run: &[Place]) -> Run {
@@ -145,7 +146,7 @@ impl Storage<'_> {
             Some(ty) if bytes >= 4 => self.pointer.load(ty, position),
             Some(ty) => self.pointer.load(ty, position).convert_unsigned(Ty::I32),
             None => {
-                let (word, shift) = Self::within_word(position, bytes);
+                let (word, shift) = Self::within_word(position, count * self.bits);
                 self.pointer.load(Ty::I32, word) >> shift
             }
         };
@@ -179,7 +180,7 @@ impl Storage<'_> {
                     Some(_) if bytes >= 4 => self.pointer.store(position, words),
                     Some(ty) => self.pointer.store(position, words.convert_unsigned(ty)),
                     None => {
-                        let (word, shift) = Self::within_word(position, bytes);
+                        let (word, shift) = Self::within_word(position, 8 * bytes);
                         self.pointer.store_masked(word, int((1 << (8 * bytes)) - 1) << shift, words << shift);
                     }
                 }

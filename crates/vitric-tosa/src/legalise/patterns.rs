@@ -9,7 +9,7 @@ use crate::module::Setting;
 use crate::table::Operator;
 
 impl<'e> Legaliser<'e> {
-    /// The only use of a value, if that combines it with one number and keeps its shape. Gives the result and the number.
+    /// The only use of a value, if that combines it with one number. Gives the result and the number.
     fn with_number(&self, value: Value, is_wanted: impl Fn(&Op) -> bool) -> Option<(Value, f64)> {
         let user = self.only_users.get(&value).filter(|user| is_wanted(&user.op))?;
         let constant = user.operands.iter().find_map(|operand| self.exact.get(operand))?;

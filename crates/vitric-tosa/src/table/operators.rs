@@ -150,7 +150,8 @@ operators! {
     LogicalXor "LOGICAL_XOR": &[A, B], &[Y], &[], &[BOOL], elementwise::BROADCAST;
     Maximum "MAXIMUM": &[A, B], &[Y], &[NAN_MODE], ORDERED, elementwise::BROADCAST;
     Minimum "MINIMUM": &[A, B], &[Y], &[NAN_MODE], ORDERED, elementwise::BROADCAST;
-    Mul "MUL": &[A, B, fixed("shift", DType::I8).number()], &[Z], &[], &[rows::MUL, FLOAT_PAIRS], elementwise::BROADCAST;
+    Mul "MUL":
+        &[A, B, fixed("shift", DType::I8).number()], &[Z], &[], &[rows::MUL, FLOAT_PAIRS], elementwise::BROADCAST;
     Pow "POW": &[A, B], &[Y], &[], &[FLOATS], elementwise::BROADCAST;
     Sub "SUB": &[A, B], &[Y], &[], &[INT32_ALWAYS, FLOATS], elementwise::BROADCAST;
     Table "TABLE": &[X, typed("table", 0).vector()], &[Z], &[], &[rows::TABLE], elementwise::TABLE;
@@ -189,7 +190,8 @@ operators! {
     Tile "TILE": &[AXES, shape("multiples")], &[Y], &[], MOVED, layout::TILE;
     Transpose "TRANSPOSE": &[AXES], &[Y], &[attribute("perms", Kind::Ints(None))], MOVED, layout::TRANSPOSE;
     Gather "GATHER": &[typed("values", 0).rank(3), INDICES], &[Y.rank(3)], &[], INDEXED, layout::GATHER;
-    Scatter "SCATTER": &[typed("values_in", 0).rank(3), INDICES, X.rank(3)], &[Y.rank(3)], &[], INDEXED, layout::SCATTER;
+    Scatter "SCATTER":
+        &[typed("values_in", 0).rank(3), INDICES, X.rank(3)], &[Y.rank(3)], &[], INDEXED, layout::SCATTER;
 
     Resize "RESIZE":
         &[X.rank(4), shape("scale"), shape("offset"), shape("border")], &[Z.rank(4)], &[attributes::RESIZE_MODE],
