@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use vitric_ir::view::unflatten;
-use vitric_ir::{Atom, Dim, Scalar};
-use vitric_plan::{Expr, ExprId, Typed, data_in};
+use vitric_ir::{Atom, Dim};
+use vitric_plan::{Body, Expr, ExprId, Typed, data_in};
 
 use crate::Parameter;
 use crate::builder::{Operand, Pointer, Ty, Val, hidden, int, when};
@@ -27,6 +27,17 @@ pub fn run_of(number: &Dim, lanes: usize, shape: &[Dim]) -> Vec<Vec<Dim>> {
 /// The same `outer` coordinates in front of each of `inner`.
 pub fn nested(outer: &[Dim], inner: Vec<Vec<Dim>>) -> Vec<Vec<Dim>> {
     inner.into_iter().map(|inner| [outer, &inner].concat()).collect()
+}
+
+/// Whether a driver might find an expression to be a constant float that is zero, infinite or NaN.
+fn may_be_special_constant(body: &Body, Typed { expr, dtype }: &Typed) -> bool {
+    dtype.is_float()
+        && match *expr {
+            Expr::Const(value) => !value.float().is_normal(),
+            Expr::Result(_) => body.anchor.depth() == 0,
+            Expr::Convert(x) => matches!(body.exprs[x].expr, Expr::Const(_) | Expr::Index(_)),
+            _ => false,
+        }
 }
 
 /// Gives the value that an earlier expression has in one lane.
@@ -118,7 +129,13 @@ impl Lanes<'_> {
         let body = self.cx.body;
         for id in body.reachable(roots) {
             if self.values[id].is_empty() {
-                self.values[id] = self.expression(&body.exprs[id]);
+                let (typed, values) = (&body.exprs[id], self.expression(&body.exprs[id]));
+                // Whatever it is told, lavapipe simplifies operations on such constants against IEEE 754.
+                self.values[id] = if may_be_special_constant(body, typed) {
+                    values.into_iter().map(hidden).collect()
+                } else {
+                    values
+                };
             }
         }
     }
@@ -141,8 +158,6 @@ impl Lanes<'_> {
         let each =
             |lane: &dyn Fn(Operands) -> Val| (0..self.points.len()).map(|at| lane(&|id| self.values[id][at])).collect();
         match *expr {
-            // Whatever it is told, lavapipe simplifies operations on zeros and infinities against IEEE 754.
-            Expr::Const(Scalar::Float(special)) if !special.is_normal() => each(&|_| hidden(special.of(ty))),
             Expr::Const(value) => each(&|_| math::constant(value, *dtype)),
             Expr::Index(ref index) => self.indices(index).map(|index| cx.integer(&index, ty)).collect(),
             Expr::Load { slot, ref index } => cx.storage(slot).load(self.indices(index)),

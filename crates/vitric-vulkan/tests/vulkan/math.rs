@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use itertools::{Itertools, iproduct, izip};
 use vitric_conform::{Case, Data};
-use vitric_ir::{Binary, DType, Op, Program, Rounding, Scalar, Tensor, Transfer, Unary};
+use vitric_ir::{Binary, Combine, DType, Op, Program, Rounding, Scalar, Tensor, Transfer, Unary};
 use vitric_vulkan::Hardware;
 
 use crate::support::{Validated, feed, input};
@@ -130,6 +130,13 @@ fn constants_and_round_trips_are_not_simplified_away() {
         let half = b.cast(x, DType::F16)?;
         Ok(vec![b.cast(half, DType::F32)?])
     });
-    let cases = iproduct!(functions, [0.0, -0.0, 1.0, f64::INFINITY, f64::NAN]).map(with_constant).chain([round_trip]);
+    let empty_mean = Case::new("mean of nothing", Data::Real, |b| {
+        let x = input(b, DType::F32, &[0, 3])?;
+        let sum = b.reduce(Combine::Sum, x, &[0])?;
+        Ok(vec![b.map_scalar(Binary::Div, sum, 0)?])
+    });
+    let cases = iproduct!(functions, [0.0, -0.0, 1.0, f64::INFINITY, f64::NAN])
+        .map(with_constant)
+        .chain([round_trip, empty_mean]);
     Validated::new().check(cases.map(|case| Case { pointwise: true, ..case }));
 }
