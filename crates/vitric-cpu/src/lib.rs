@@ -66,6 +66,12 @@ impl Cpu {
 
     /// Plans a verified graph, and packs its weights.
     pub fn compile(&self, graph: &Graph) -> Result<Arc<dyn Program>> {
-        Ok(Arc::new(Compiled::new(self, graph)?))
+        self.compile_releasing(graph, &|_| {})
+    }
+
+    /// As [`Self::compile`]. `release` is told of weights as they get packed, so that a mapped file's pages can go
+    /// before the packed copy is complete. Some may be read again.
+    pub fn compile_releasing(&self, graph: &Graph, release: &dyn Fn(&[u8])) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(Compiled::new(self, graph, release)?))
     }
 }

@@ -82,7 +82,7 @@ fn symbols(plan: &Plan, segment: &Segment) -> Vec<usize> {
 }
 
 impl Compiled {
-    pub fn new(cpu: &Cpu, graph: &Graph) -> Result<Self> {
+    pub fn new(cpu: &Cpu, graph: &Graph, release: &dyn Fn(&[u8])) -> Result<Self> {
         let mut plan = vitric_plan::plan(graph, cpu)?;
         let (mut packer, mut needed) =
             (Packer::new(cpu.isa, cpu.pool.threads(), &plan), vec![false; plan.buffers.len()]);
@@ -95,7 +95,7 @@ impl Compiled {
             (slot, *weights) = packer.add(kernel).unzip();
             read_in_place(&kernel.body, slot).for_each(|slot| needed[kernel.buffers[slot]] = true);
         }
-        let packed = packer.pack(&cpu.pool)?;
+        let packed = packer.pack(&cpu.pool, release)?;
         for (buffer, _) in plan.buffers.iter_mut().zip(needed).filter(|&(_, needed)| !needed) {
             if let Home::Constant(tensor) = &mut buffer.home {
                 *tensor = Tensor::filled(tensor.dtype(), vec![0], |_| {});

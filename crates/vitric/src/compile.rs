@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use vitric_ir::{Graph, Program, Result};
+use vitric_ir::{Program, Result};
 
 use crate::binder::Binder;
 use crate::device::Backend;
-use crate::{Device, Function, Signature};
+use crate::{Device, Function, Model, Signature};
 
 /// The precision that a model runs at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,23 +45,21 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub(crate) fn new(
-        graph: &Graph,
-        signature: Arc<Signature>,
-        device: &Device,
-        options: &CompileOptions,
-    ) -> Result<Self> {
-        let binder = Arc::new(Binder::new(graph, signature)?);
+    pub(crate) fn new(model: &Model, device: &Device, options: &CompileOptions) -> Result<Self> {
+        let graph = &model.import.graph;
+        let binder = Arc::new(Binder::new(graph, model.signature.clone())?);
         let halved =
             (options.precision == Precision::Half).then(|| vitric_passes::halve_products(graph)).transpose()?;
         let graph = halved.as_ref().unwrap_or(graph);
         // The reference device runs the graph as it was read, so it checks the passes too.
         let optimised = || vitric_passes::optimise(graph, &|constants| device.host()?.compile(constants));
+        let release = |bytes: &[u8]| model.file.iter().for_each(|file| file.release(bytes));
         let program = match &device.backend {
-            Backend::Cpu(cpu) => cpu.compile(&optimised()?)?,
+            Backend::Cpu(cpu) => cpu.compile_releasing(&optimised()?, &release)?,
             Backend::Vulkan(gpu) => gpu.compile(&optimised()?)?,
             Backend::Reference => vitric_reference::compile(graph.clone())?,
         };
+        model.file.iter().for_each(|file| file.release(file.as_ref()));
         Ok(Self { program, binder, device: device.clone() })
     }
 

@@ -1,12 +1,7 @@
-//! Opens a model file, and hands it to the reader of its format.
-#![allow(unsafe_code)]
-
-use std::fs::File;
-use std::path::Path;
+//! Hands a model to the reader of its format.
 
 use bytes::Bytes;
-use memmap2::Mmap;
-use vitric_ir::{Import, Result, ensure, error};
+use vitric_ir::{Import, Result, ensure};
 use vitric_tosa::TosaForm;
 
 use crate::LoadOptions;
@@ -16,17 +11,6 @@ use crate::LoadOptions;
 pub struct TosaFile {
     pub bytes: Bytes,
     pub form: TosaForm,
-}
-
-pub fn map(path: &Path) -> Result<Bytes> {
-    let unreadable = |cause| error!(File, "cannot read the model: {cause}");
-    // Opening a pipe could wait for ever, so the kind of file is looked at first.
-    let is_file = path.metadata().map_err(unreadable)?.is_file();
-    ensure!(is_file, File, "expected a model file, got a folder, pipe or device");
-    let file = File::open(path).map_err(unreadable)?;
-    // SAFETY: the map is only read. `Model::load` tells its callers not to change the file while it is in use.
-    let map = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
-    Ok(Bytes::from_owner(map))
 }
 
 /// Reads a model in the form that its file's name suggests: a `.pt2` file if none.

@@ -23,6 +23,7 @@ mod compile;
 mod device;
 mod format;
 mod function;
+mod mapped;
 mod model;
 mod signature;
 mod tensor;

@@ -4,10 +4,12 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use itertools::Itertools;
 use vitric_ir::{Import, Result, ensure};
 
 use crate::format::{self, TosaFile};
+use crate::mapped::Mapped;
 use crate::{CompileOptions, Compiled, Device, Signature, TosaForm, TosaLevel};
 
 /// A model that has been read and verified, and belongs to no device. A clone is cheap.
@@ -17,6 +19,7 @@ pub struct Model {
     pub(crate) signature: Arc<Signature>,
     pub(crate) tosa: Option<TosaFile>,
     pub(crate) level: TosaLevel,
+    pub(crate) file: Option<Mapped>,
 }
 
 /// Settings for [`Model::load_with`].
@@ -62,21 +65,32 @@ impl Model {
     /// As [`Self::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        let read = format::map(path).and_then(|bytes| format::read(bytes, TosaForm::of_path(path), options));
-        read.and_then(|read| Self::new(read, options.level)).map_err(|error| error.at(path.display()))
+        let load = |file: Mapped| {
+            let model = Self::new(file.bytes(), TosaForm::of_path(path), options)?;
+            file.release(file.as_ref());
+            Ok(Self { file: Some(file), ..model })
+        };
+        Mapped::open(path).and_then(load).map_err(|error| error.at(path.display()))
     }
 
     /// Reads MLIR text, of the Torch or the TOSA dialect.
     pub fn from_mlir(text: impl Into<Vec<u8>>, options: &LoadOptions) -> Result<Self> {
-        format::read(text.into().into(), Some(TosaForm::Mlir), options).and_then(|read| Self::new(read, options.level))
+        Self::new(text.into().into(), Some(TosaForm::Mlir), options)
     }
 
-    fn new((mut import, tosa): (Import, Option<TosaFile>), level: TosaLevel) -> Result<Self> {
+    fn new(bytes: Bytes, form: Option<TosaForm>, options: &LoadOptions) -> Result<Self> {
+        let ((mut import, tosa), level) = (format::read(bytes, form, options)?, options.level);
         if import.unsupported.is_empty() {
             import.graph.verify()?;
             import.graph.remove_unused();
         }
-        Ok(Self { signature: Arc::new(Signature::of(&import.graph)), import: Arc::new(import), tosa, level })
+        Ok(Self {
+            signature: Arc::new(Signature::of(&import.graph)),
+            import: Arc::new(import),
+            tosa,
+            level,
+            file: None,
+        })
     }
 
     /// The model's inputs, outputs and dynamic sizes.
@@ -131,7 +145,7 @@ impl Model {
     /// As [`Self::compile`], with options.
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Compiled> {
         self.check_supported()?;
-        Compiled::new(&self.import.graph, self.signature.clone(), device, options)
+        Compiled::new(self, device, options)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use vitric_ir::{DType, Dim, Result, Rules, Tensor};
 use vitric_plan::{Anchor, Body, BufferId, Conv, Home, Kernel, Plan, Slot, Strided};
 
@@ -185,19 +186,29 @@ impl<'a> Packer<'a> {
         Some((slot, Weights { matrices, packed: Address { buffer: PACKED, offset: offset as isize }, source: None }))
     }
 
-    pub fn pack(self, pool: &Pool) -> Result<Memory> {
+    pub fn pack(self, pool: &Pool, release: &dyn Fn(&[u8])) -> Result<Memory> {
+        /// The packed bytes after which the sources so far are released.
+        const ROUND: usize = 8 << 20;
         let memory = Memory::new(self.room.bytes)?;
         let panels = self.offsets.iter().flat_map(|((buffers, matrices), &offset)| {
             (0..matrices.panels(self.isa)).map(move |panel| (offset, panel, buffers, matrices))
         });
         let mut panels: Vec<_> = panels.collect();
         panels.sort_unstable_by_key(|&(offset, panel, ..)| (offset, panel));
-        pool.run(panels.len(), &|_, number| {
-            let (offset, panel, buffers, matrices) = panels[number];
-            let sources = buffers.map(|buffer| self.constant(buffer).map_or(std::ptr::null(), |t| t.bytes().as_ptr()));
-            // SAFETY: the plan's strides stay within its constants, and each panel has its own room.
-            unsafe { matrices.pack(self.isa, panel, sources, memory.start().add(offset)) };
-        });
+        let round = |&(offset, panel, _, matrices): &(usize, usize, _, &Matrices)| {
+            (offset + matrices.bytes(self.isa) / matrices.panels(self.isa) * panel) / ROUND
+        };
+        for panels in panels.chunk_by(|a, b| round(a) == round(b)) {
+            pool.run(panels.len(), &|_, number| {
+                let (offset, panel, buffers, matrices) = panels[number];
+                let sources =
+                    buffers.map(|buffer| self.constant(buffer).map_or(std::ptr::null(), |t| t.bytes().as_ptr()));
+                // SAFETY: the plan's strides stay within its constants, and each panel has its own room.
+                unsafe { matrices.pack(self.isa, panel, sources, memory.start().add(offset)) };
+            });
+            let sources = panels.iter().map(|(_, _, buffers, _)| buffers[0]).dedup();
+            sources.filter_map(|buffer| self.constant(buffer)).for_each(|source| release(source.bytes()));
+        }
         Ok(memory)
     }
 }
