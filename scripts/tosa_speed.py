@@ -14,12 +14,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 ARM = str(importlib.resources.files("tosa_tools") / "bin/tosa_reference_model")
 ELEMENTS = {"float32": "f32", "int8": "i8", "int32": "i32"}

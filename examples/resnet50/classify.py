@@ -63,7 +63,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             np.save(folder / "image.npy", image)
-            files = ["--input", folder / "image.npy", "--output-dir", folder]
+            files: list[str | Path] = ["--input", folder / "image.npy", "--output-dir", folder]
             subprocess.run([options.vitric, "run", options.model, "--device", options.device, *files], check=True)
             probabilities = np.load(folder / "probabilities.npy")[0]
     except (OSError, subprocess.CalledProcessError) as error:
