@@ -135,8 +135,9 @@ impl<'a> Matcher<'_, 'a> {
 /// view that has strides and so needs no copy.
 fn share_heads(rewriter: &mut Rewriter<'_>, node: &Node) -> Result<Option<Vec<Value>>> {
     let heads = rewriter.old.ty(node.operands[1]).shape[1].size().unwrap_or(1);
-    let shared =
-        |&run: &usize| heads.is_multiple_of(run) && node.operands[1..3].iter().all(|&x| Matcher(rewriter).repeats(x, run));
+    let shared = |&run: &usize| {
+        heads.is_multiple_of(run) && node.operands[1..3].iter().all(|&x| Matcher(rewriter).repeats(x, run))
+    };
     let Some(run) = (2..=heads.min(256)).rfind(shared) else { return Ok(None) };
     let mut operands = rewriter.operands(node);
     for operand in &mut operands[1..3] {
