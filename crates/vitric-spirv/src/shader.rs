@@ -69,6 +69,8 @@ pub(crate) enum Course {
     Best(kernels::TileChoice),
     /// The first, the second as often as it takes to halve so many runs down to one, and the third.
     Merge { runs: Dim },
+    /// The only one, so many times.
+    Repeat { times: Dim },
 }
 
 /// The shaders for one kernel.
@@ -87,6 +89,7 @@ impl Code {
         match &self.course {
             Course::InTurn => (0..self.shaders.len()).collect(),
             Course::Best(tiles) => vec![tiles.best(sizes)],
+            Course::Repeat { times } => vec![0; times.evaluate(sizes).max(0) as usize],
             Course::Merge { runs } => {
                 let merges = (runs.evaluate(sizes).max(1) as u64).next_power_of_two().ilog2();
                 [vec![0], vec![1; merges as usize], vec![2]].concat()

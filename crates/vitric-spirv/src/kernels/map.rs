@@ -4,9 +4,11 @@ use vitric_ir::view::unflatten;
 use vitric_ir::{Dim, Result};
 
 use super::THREADS;
+use crate::builder::{Ty, for_range};
 use crate::context::{Context, Launch};
 use crate::evaluate::{lanes_for, nested, run_of};
-use crate::{Shader, Source};
+use crate::shader::Course;
+use crate::{Code, Parameter, Shader, Source};
 
 /// A shader that gives each invocation `lanes` neighbouring points.
 pub fn each_run(source: Source, lanes: usize, main: impl FnOnce(&Context, Vec<Vec<Dim>>)) -> Result<Shader> {
@@ -20,10 +22,16 @@ pub fn map(source: Source) -> Result<Shader> {
     each_run(source, lanes_for(&source.points()), |cx, points| cx.at(points).store())
 }
 
-pub fn serial(source: Source, over: &[Dim]) -> Result<Shader> {
-    each_run(source, 1, |cx, points| {
-        cx.for_range(&Dim::ZERO, &over.iter().product(), 1, |step| {
-            cx.at(nested(&points[0], vec![unflatten(step, over)])).store();
+/// The most steps of a serial kernel in one dispatch. Older lavapipe silently ends a shader's loops after 65,535.
+const MOST_STEPS: usize = 1 << 14;
+
+pub fn serial(source: Source, over: &[Dim]) -> Result<Code> {
+    let steps: Dim = over.iter().product();
+    let shader = each_run(source, 1, |cx, points| {
+        let first = cx.parameter(Parameter::Pass).parts()[0].convert(Ty::I32) * MOST_STEPS;
+        for_range(first, first + (cx.index(&steps) - first).min(MOST_STEPS), 1, |step| {
+            cx.at(nested(&points[0], vec![unflatten(cx.variable(step, &steps), over)])).store();
         });
-    })
+    })?;
+    Ok(Code { course: Course::Repeat { times: steps.div_ceil(MOST_STEPS) }, ..shader.into() })
 }

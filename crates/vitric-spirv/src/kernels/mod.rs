@@ -28,7 +28,7 @@ const BUSY: usize = 1024;
 pub fn generate(source: Source) -> Result<Code> {
     let shader = match &source.body.anchor {
         Anchor::Map => map::map(source),
-        Anchor::Serial { over } => map::serial(source, over),
+        Anchor::Serial { over } => return map::serial(source, over),
         Anchor::Reduce { over, reduction } => return reduce::reduce(source, over, reduction),
         Anchor::ArgReduce { length, value, greatest, nan } => reduce::position(source, length, *value, *greatest, *nan),
         Anchor::Rows(reductions) => rows::rows(source, reductions),
