@@ -132,12 +132,14 @@ pub fn atan2<'a>(y: Tensor<'a>, x: Tensor<'a>) -> Tensor<'a> {
 /// A fraction in `0.5..1` and a power of two.
 fn frexp(x: Tensor) -> [Tensor; 2] {
     let (fraction_bits, half): (i64, i64) = if x.dtype() == DType::F64 { (52, 1022) } else { (23, 126) };
-    // Scaling first makes subnormal numbers normal.
-    let tiny = x.abs().lt(1e-30);
-    let word = bits(x.unless(tiny, x * 2f64.powi(64)));
+    // A GPU may flush subnormal numbers in any arithmetic. Their bits, read as an integer, are a normal multiple of them.
+    let stored = bits(x);
+    let magnitude = stored & stored.dtype().limits().1;
+    let tiny = magnitude.lt(1i64 << fraction_bits);
+    let word = stored.unless(tiny, bits(magnitude.cast(x.dtype())) | (stored ^ magnitude));
     let field = word & ((2 * half + 3) << fraction_bits);
-    let exponent = field / (1i64 << fraction_bits) - half - tiny.cast(word.dtype()) * 64;
+    let exponent = field / (1i64 << fraction_bits) - half - tiny.cast(word.dtype()) * (half + fraction_bits);
     let fraction = ((word ^ field) | (half << fraction_bits)).bitcast(x.dtype());
-    let ordinary = x.is_finite() & x.ne(0);
+    let ordinary = x.is_finite() & magnitude.ne(0);
     [fraction.only(ordinary, x), exponent.only(ordinary, 0)]
 }
