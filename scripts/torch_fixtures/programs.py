@@ -198,6 +198,7 @@ class Quantized(nn.Module):
             F.linear(rounded.flatten(1), ops.dequantize_per_tensor(self.matrix, 1 / 64, 2, *bytes_)),
             F.linear(x.flatten(1), matrix),
             F.linear(x.flatten(1), ops.dequantize_per_channel_group(*groups)),
+            x.flatten(1).mm(self.matrix.t().to(x.dtype)) * self.scales,  # as torchao spells int8 weights
         )
 
 

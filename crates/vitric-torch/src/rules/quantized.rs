@@ -179,6 +179,12 @@ fn constant(x: Tensor) -> Option<vitric_ir::Tensor> {
     x.cx.build(|b| b.as_constant(x.value).cloned())
 }
 
+/// Whether a tensor is a constant, or a view of one.
+fn is_stored(x: Tensor) -> bool {
+    let viewed = |x: &_| Tensor::producer(*x).filter(|(op, _)| op.is_view()).map(|(_, operand)| operand);
+    std::iter::successors(Some(x), viewed).last().and_then(constant).is_some()
+}
+
 /// A constant vector whose elements are all equal, as one number.
 fn uniform(x: Tensor) -> Tensor {
     let value = constant(x).and_then(|constant| itertools::Itertools::all_equal_value(&mut constant.iter()).ok());
@@ -202,7 +208,7 @@ fn parts(x: Tensor) -> Option<Parts> {
             break Parts { integers: cx.tensor(integers), scale: cx.tensor(scale), zero: cx.tensor(zero) };
         }
         match source.producer()? {
-            (Op::Cast(..), integers) if constant(integers).is_some_and(|weights| weights.dtype() == DType::I8) => {
+            (Op::Cast(..), integers) if integers.dtype() == DType::I8 && is_stored(integers) => {
                 break Parts { integers, scale: cx.scalar(DType::F32, 1), zero: cx.scalar(DType::I32, 0) };
             }
             (op, operand) if op.is_view() => {

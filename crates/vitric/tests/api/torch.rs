@@ -155,7 +155,7 @@ fn quantised_products_take_integers() {
         let graph = Model::load(path(fixture, "pt2")).unwrap().graph_text().unwrap();
         let products = graph.lines().filter(|line| line.contains("= conv(") || line.contains("mat_mul("));
         let integers = products.map(|line| line.contains(": i32[") || line.contains("scaled_mat_mul")).collect_vec();
-        assert_eq!(integers, [true; 4], "{graph}");
+        assert_eq!(integers, [true; 5], "{graph}");
         assert!(graph.contains("i4["), "{graph}");
     }
 }
