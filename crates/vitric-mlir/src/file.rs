@@ -6,12 +6,17 @@ use vitric_ir::{DType, Result, Tensor, bail, error};
 use crate::{Attribute, File, Operation, literal};
 
 impl<'a> File<'a> {
+    /// The module that holds the whole file, if there is one.
+    pub fn module(&self) -> Option<&Operation<'a>> {
+        match &self.operations[..] {
+            [module @ Operation { name: "builtin.module", regions, .. }] if regions.len() == 1 => Some(module),
+            _ => None,
+        }
+    }
+
     /// The operations at the top, inside the module if there is one.
     pub fn top(&self) -> &[Operation<'a>] {
-        match &self.operations[..] {
-            [Operation { name: "builtin.module", regions, .. }] if regions.len() == 1 => &regions[0].operations,
-            all => all,
-        }
+        self.module().map_or(&self.operations, |module| &module.regions[0].operations)
     }
 
     /// The function with the given name. Without one it is the only function, or `main`.

@@ -27,12 +27,8 @@ pub fn read(bytes: &[u8]) -> Result<Module> {
             error!(Unsupported, "{position}: `{name}` is of neither the TOSA nor the Torch dialect")
         }
     })?;
-    let (version, top) = match &file.operations[..] {
-        [module @ Source { name: "builtin.module", regions, .. }] if regions.len() == 1 => {
-            (module.attribute(VERSION).map(version).transpose()?, &regions[0].operations)
-        }
-        _ => (None, &file.operations),
-    };
+    let version = file.module().and_then(|module| module.attribute(VERSION)).map(version).transpose()?;
+    let top = file.top();
     let mut lacks = Lacks::default();
     survey(top, &mut lacks);
     lacks.refuse(version)?;
