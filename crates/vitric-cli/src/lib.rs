@@ -1,0 +1,78 @@
+//! The `vitric` command, as a library, so that the Python package can hold it too.
+//!
+//! This crate is internal to vitric, and may change in any release.
+
+mod commands;
+mod files;
+mod lit;
+mod options;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::{Parser, Subcommand};
+use vitric::{ErrorKind, Result};
+
+use crate::commands::{bench, devices, inspect, lower, ops, profile, run};
+
+/// Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
+#[derive(Parser)]
+#[command(name = "vitric", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a model on inputs from files
+    Run(run::Run),
+    /// Time a model
+    Bench(bench::Bench),
+    /// Show where a model's time goes, kernel by kernel
+    Profile(profile::Profile),
+    /// Show a model's inputs, outputs, sizes and operators, and all that is unsupported
+    Inspect(inspect::Inspect),
+    /// Write a model as TOSA
+    Lower(lower::Lower),
+    /// List the devices of this machine
+    Devices,
+    /// The PyTorch operators that vitric runs
+    #[command(subcommand)]
+    Ops(ops::Ops),
+}
+
+/// Writes a line to standard output. A reader that has gone away, as `head` does, is not an error.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(files::failure("standard output", cause)),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error, if that can be done.
+fn note(text: impl std::fmt::Display) {
+    writeln!(io::stderr(), "{text}").ok();
+}
+
+/// Runs a command line, whose first word is the program's name, and gives the exit status. `--help` and a wrong
+/// command line end the process.
+pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let done = match Cli::parse_from(words).command {
+        Command::Run(command) => command.execute(),
+        Command::Bench(command) => command.execute(),
+        Command::Profile(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
+        Command::Lower(command) => command.execute(),
+        Command::Devices => devices::execute(),
+        Command::Ops(command) => command.execute(),
+    };
+    let Err(error) = done else { return 0 };
+    note(format_args!("error: {error}"));
+    match error.kind() {
+        ErrorKind::Invalid => 3,
+        ErrorKind::Unsupported => 4,
+        ErrorKind::Unpredictable => 5,
+        _ => 1,
+    }
+}
