@@ -77,7 +77,7 @@ impl Source<'_> {
 
     /// Builds a shader in which every workgroup runs `main`.
     pub(crate) fn shader(self, launch: Launch, main: impl FnOnce(&Context)) -> Result<Shader> {
-        let Self { body, constant, hardware } = self;
+        let Self { body, constant, hardware, .. } = self;
         let Launch { threads, groups, matrices, method } = launch;
         let (variables, parameters) = Default::default();
         let mut cx =

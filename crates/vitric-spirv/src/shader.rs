@@ -113,9 +113,16 @@ pub struct Source<'a> {
     pub constant: &'a [bool],
     /// The device.
     pub hardware: &'a Hardware,
+    /// Which way to generate it, below [`Self::candidates`]. The first is the one that is expected to be fastest.
+    pub candidate: usize,
 }
 
 impl Source<'_> {
+    /// How many ways there are to generate the kernel that are worth timing. Some may give the same code.
+    pub fn candidates(self) -> usize {
+        kernels::candidates(self)
+    }
+
     /// Generates the code. It is an error if the kernel needs a type that the device lacks.
     pub fn generate(self) -> Result<Code> {
         kernels::generate(self)

@@ -25,6 +25,10 @@ const THREADS: usize = 128;
 /// The invocations that keep one multiprocessor busy.
 const BUSY: usize = 1024;
 
+pub fn candidates(source: Source) -> usize {
+    if matches!(source.body.anchor, Anchor::MatMul(_) | Anchor::Conv(_)) { 12 } else { 1 }
+}
+
 pub fn generate(source: Source) -> Result<Code> {
     let shader = match &source.body.anchor {
         Anchor::Map => map::map(source),

@@ -121,7 +121,7 @@ pub struct TileChoice {
 
 impl TileChoice {
     /// The best tile or, where the rows are symbolic, the best for few, for some and for many.
-    pub(super) fn new(Source { body, hardware, .. }: Source, problem: &Problem) -> Self {
+    pub(super) fn new(Source { body, hardware, candidate, .. }: Source, problem: &Problem) -> Self {
         let unit = Unit::of(hardware, problem.dtypes);
         let all = Self {
             tiles: candidates(hardware, unit),
@@ -134,7 +134,9 @@ impl TileChoice {
         let best_for = |rows: i64| {
             let mut sizes = all.sizes.each_ref().map(typical);
             sizes[1] = typical(&rows.max(fewest).min(most).into());
-            all.tiles[all.cheapest(sizes)].clone()
+            let ranked =
+                all.tiles.iter().map(|tile| (all.time(tile, sizes), tile)).sorted_by(|a, b| a.0.total_cmp(&b.0));
+            ranked.as_slice()[candidate % all.tiles.len()].1.clone()
         };
         Self { tiles: [128, 1024, 16384].into_iter().map(best_for).unique().collect(), ..all }
     }
