@@ -1,9 +1,10 @@
 //! What every device offers the argument binder.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Error, Message, Origin, Result, Rules, Symbol, ensure, error};
+use crate::{Error, Message, Origin, Result, Rules, Symbol, bail, ensure, error};
 
 /// A graph that has been compiled for a device. It is immutable, and holds the weights.
 pub trait Program: Send + Sync {
@@ -11,11 +12,34 @@ pub trait Program: Send + Sync {
     fn instantiate(self: Arc<Self>) -> Result<Box<dyn Executor>>;
 }
 
+/// The bytes of a dense, row-major tensor that stays on a device between calls.
+pub trait DeviceMemory: Any + Send + Sync {
+    /// How many bytes there are.
+    fn size(&self) -> usize;
+
+    /// Copies them all to `bytes`, which is exactly as long.
+    fn download(&self, bytes: &mut [u8]) -> Result<()>;
+}
+
+/// The memory of the devices that run on the host.
+impl DeviceMemory for Vec<u8> {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn download(&self, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(self);
+        Ok(())
+    }
+}
+
 /// Whether a run moves data between the host and the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transfer {
     /// Inputs are uploaded first, and outputs downloaded afterwards.
     Host,
+    /// Inputs are uploaded first, and outputs are left for [`Executor::kept_output`].
+    Keep,
     /// The inputs of the last run are used again, and outputs stay on the device.
     Resident,
 }
@@ -49,6 +73,21 @@ pub trait Executor: Send {
 
     /// The `bytes` of an output, in row-major order, after a run with [`Transfer::Host`].
     fn output(&self, index: usize, bytes: usize) -> &[u8];
+
+    /// In place of [`Self::input`], takes an input from memory of this device.
+    fn input_from(&mut self, index: usize, memory: &Arc<dyn DeviceMemory>) -> Result<()> {
+        memory.download(self.input(index, memory.size())?)
+    }
+
+    /// The `bytes` of an output, after a run with [`Transfer::Keep`]. Later runs leave them as they are.
+    fn kept_output(&mut self, index: usize, bytes: usize) -> Result<Arc<dyn DeviceMemory>> {
+        Ok(Arc::new(self.output(index, bytes).to_vec()))
+    }
+
+    /// Overwrites `memory` of this device with an output of the last run, which must be of its size.
+    fn output_into(&mut self, _index: usize, _memory: &Arc<dyn DeviceMemory>) -> Result<()> {
+        bail!(Unsupported, "only a Vulkan device writes outputs into tensors that stay on it")
+    }
 
     /// Sets every variable back to its initial value.
     fn reset(&mut self) -> Result<()>;

@@ -27,7 +27,7 @@ pub use builder::Builder;
 pub use dim::{Atom, Dim, Term};
 pub use dtype::{DType, Numeric, Scalar};
 pub use error::{Error, ErrorKind, Result};
-pub use execute::{Executor, Program, Timing, Transfer};
+pub use execute::{DeviceMemory, Executor, Program, Timing, Transfer};
 pub use float::Format;
 pub use graph::{Graph, Input, Node, Origin, Output, Region, Rules, Symbol, Type, Value, Variable};
 pub use import::Import;
