@@ -44,6 +44,17 @@ pub enum Error {
     Foreign(Position, String),
 }
 
+impl From<Error> for vitric_ir::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Syntax(position, message) => vitric_ir::error!(File, "{position}: {message}"),
+            Error::Foreign(position, name) => {
+                vitric_ir::error!(Unsupported, "{position}: `{name}` is not of the file's dialect, TOSA or Torch")
+            }
+        }
+    }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub struct Cursor<'a> {

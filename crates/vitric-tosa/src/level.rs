@@ -37,6 +37,8 @@ impl Limit {
     pub const SIZE: Self = Self { name: "MAX_LOG2_SIZE", eight_k: i32::MAX as i64, none: i64::MAX - 1 };
     pub const NESTING: Self = Self { name: "MAX_NESTING", eight_k: 6, none: 256 };
     pub const LIST: Self = Self { name: "MAX_TENSOR_LIST_SIZE", eight_k: 64, none: 256 };
+    /// From the 1.1 draft.
+    pub const SHAPE_LENGTH: Self = Self { name: "MAX_SHAPE_LEN", eight_k: 16, none: 64 };
 
     /// The greatest value that a level allows.
     pub fn at(self, level: TosaLevel) -> i64 {

@@ -22,7 +22,6 @@ use std::path::Path;
 
 use bytes::Bytes;
 use vitric_ir::{Graph, Import, Result, error};
-use vitric_mlir::packed as data;
 
 use check::Checked;
 pub use level::TosaLevel;

@@ -19,7 +19,7 @@ pub struct Version {
 
 impl Version {
     pub const RELEASE: Self = Self { major: 1, minor: 0, patch: 2, draft: false };
-    /// The first version with `i64`.
+    /// The first version with `i64` and the shape operators.
     pub const NEXT: Self = Self { major: 1, minor: 1, patch: 0, draft: true };
 
     /// Refuses a version whose files would be misread. Version 1.1 only adds to 1.0.
@@ -175,6 +175,11 @@ pub struct Module {
 }
 
 impl Module {
+    /// Whether the file may use what the 1.1 draft adds.
+    pub fn admits_draft(&self) -> bool {
+        self.version.is_none_or(|version| version.minor > 0)
+    }
+
     pub fn declare(&mut self, name: impl Into<String>, ty: Declared) -> Id {
         self.values.push(Declaration { name: name.into(), ty });
         self.values.len() - 1

@@ -56,12 +56,7 @@ pub fn is_torch_dialect(text: &[u8]) -> bool {
 
 /// Reads the function with the given name. Without one it is the only function, or `main`.
 pub fn read_dialect(text: &[u8], function: Option<&str>) -> Result<Import> {
-    let file = vitric_mlir::parse(text, &["torch", "torch_c"]).map_err(|error| match error {
-        vitric_mlir::Error::Syntax(position, message) => error!(File, "{position}: {message}"),
-        vitric_mlir::Error::Foreign(position, name) => {
-            error!(Unsupported, "{position}: `{name}` is not of the Torch dialect")
-        }
-    })?;
+    let file = vitric_mlir::parse(text, &["torch", "torch_c"])?;
     let (function, cx) = (file.function(function)?, Context::default());
     let mut reader = Reader {
         cx: &cx,

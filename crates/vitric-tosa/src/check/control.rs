@@ -24,6 +24,9 @@ fn declared(site: &mut Site) -> Result<()> {
         let Some(shape) = shape else { bail!(Unsupported, "the sizes of the result {ty} cannot be worked out") };
         site.defines(output, &shape, OutputShapeMismatch, &|_| OutputShapeMismatch)?;
         site.checker.found.constants[output].clone_from(&site.operation.constant);
+        if let Some(constant) = site.operation.constant.as_ref().filter(|_| ty.is_shape) {
+            site.checker.found.entries[output] = Some(constant.iter().map(|entry| entry.int().into()).collect());
+        }
     }
     Ok(())
 }
@@ -101,6 +104,7 @@ fn cond_if(site: &mut Site) -> Result<()> {
         pass(site, &operation.inputs[1..], &block.inputs, inputs)?;
         for (&outer, &inner) in operation.inputs[1..].iter().zip(&block.inputs) {
             site.checker.found.constants[inner] = site.checker.found.constants[outer].clone();
+            site.checker.found.entries[inner] = site.checker.found.entries[outer].clone();
         }
         enter(site, block)?;
         pass(site, &block.outputs, &operation.outputs, outputs)?;

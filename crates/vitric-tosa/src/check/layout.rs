@@ -50,23 +50,23 @@ pub const PAD: Rule = Rule { faults: &[PadSmallerZero, RankMismatch, PadOutputSh
 
 fn pad(site: &mut Site) -> Result<()> {
     let padding = site.exactly(1, 2 * site.ty(0).rank(), InputShapeMismatch)?;
-    require!(padding.iter().all(|&amount| amount >= 0), PadSmallerZero, "the padding is {padding:?}");
-    let shape = site.shape(0).iter().zip(padding.chunks(2)).map(|(size, pad)| size + pad[0] + pad[1]).collect_vec();
+    site.each_from(0, &padding, PadSmallerZero, "the padding")?;
+    let shape = site.shape(0).iter().zip(padding.chunks(2)).map(|(size, pad)| size + &pad[0] + &pad[1]).collect_vec();
     keeps_rank(site, &shape, PadOutputShapeMismatch)
 }
 
 pub const RESHAPE: Rule = Rule { faults: &[TensorSizeInputOutputMismatch], limits: &[], check: reshape };
 
 fn reshape(site: &mut Site) -> Result<()> {
-    let (entries, elements) = (site.entries(1)?, site.ty(0).elements());
-    let rest = entries.iter().position(|&size| size == -1 && site.is_unversioned());
-    let others = entries.iter().enumerate().filter(|(axis, _)| Some(*axis) != rest).map(|(_, &size)| size);
-    require!(others.clone().all(|size| size >= 1), DimensionSmallerOne, "the new shape is {entries:?}");
-    let mut shape = entries.iter().copied().map(Dim::new).collect_vec();
+    let (mut shape, elements) = (site.entries(1)?, site.ty(0).elements());
+    let rest = shape.iter().position(|size| *size == -1 && site.is_unversioned());
+    let others = shape.iter().enumerate().filter(|(axis, _)| Some(*axis) != rest).map(|(_, size)| size.clone());
+    let others = others.collect_vec();
+    site.each_from(1, &others, DimensionSmallerOne, "the new shape")?;
     if let Some(axis) = rest {
-        shape[axis] = &elements / others.product::<Dim>();
+        shape[axis] = &elements / others.iter().product::<Dim>();
     }
-    let what = format_args!("the number of elements in {entries:?}");
+    let what = format_args!("the number of elements in {shape:?}");
     site.equal(TensorSizeInputOutputMismatch, what, &shape.iter().product(), &elements)?;
     site.gives(&shape, TensorSizeInputOutputMismatch)
 }
@@ -91,13 +91,13 @@ fn slice(site: &mut Site) -> Result<()> {
     let mut shape = site.shape(0);
     let starts = site.exactly(1, shape.len(), InputSizeStartLengthMismatch)?;
     let sizes = site.exactly(2, shape.len(), InputSizeStartLengthMismatch)?;
-    require!(starts.iter().all(|&start| start >= 0), StartSmallerZero, "start is {starts:?}");
-    let is_size = |&size: &i64| size > 0 || (size == -1 && site.is_unversioned());
-    require!(sizes.iter().all(is_size), SizeSmallerEqualZero, "size is {sizes:?}");
+    site.each_from(0, &starts, StartSmallerZero, "start")?;
+    let stated = sizes.iter().filter(|&size| *size != -1 || !site.is_unversioned()).cloned().collect_vec();
+    site.each_from(1, &stated, SizeSmallerEqualZero, "size")?;
     for (axis, whole, start, size) in izip!(0.., &mut shape, starts, sizes) {
-        let size = if size == -1 { &*whole - start } else { size.into() };
-        let text = || format!("{{}} elements from {start} do not lie in axis {axis}, which has {{}}");
-        site.guard(StartSizeOutsideBounds, &*whole - start - &size, || Message::new(text(), &[&size, whole]))?;
+        let size = if size == -1 { &*whole - &start } else { size };
+        let text = || format!("{{}} elements from {{}} do not lie in axis {axis}, which has {{}}");
+        site.guard(StartSizeOutsideBounds, &*whole - &start - &size, || Message::new(text(), &[&size, &start, whole]))?;
         *whole = size;
     }
     keeps_rank(site, &shape, SizeOutputShapeMismatch)

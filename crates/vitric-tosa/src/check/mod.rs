@@ -9,6 +9,7 @@ mod fault;
 pub mod layout;
 pub mod rescale;
 pub mod resize;
+pub mod shape;
 mod signature;
 mod site;
 pub mod tensor;
@@ -42,6 +43,8 @@ pub struct Checked {
     types: Vec<Option<Type>>,
     /// The values that are constants.
     constants: Vec<Option<Tensor>>,
+    /// The entries of each shape that does not depend on data.
+    entries: Vec<Option<Vec<Dim>>>,
     /// How many sizes of the inputs are not known. Each is a symbol from 1 up, without a bound.
     pub symbols: u32,
     /// Expressions that must not be negative in any call.
@@ -57,9 +60,9 @@ impl Checked {
         self.types[id].as_ref().expect("readers define each value before its uses")
     }
 
-    /// The entries of a shape or of a small constant. There are none for any other value.
-    pub fn ints(&self, id: Id) -> Vec<i64> {
-        self.constants[id].iter().flat_map(Tensor::iter).map(|element| element.int()).collect()
+    /// The entries of a shape that an operator takes or gives.
+    pub fn entries(&self, id: Id) -> &[Dim] {
+        self.entries[id].as_deref().unwrap_or_default()
     }
 }
 
@@ -73,7 +76,8 @@ struct Checker<'a> {
 
 pub fn validate(module: &Module, level: TosaLevel) -> Result<Checked> {
     let values = module.values.len();
-    let found = Checked { types: vec![None; values], constants: vec![None; values], ..Checked::default() };
+    let (types, constants, entries) = (vec![None; values], vec![None; values], vec![None; values]);
+    let found = Checked { types, constants, entries, ..Checked::default() };
     let mut checker = Checker { module, level, depth: 0, found };
     for variable in &module.variables {
         checker.variable(&variable.ty).map_err(|error| error.at(format_args!("VARIABLE `{}`", variable.name)))?;
@@ -81,14 +85,15 @@ pub fn validate(module: &Module, level: TosaLevel) -> Result<Checked> {
     for &input in &module.main.inputs {
         checker.input(input).map_err(|error| error.at(format_args!("the input `{}`", module.values[input].name)))?;
     }
-    checker.block(&module.main).map_err(|error| later_version(module, error))?;
+    checker.block(&module.main)?;
     Ok(checker.found)
 }
 
 /// What breaks a rule of TOSA 1.0 may be allowed in a later version, so such a file is not called invalid.
-fn later_version(module: &Module, error: Error) -> Error {
+fn later_version(module: &Module, operation: &Operation, error: Error) -> Error {
+    let may_differ = !operation.operator.is_draft() && operation.blocks.is_empty();
     match module.version {
-        Some(version) if version.minor > 0 && error.kind() == ErrorKind::Invalid => {
+        Some(version) if version.minor > 0 && may_differ && error.kind() == ErrorKind::Invalid => {
             error!(Unsupported, "this file is TOSA {version}, and vitric runs TOSA 1.0, in which {error}")
         }
         _ => error,
@@ -109,15 +114,18 @@ impl Checker<'_> {
     fn declared(&mut self, ty: &Declared) -> Result<()> {
         let sizes = ty.sizes.as_deref().unwrap_or_default();
         if ty.is_shape {
-            // The longest shape is a padding, with two entries for each axis.
             let entries = sizes.iter().flatten().sum::<i64>();
+            if self.module.admits_draft() {
+                return self.limit(Limit::SHAPE_LENGTH, entries, "the length of a shape");
+            }
+            // The longest shape is a padding, with two entries for each axis.
             return self.limit(Limit::RANK, entries - entries / 2, format_args!("half the length of {ty}"));
         }
         self.limit(Limit::RANK, sizes.len() as i64, "the rank of a tensor")?;
         require!(sizes.iter().flatten().all(|&size| size >= 1), Fault::DimensionSmallerOne, "{ty} has a size below 1");
-        let complete = ty.known_sizes().is_some() || self.module.version.is_none();
-        require!(complete, Fault::DimensionSmallerOne, "{ty} has unknown sizes, but the file states a TOSA version");
-        let element = crate::data::packed_bits(ty.dtype).div_ceil(8) as i64;
+        let complete = ty.known_sizes().is_some() || self.module.admits_draft();
+        require!(complete, Fault::DimensionSmallerOne, "{ty} has unknown sizes, but the file is TOSA 1.0");
+        let element = vitric_mlir::packed::packed_bits(ty.dtype).div_ceil(8) as i64;
         let bytes = sizes.iter().flatten().fold(element, |bytes, &size| bytes.saturating_mul(size));
         self.limit(Limit::SIZE, bytes, format_args!("the size in bytes of {ty}"))
     }
@@ -147,11 +155,16 @@ impl Checker<'_> {
 
     fn block(&mut self, block: &Block) -> Result<()> {
         let module = self.module;
-        block.operations.iter().try_for_each(|op| self.operation(op).map_err(|error| error.at(module.origin(op))))
+        block.operations.iter().try_for_each(|operation| {
+            let place = |error: Error| later_version(module, operation, error.at(module.origin(operation)));
+            self.operation(operation).map_err(place)
+        })
     }
 
     fn operation(&mut self, operation: &Operation) -> Result<()> {
         *self.found.operators.entry(operation.operator.name().into()).or_default() += 1;
+        let allowed = !operation.operator.is_draft() || self.module.admits_draft();
+        ensure!(allowed, Unsupported, "this operator is of the 1.1 draft, but the file is TOSA 1.0");
         let mut site = Site { checker: self, operation };
         site.fits_signature()?;
         (operation.operator.signature().rule.check)(&mut site)

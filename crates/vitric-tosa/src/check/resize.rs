@@ -43,8 +43,8 @@ fn resize(site: &mut Site) -> Result<()> {
     let (from, to) = (site.ty(0).dtype, site.output().dtype);
     let widens = from.is_integer() && site.operation.chose("mode", "BILINEAR");
     require!(widens == (from != to), WrongOutputType, "this mode does not turn {from} into {to}");
-    let scale = site.exactly(1, 4, InputShapeMismatch)?;
-    let (offsets, borders) = (site.exactly(2, 2, InputShapeMismatch)?, site.exactly(3, 2, InputShapeMismatch)?);
+    let numbers = |input, length| site.exactly(input, length, InputShapeMismatch).and(site.numbers(input));
+    let (scale, offsets, borders) = (numbers(1, 4)?, numbers(2, 2)?, numbers(3, 2)?);
     require!(scale.iter().all(|&part| part > 0), ScaleSmallerEqualZero, "scale is {scale:?}");
     let mut shape = site.shape(0);
     for axis in 0..2 {

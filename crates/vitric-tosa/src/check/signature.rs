@@ -32,7 +32,7 @@ impl Site<'_, '_> {
                 Fault::InputShapeMismatch,
                 "`{name}` is {ty}, not one value"
             );
-            if operand.constant && self.checker.found.constants[id].is_none() {
+            if operand.constant && operand.element != Element::Shape && self.checker.found.constants[id].is_none() {
                 self.checker.found.needs.insert(Need::Dynamic);
             }
         }
@@ -58,7 +58,7 @@ impl Site<'_, '_> {
         let version = self.checker.module.version;
         let uses =
             |dtype| operands.iter().any(|&(id, ..)| self.declared(id).dtype == dtype && !self.declared(id).is_shape);
-        let long = uses(DType::I64) && version.is_none_or(|version| version.minor > 0);
+        let long = uses(DType::I64) && self.checker.module.admits_draft();
         let double = uses(DType::F64) && version.is_none();
         // Where the version allows them, these two go wherever their 32-bit kin do.
         let as_row = |dtype| match dtype {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use itertools::Itertools;
-use vitric_ir::{DType, Dim, Message, Result, Rules, Scalar, Type, ensure};
+use vitric_ir::{DType, Dim, Error, Message, Result, Rules, Scalar, Type, error};
 
 use super::{Checker, Fault, require};
 use crate::level::Limit;
@@ -33,7 +33,8 @@ impl<'m> Site<'_, 'm> {
     }
 
     fn name(&self, input: usize) -> &'static str {
-        self.operation.operator.signature().inputs[input].name
+        let inputs = self.operation.operator.signature().inputs;
+        inputs[input.min(inputs.len() - 1)].name
     }
 
     /// Whether the file is MLIR that states no version, in which a size of -1 means "the rest".
@@ -47,17 +48,28 @@ impl<'m> Site<'_, 'm> {
     }
 
     /// The entries of an input that is a shape.
-    pub fn entries(&self, input: usize) -> Result<Vec<i64>> {
-        let (id, name) = (self.operation.inputs[input], self.name(input));
-        ensure!(self.checker.found.constants[id].is_some(), Unsupported, "`{name}` is not known until the graph runs");
-        Ok(self.checker.found.ints(id))
+    pub fn entries(&self, input: usize) -> Result<Vec<Dim>> {
+        let entries = self.checker.found.entries[self.operation.inputs[input]].clone();
+        entries.ok_or_else(|| self.unknown(input))
     }
 
     /// The entries of a shape that must have `length` of them.
-    pub fn exactly(&self, input: usize, length: usize, fault: Fault) -> Result<Vec<i64>> {
+    pub fn exactly(&self, input: usize, length: usize, fault: Fault) -> Result<Vec<Dim>> {
         let entries = self.entries(input)?;
         require!(entries.len() == length, fault, "`{}` is {entries:?}, and needs {length} entries", self.name(input));
         Ok(entries)
+    }
+
+    /// The entries of a shape, or the elements of a small tensor, that must be the same in every call.
+    pub fn numbers(&self, input: usize) -> Result<Vec<i64>> {
+        match &self.checker.found.constants[self.operation.inputs[input]] {
+            Some(constant) => Ok(constant.iter().map(Scalar::int).collect()),
+            None => self.entries(input)?.iter().map(|entry| entry.known().ok_or_else(|| self.unknown(input))).collect(),
+        }
+    }
+
+    fn unknown(&self, input: usize) -> Error {
+        error!(Unsupported, "`{}` is not known until the graph runs", self.name(input))
     }
 
     /// The `axis` attribute, which must be an axis of the first input.
@@ -91,6 +103,26 @@ impl<'m> Site<'_, 'm> {
             self.checker.found.guards.push((origin, holds, message));
         }
         Ok(())
+    }
+
+    /// A REQUIRE that `holds >= 0`. If it is broken the graph stays valid, and its calls are unpredictable.
+    pub fn requires(&mut self, holds: Dim, message: Message) {
+        if !Dim::ZERO.at_most(&holds) {
+            self.checker.found.guards.push((self.checker.module.origin(self.operation), holds, message));
+        }
+    }
+
+    /// A REQUIRE that a value is not below `least`.
+    pub fn at_least(&mut self, value: &Dim, least: i64, what: &str) {
+        self.requires(value - least, Message::new(format!("{what} is {{}}, and must be at least {least}"), &[value]));
+    }
+
+    /// An ERROR_IF unless each of the entries is at least `least`.
+    pub fn each_from(&mut self, least: i64, entries: &[Dim], fault: Fault, what: &str) -> Result<()> {
+        entries.iter().try_for_each(|entry| {
+            let message = || Message::new(format!("{what} has the entry {{}}, which is below {least}"), &[entry]);
+            self.guard(fault, entry - least, message)
+        })
     }
 
     pub fn equal(&mut self, fault: Fault, what: impl Display, got: &Dim, wanted: &Dim) -> Result<()> {

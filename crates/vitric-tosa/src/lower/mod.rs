@@ -14,11 +14,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use vitric_ir::{
-    Binary, Builder, Compare, DType, Import, Message, Nan, Numeric, Op, Region, Result, Tensor, Type, Value,
+    Binary, Builder, Compare, DType, Dim, Import, Message, Nan, Numeric, Op, Region, Result, Tensor, Type, Value,
 };
+use vitric_mlir::packed;
 
 use crate::check::Checked;
-use crate::data;
 use crate::module::{Block, Id, Module, Operation};
 use crate::table::{Need, Operator};
 
@@ -43,8 +43,8 @@ struct Site<'a> {
 
 impl Site<'_> {
     /// The entries of an input that is a shape.
-    fn entries(&self, input: usize) -> Vec<i64> {
-        self.checked.ints(self.operation.inputs[input])
+    fn entries(&self, input: usize) -> Vec<Dim> {
+        self.checked.entries(self.operation.inputs[input]).to_vec()
     }
 
     fn axis(&self) -> usize {
@@ -125,7 +125,7 @@ impl Lowering<'_> {
         (0..self.checked.symbols).for_each(|_| _ = self.b.symbol(1, i64::MAX));
         for variable in &self.module.variables {
             let initial = variable.initial.clone().unwrap_or_else(|| Tensor::scalar(variable.ty.dtype, 0));
-            self.b.variable(&variable.name, data::whole(&initial, &variable.ty.known_sizes().unwrap_or_default())?);
+            self.b.variable(&variable.name, packed::whole(&initial, &variable.ty.known_sizes().unwrap_or_default())?);
         }
         for variable in &self.module.variables {
             let flag = || self.b.variable(format!("{}.written", variable.name), Tensor::scalar(DType::Bool, false));
@@ -136,7 +136,7 @@ impl Lowering<'_> {
         }
         for (origin, holds, message) in &self.checked.guards {
             self.b.origin = Arc::new(origin.clone());
-            self.b.guard(holds.clone(), message.clone())?;
+            self.b.effect(Op::Guard { holds: holds.clone(), message: message.clone() }, &[])?;
         }
         Ok(())
     }
@@ -211,6 +211,9 @@ impl Lowering<'_> {
                 uses.or_default().push(operation.place.clone());
                 let types = outputs.iter().map(|&output| self.checked.ty(output));
                 types.map(|ty| self.b.full(ty.dtype, ty.shape.clone(), 0)).collect()
+            }
+            draft if draft.is_draft() => {
+                outputs.iter().map(|&shape| layout::shape(&mut self.b, self.checked.entries(shape))).collect()
             }
             _ => {
                 let site =

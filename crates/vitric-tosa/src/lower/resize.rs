@@ -38,9 +38,9 @@ impl Axis {
 pub fn resize(b: &mut Builder, site: &Site) -> Result<Value> {
     let (x, shape, scale, offsets) = (site.inputs[0], &site.result.shape, site.entries(1), site.entries(2));
     let [rows, columns] = [0, 1].map(|axis| Axis {
-        unit: scale[2 * axis],
-        step: scale[2 * axis + 1],
-        offset: offsets[axis],
+        unit: scale[2 * axis].offset(),
+        step: scale[2 * axis + 1].offset(),
+        offset: offsets[axis].offset(),
         size: b.shape(x).remove(axis + 1),
     });
     let sample = |b: &mut Builder, down: i64, across: i64| {

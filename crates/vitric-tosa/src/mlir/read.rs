@@ -21,12 +21,7 @@ struct Reader<'a> {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Module> {
-    let file = vitric_mlir::parse(bytes, &["tosa"]).map_err(|error| match error {
-        vitric_mlir::Error::Syntax(position, message) => error!(File, "{position}: {message}"),
-        vitric_mlir::Error::Foreign(position, name) => {
-            error!(Unsupported, "{position}: `{name}` is of neither the TOSA nor the Torch dialect")
-        }
-    })?;
+    let file = vitric_mlir::parse(bytes, &["tosa"])?;
     let version = file.module().and_then(|module| module.attribute(VERSION)).map(version).transpose()?;
     let top = file.top();
     let mut lacks = Lacks::default();

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use itertools::Itertools;
 use vitric_ir::{DType, Result, Tensor, bail, ensure, error};
+use vitric_mlir::packed;
 
 use super::order::order;
 use super::{DTYPE, DTYPE_NUMBERS, Enum, Item, Record, operator};
 use crate::check::{Fault, require};
-use crate::data;
 use crate::level::{Limit, TosaLevel};
 use crate::module::{Block, Declared, Id, Lacks, Module, Operation, Setting, Variable, Version};
 use crate::table::{Attribute, Kind, Operator};
@@ -183,15 +183,15 @@ impl<'a> Decoder<'a> {
     }
 
     fn constant(&self, tensor: &Record, ty: &Declared) -> Result<Tensor> {
-        let (bytes, bits, name) = (self.data(tensor)?, data::packed_bits(ty.dtype), tensor.text("name"));
+        let (bytes, bits, name) = (self.data(tensor)?, packed::packed_bits(ty.dtype), tensor.text("name"));
         let Some(shape) = ty.known_sizes() else {
             return Err(Fault::DimensionSmallerOne.error(format_args!("the constant `{name}` is {ty}")));
         };
         // Some writers pad the data to a whole number of words, and give an empty shape one word.
         let fits = |size: &usize| *size <= bytes.len() && bytes.len() <= (*size).max(1).next_multiple_of(8);
-        let size = data::packed_size(&shape, bits).filter(fits);
+        let size = packed::packed_size(&shape, bits).filter(fits);
         let size = size.ok_or_else(|| error!(Invalid, "`{name}` is {ty}, but has {} bytes of data", bytes.len()))?;
-        data::unpack(ty.dtype, shape, bytes.slice(..size), bits)
+        packed::unpack(ty.dtype, shape, bytes.slice(..size), bits)
     }
 
     /// A new value with the type that is declared for a name.

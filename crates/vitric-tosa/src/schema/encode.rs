@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use itertools::Itertools;
 use vitric_ir::{DType, Result, Tensor, bail, ensure, error};
+use vitric_mlir::packed;
 
 use super::{DTYPE_NUMBERS, Item, Record};
 use crate::check::Checked;
-use crate::data;
 use crate::module::{Block, Id, Module, Names, Operation, Setting, Version};
 use crate::table::{Attribute, Kind, Need, Operator};
 
@@ -41,8 +41,8 @@ fn operator(
     place: &str,
 ) -> Record {
     Record(vec![
-        ("op", Item::Number(op as i64 + 1)),
-        ("attribute_type", Item::Number(table as i64 + 1)),
+        ("op", Item::Number(op.number())),
+        ("attribute_type", Item::Number(table.number())),
         ("attribute", Item::Table(attributes)),
         ("inputs", Item::Texts(inputs)),
         ("outputs", Item::Texts(outputs)),
@@ -56,8 +56,8 @@ fn shape(name: &str, length: usize, constant: Option<&Tensor>) -> Result<Record>
 }
 
 fn packed(constant: Option<&Tensor>, shape: &[usize]) -> Result<Item> {
-    let whole = constant.map(|constant| data::whole(constant, shape)).transpose()?;
-    Ok(Item::Bytes(whole.map_or(Bytes::new(), |whole| data::pack(&whole, data::packed_bits(whole.dtype())))))
+    let whole = constant.map(|constant| packed::whole(constant, shape)).transpose()?;
+    Ok(Item::Bytes(whole.map_or(Bytes::new(), |whole| packed::pack(&whole, packed::packed_bits(whole.dtype())))))
 }
 
 fn tensor(name: &str, dtype: DType, shape: &[usize], constant: Option<&Tensor>) -> Result<Record> {
@@ -75,7 +75,11 @@ fn tensor(name: &str, dtype: DType, shape: &[usize], constant: Option<&Tensor>) 
 pub fn encode(module: &Module, checked: &Checked) -> Result<Record> {
     let doubles = module.values.iter().any(|value| value.ty.dtype == DType::F64);
     ensure!(!doubles, Unsupported, "the graph has f64, which only MLIR can hold");
-    let least = if checked.needs.contains(&Need::Int64) { Version::NEXT } else { Version::RELEASE };
+    let least = if [Need::Int64, Need::Shape].iter().any(|need| checked.needs.contains(need)) {
+        Version::NEXT
+    } else {
+        Version::RELEASE
+    };
     let Version { major, minor, patch, draft } = module.version.unwrap_or(least);
     let version = [("_major", major), ("_minor", minor), ("_patch", patch), ("_draft", draft.into())];
     let version = Record(version.map(|(name, number)| (name, Item::Number(number))).into());
@@ -173,7 +177,7 @@ impl Encoder<'_> {
     /// Only MLIR may give a size as -1. The last input is then replaced by the shape of the result.
     fn spell_out_sizes(&self, scope: &mut Scope, operation: &Operation, inputs: &mut [String]) -> Result<()> {
         let last = inputs.len() - 1;
-        if self.checked.ints(operation.inputs[last]).contains(&-1) {
+        if self.checked.entries(operation.inputs[last]).contains(&(-1).into()) {
             let sizes = &self.checked.ty(operation.outputs[0]).shape;
             let sizes = Tensor::from_fn(DType::I64, vec![sizes.len()], |axis| sizes[axis].evaluate(&[]).into());
             inputs[last] = scope.taken.claim(&inputs[last]);

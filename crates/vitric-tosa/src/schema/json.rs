@@ -107,7 +107,8 @@ impl<'de> DeserializeSeed<'de> for Layout {
             Self::Tables(fields) => Item::Tables(json.deserialize_seq(List(strictly(fields)))?),
             Self::Attributes => {
                 // Keys may come in any order, so the operator may not be known yet. A name has one layout in all.
-                let fields = (1..=Operator::ALL.len() as i64).flat_map(attribute_fields).collect_vec();
+                let fields =
+                    Operator::ALL.iter().flat_map(|operator| attribute_fields(operator.number())).collect_vec();
                 Item::Table(Fields { fields: &fields, others: Others::Note }.deserialize(json)?)
             }
             Self::Skipped => return IgnoredAny::deserialize(json).map(|_| None),

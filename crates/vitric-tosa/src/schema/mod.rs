@@ -51,20 +51,21 @@ pub enum Enum {
 impl Enum {
     pub fn name(self, number: i64) -> Option<String> {
         let index = usize::try_from(number).ok()?.checked_sub(1)?;
-        let operator = Operator::ALL.get(index);
-        Some(match self {
+        Some(match (self, operator(number)) {
             // The schema's one departure from the specification's names.
-            Self::Of(names) => names.get(index)?.trim_end_matches("_NEIGHBOR").into(),
-            Self::Operator if operator.is_none() => LATER_OPERATORS.split(' ').nth(index - Operator::ALL.len())?.into(),
-            Self::Operator => operator?.name().into(),
-            Self::AttributeTable => format!("{:?}Attribute", operator?),
+            (Self::Of(names), _) => names.get(index)?.trim_end_matches("_NEIGHBOR").into(),
+            (Self::Operator, Some(operator)) => operator.name().into(),
+            (Self::Operator, None) => {
+                let known = Operator::ALL.iter().filter(|operator| operator.number() < number).count();
+                LATER_OPERATORS.split(' ').nth(index - known)?.into()
+            }
+            (Self::AttributeTable, operator) => format!("{:?}Attribute", operator?),
         })
     }
 
     pub fn number(self, name: &str) -> Option<i64> {
-        let mut names = (1..).map_while(|number| self.name(number));
-        match (names.position(|own| own == name), self) {
-            (Some(index), _) => Some(index as i64 + 1),
+        match ((1..u8::MAX.into()).find(|&number| self.name(number).is_some_and(|own| own == name)), self) {
+            (Some(number), _) => Some(number),
             _ if name == "UNKNOWN" || name == "NONE" => Some(0),
             // The table of a later operator, which is refused by the operator's name.
             (None, Self::AttributeTable) => Some(u8::MAX.into()),
@@ -73,11 +74,9 @@ impl Enum {
     }
 }
 
-/// The operators of the draft of TOSA 1.1, which follow those of 1.0.
-const LATER_OPERATORS: &str = "MATMUL_T_BLOCK_SCALED CAST_FROM_BLOCK_SCALED CAST_TO_BLOCK_SCALED DIM CONCAT_SHAPE \
-    ADD_SHAPE SUB_SHAPE MUL_SHAPE SLICE_SHAPE EXP2_SHAPE LOG2_CEIL_SHAPE LOG2_FLOOR_SHAPE MAX_SHAPE MIN_SHAPE \
-    MOD_SHAPE DIV_CEIL_SHAPE DIV_FLOOR_SHAPE ASSERT_EQUAL_SHAPE CONV2D_BLOCK_SCALED MAX_POOL2D_ADAPTIVE \
-    AVG_POOL2D_ADAPTIVE RESHAPE_BLOCK_SCALED ROW_GATHER_BLOCK_SCALED ROW_GATHER MATMUL_T ARGMIN";
+/// The operators of the 1.1 draft that are not in the table, in the order of their numbers.
+const LATER_OPERATORS: &str = "MATMUL_T_BLOCK_SCALED CAST_FROM_BLOCK_SCALED CAST_TO_BLOCK_SCALED CONV2D_BLOCK_SCALED \
+    MAX_POOL2D_ADAPTIVE AVG_POOL2D_ADAPTIVE RESHAPE_BLOCK_SCALED ROW_GATHER_BLOCK_SCALED ROW_GATHER MATMUL_T ARGMIN";
 
 #[rustfmt::skip]
 const DTYPE: Enum = Enum::Of(&[
@@ -140,7 +139,7 @@ const GRAPH: &[Field] = &[
 
 /// The operator that has a number.
 fn operator(number: i64) -> Option<Operator> {
-    Operator::ALL.get(usize::try_from(number).ok()?.checked_sub(1)?).copied()
+    Operator::ALL.iter().copied().find(|operator| operator.number() == number)
 }
 
 /// The fields of the attribute table that has a number. One of a later version is taken to have none.

@@ -1,4 +1,5 @@
-//! The operators of TOSA 1.0. Readers, writers, the validator and the manual all go by this table.
+//! The operators of TOSA 1.0, and the shape operators of the 1.1 draft. Readers, writers, the validator and the manual
+//! all go by this table.
 
 mod attributes;
 mod operators;
@@ -83,6 +84,8 @@ pub enum Need {
     InexactRound,
     /// From the draft of TOSA 1.1.
     Int64,
+    /// From the draft too: `DIM` and the arithmetic on shapes.
+    Shape,
     /// In no version of TOSA, but torch-mlir writes it.
     Fp64,
 }
@@ -92,7 +95,7 @@ impl Need {
     pub const ALL: &[Self] = &[
         Self::Int, Self::Fp, Self::Int16, Self::Int4, Self::Bf16, Self::Fp8E4M3, Self::Fp8E5M2, Self::Fft,
         Self::Variable, Self::ControlFlow, Self::Dynamic, Self::DoubleRound, Self::InexactRound, Self::Int64,
-        Self::Fp64,
+        Self::Shape, Self::Fp64,
     ];
 
     /// The profile that this is, or that it extends if it extends only one.
@@ -100,7 +103,7 @@ impl Need {
         match self {
             Self::Int | Self::Int16 | Self::Int4 | Self::DoubleRound | Self::InexactRound => Some(Self::Int),
             Self::Fp | Self::Bf16 | Self::Fp8E4M3 | Self::Fp8E5M2 | Self::Fft | Self::Fp64 => Some(Self::Fp),
-            Self::Variable | Self::ControlFlow | Self::Dynamic | Self::Int64 => None,
+            Self::Variable | Self::ControlFlow | Self::Dynamic | Self::Int64 | Self::Shape => None,
         }
     }
 

@@ -7,7 +7,7 @@ use super::rows::{
     self, BOOL, FLOAT_PAIRS, FLOATS, FP8, INT8_OR_16, INT32, INT32_ALWAYS, INTEGERS, INTEGERS_ALWAYS, NARROW, PACKED,
 };
 use super::{Element, Kind, Operand, Row, Signature};
-use crate::check::{control, elementwise, layout, rescale, resize, tensor};
+use crate::check::{control, elementwise, layout, rescale, resize, shape, tensor};
 
 const fn operand(name: &'static str, element: Element) -> Operand {
     Operand { name, element, ranks: (0, usize::MAX), single: false, constant: false, list: false }
@@ -84,6 +84,11 @@ const RESCALE: &[Operand] = &[
     typed("output_zp", 1).number(),
 ];
 
+const SHAPE: &[Operand] = &[shape("output")];
+const TWO_SHAPES: &[Operand] = &[shape("input1"), shape("input2")];
+const SLICE_SHAPE: &[Operand] =
+    &[shape("input"), fixed("start", DType::I32).number(), fixed("size", DType::I32).number()];
+
 const POOLED: &[&[Row]] = &[INT8_OR_16, FP8, FLOATS];
 const ORDERED: &[&[Row]] = &[INT32, FLOATS];
 const SIGNED: &[&[Row]] = &[INTEGERS, FLOATS];
@@ -94,7 +99,7 @@ const EVERY: &[&[Row]] = &[BOOL, INTEGERS_ALWAYS, PACKED, FP8, FLOATS];
 /// Each line is `Variant "NAME": inputs, outputs, attributes, rows, rule;`.
 macro_rules! operators {
     ($($variant:ident $name:literal: $inputs:expr, $outputs:expr, $attributes:expr, $rows:expr, $rule:expr;)+) => {
-        /// An operator. A flatbuffer numbers them from 1 in this order, and names their attribute tables as here.
+        /// An operator. A flatbuffer has them in this order, and names their attribute tables as here.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Operator { $($variant),+ }
 
@@ -209,5 +214,34 @@ operators! {
     Variable "VARIABLE": &[], &[], &[], &[rows::VARIABLE], control::DECLARED;
     VariableWrite "VARIABLE_WRITE": &[X], &[], &[], &[rows::VARIABLE], control::VARIABLE;
     VariableRead "VARIABLE_READ": &[], &[Y], &[], &[rows::VARIABLE], control::VARIABLE;
-    ConstShape "CONST_SHAPE": &[], &[shape("output")], &[], &[rows::UNTYPED], control::DECLARED;
+    ConstShape "CONST_SHAPE": &[], SHAPE, &[], &[rows::UNTYPED], control::DECLARED;
+
+    Dim "DIM": &[AXES], SHAPE, &[AXIS], &[rows::DIM], shape::DIM;
+    ConcatShape "CONCAT_SHAPE": &[shape("input").list()], SHAPE, &[], &[rows::SHAPE], shape::CONCAT;
+    AddShape "ADD_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    SubShape "SUB_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    MulShape "MUL_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    SliceShape "SLICE_SHAPE": SLICE_SHAPE, SHAPE, &[], &[rows::SHAPE], shape::SLICE;
+    Exp2Shape "EXP2_SHAPE": &[shape("input")], SHAPE, &[], &[rows::SHAPE], shape::UNARY;
+    Log2CeilShape "LOG2_CEIL_SHAPE": &[shape("input")], SHAPE, &[], &[rows::SHAPE], shape::UNARY;
+    Log2FloorShape "LOG2_FLOOR_SHAPE": &[shape("input")], SHAPE, &[], &[rows::SHAPE], shape::UNARY;
+    MaxShape "MAX_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    MinShape "MIN_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    ModShape "MOD_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    DivCeilShape "DIV_CEIL_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    DivFloorShape "DIV_FLOOR_SHAPE": TWO_SHAPES, SHAPE, &[], &[rows::SHAPE], shape::BINARY;
+    AssertEqualShape "ASSERT_EQUAL_SHAPE":
+        TWO_SHAPES, &[], &[flag("allow_broadcast")], &[rows::SHAPE], shape::ASSERT_EQUAL;
+}
+
+impl Operator {
+    /// Whether it is new in the 1.1 draft.
+    pub fn is_draft(self) -> bool {
+        self as usize > Self::ConstShape as usize
+    }
+
+    /// Its number in a flatbuffer. Three operators that are not in this table come between 1.0 and `DIM`.
+    pub fn number(self) -> i64 {
+        self as i64 + if self.is_draft() { 4 } else { 1 }
+    }
 }

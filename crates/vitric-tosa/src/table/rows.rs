@@ -61,4 +61,9 @@ rows! {
     VARIABLE = [I8: Int Variable; F16: Fp Variable; F32: Fp Variable]
     CONTROL = [: ControlFlow]
     UNTYPED = [:]
+    SHAPE = [: Shape]
+    DIM = [
+        Bool: Shape; I8: Int Shape; I16: Int Shape; I32: Int Shape; F8E4M3: Fp8E4M3 Shape; F8E5M2: Fp8E5M2 Shape;
+        F16: Fp Shape; BF16: Bf16 Shape; F32: Fp Shape
+    ]
 }

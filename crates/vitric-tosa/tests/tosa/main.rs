@@ -6,6 +6,7 @@ mod forms;
 mod legalise;
 mod manual;
 mod results;
+mod shapes;
 
 use itertools::Itertools;
 use vitric_ir::{Executor, Graph, Import, Result, Tensor, Transfer};
@@ -17,11 +18,13 @@ const TOUR: &str = include_str!("tour.mlir");
 /// Expands `name | operands | attributes | results` to an MLIR function of that one operator.
 ///
 /// Operands and results have `;` between them. `2xf32` is an input, `2xf32=[1.0, 2.0]` a constant, and `[1, 2]` a shape.
+/// A result that is a number is a shape of that length.
 fn single(line: &str) -> String {
     let (name, operands, attributes, results) = line.split('|').map(str::trim).collect_tuple().unwrap();
     let (mut arguments, mut body, mut types) = (Vec::new(), String::new(), Vec::new());
     for (n, operand) in operands.split(';').map(str::trim).filter(|operand| !operand.is_empty()).enumerate() {
-        let (ty, length) = (operand.split('=').next().unwrap(), operand.split(',').count());
+        let (ty, length) =
+            (operand.split('=').next().unwrap(), operand.split(',').filter(|&text| text != "[]").count());
         let ty = if operand.starts_with('[') { format!("!tosa.shape<{length}>") } else { format!("tensor<{ty}>") };
         match operand.split_once('=') {
             Some((_, data)) => body += &format!("%{n} = tosa.const values(dense<{data}> : {ty}) : () -> {ty}\n"),
@@ -35,11 +38,15 @@ fn single(line: &str) -> String {
         types.push(ty);
     }
     let (arguments, operands) = (arguments.join(", "), (0..types.len()).map(|n| format!("%{n}")).join(", "));
-    let names = (0..results.split(';').count()).map(|n| format!("%r{n}")).join(", ");
-    let (types, results) = (types.join(", "), results.split(';').map(|ty| format!("tensor<{}>", ty.trim())).join(", "));
+    let results = results.split(';').map(str::trim).filter(|ty| !ty.is_empty());
+    let names = (0..results.clone().count()).map(|n| format!("%r{n}")).join(", ");
+    let spelt = |ty: &str| ty.parse().map_or(format!("tensor<{ty}>"), |length: u8| format!("!tosa.shape<{length}>"));
+    let (types, results) = (types.join(", "), results.map(spelt).join(", "));
+    let (defined, returned) =
+        if names.is_empty() { Default::default() } else { (format!("{names} ="), format!("{names} : {results}")) };
     format!(
         "func.func @main({arguments}) -> ({results}) {{\n{body}\
-         {names} = tosa.{name} {operands} {attributes} : ({types}) -> ({results})\nreturn {names} : {results}\n}}"
+         {defined} tosa.{name} {operands} {attributes} : ({types}) -> ({results})\nreturn {returned}\n}}"
     )
 }
 

@@ -16,7 +16,9 @@ fn the_support_table_is_current() {
 #[test]
 fn the_table_has_as_many_operators_and_rows_as_the_specification() {
     let table = vitric_tosa::support_table();
-    let operators: Vec<&str> = table.lines().skip(2).take_while(|line| !line.is_empty()).collect();
+    let lines = table.lines().skip(2).take_while(|line| !line.is_empty());
+    let (draft, operators): (Vec<&str>, Vec<&str>) = lines.partition(|line| line.contains("EXT-SHAPE"));
+    assert_eq!(draft.len(), 15);
     let rows = |line: &&str| 1 + line.matches(", ").count() + line.matches("<br>").count();
     assert_eq!((operators.len(), operators.iter().map(rows).sum::<usize>()), (75, 389));
 }
