@@ -12,7 +12,7 @@ use vitric_ir::{Atom, Dim, Result, Term, ensure};
 use vitric_plan::Body;
 
 use crate::builder::{self, BuiltIn, Capability, Operand, Pointer, Settings, Ty, Val, builtin, int, return_if};
-use crate::{DIRECT_PARAMETERS, Hardware, Parameter, Shader, Source};
+use crate::{Binding, DIRECT_PARAMETERS, Hardware, Parameter, Shader, Source};
 
 /// The shape of a dispatch.
 pub struct Launch {
@@ -35,6 +35,8 @@ impl Launch {
 pub struct Context<'a> {
     pub body: &'a Body,
     pub constant: &'a [bool],
+    pub textures: &'a [Option<u32>],
+    pub bindings: RefCell<Vec<Binding>>,
     pub hardware: &'a Hardware,
     pub threads: usize,
     /// This invocation's number in its workgroup. A subgroup has consecutive numbers.
@@ -77,23 +79,29 @@ impl Source<'_> {
 
     /// Builds a shader in which every workgroup runs `main`.
     pub(crate) fn shader(self, launch: Launch, main: impl FnOnce(&Context)) -> Result<Shader> {
-        let Self { body, constant, hardware, .. } = self;
+        let Self { body, constant, textures, hardware, .. } = self;
         let Launch { threads, groups, matrices, method } = launch;
-        let (variables, parameters) = Default::default();
-        let mut cx =
-            Context { body, constant, hardware, threads, thread: Dim::ZERO, group: Dim::ZERO, variables, parameters };
+        let (variables, parameters, bindings) = Default::default();
+        let mut cx = Context {
+            body,
+            constant,
+            textures,
+            bindings,
+            hardware,
+            threads,
+            thread: Dim::ZERO,
+            group: Dim::ZERO,
+            variables,
+            parameters,
+        };
         let (words, needs) = builder::build(Settings { hardware, threads, matrices }, || {
             cx.thread = cx.locate_thread();
             cx.group = cx.locate_group(&groups);
             main(&cx);
         });
-        for (capability, has, ty, feature) in [
-            (Capability::Int64, hardware.int64, "i64", "shaderInt64"),
-            (Capability::Float64, hardware.float64, "f64", "shaderFloat64"),
-        ] {
-            ensure!(has || !needs.contains(&capability), Unsupported, "the device has no {ty} (it lacks {feature})");
-        }
-        Ok(Shader { words, parameters: cx.parameters.into_inner(), groups, method })
+        let has_types = hardware.float64 || !needs.contains(&Capability::Float64);
+        ensure!(has_types, Unsupported, "the device has no f64 (it lacks shaderFloat64)");
+        Ok(Shader { words, parameters: cx.parameters.into_inner(), bindings: cx.bindings.into_inner(), groups, method })
     }
 }
 

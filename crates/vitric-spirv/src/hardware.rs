@@ -36,7 +36,7 @@ pub struct Hardware {
     pub float16: bool,
     /// Whether shaders have an `f64` type.
     pub float64: bool,
-    /// Whether shaders have an `i64` type.
+    /// Whether shaders have an `i64` type. Without one it is emulated.
     pub int64: bool,
     /// Whether a multiply-add of `f32` is known to round once, which Vulkan does not promise.
     pub fused_multiply_add: bool,

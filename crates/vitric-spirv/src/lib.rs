@@ -11,6 +11,8 @@ mod math;
 mod shader;
 mod storage;
 mod team;
+mod texture;
 
 pub use hardware::{FloatControls, Hardware, MatrixShape};
 pub use shader::{CHECK_WORDS, Code, DIRECT_PARAMETERS, Packing, Parameter, Shader, Source};
+pub use texture::{Binding, IMAGE_BINDINGS, texel_bytes};

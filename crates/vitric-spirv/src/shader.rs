@@ -3,7 +3,7 @@
 use vitric_ir::{Dim, Result};
 use vitric_plan::{Body, Slot};
 
-use crate::{Hardware, kernels};
+use crate::{Binding, Hardware, kernels};
 
 /// A shader's parameters are 8 bytes each, and this many of them are push constants. If there are more, the next
 /// push constant is the address of an array of the rest. That makes the 128 bytes that every device has.
@@ -54,6 +54,8 @@ pub struct Shader {
     pub words: Vec<u32>,
     /// What it must be told, in order.
     pub parameters: Vec<Parameter>,
+    /// The images that it reads and writes.
+    pub bindings: Vec<Binding>,
     /// How many workgroups it needs. The grid is rows of [`Hardware::groups`], and the last row may be too long.
     pub groups: Dim,
     /// A few words on how it divides the work, for profiles.
@@ -111,6 +113,9 @@ pub struct Source<'a> {
     pub body: &'a Body,
     /// For each slot, whether it holds a constant, which can be packed.
     pub constant: &'a [bool],
+    /// For each slot that is in an image, the texels in a row of that. If the code still has a parameter for such a
+    /// slot's address, an image will not do for it.
+    pub textures: &'a [Option<u32>],
     /// The device.
     pub hardware: &'a Hardware,
     /// Which way to generate it, below [`Self::candidates`]. The first is the one that is expected to be fastest.

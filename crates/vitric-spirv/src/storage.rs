@@ -7,6 +7,7 @@ use vitric_plan::{Slot, Strided};
 use crate::builder::{Operand, Pointer, Ty, Val, int, when};
 use crate::context::{Context, divisible};
 use crate::math::narrow::{pack, unpack};
+use crate::texture::Texture;
 use crate::{Packing, Parameter};
 
 /// The most bytes in one access.
@@ -26,11 +27,18 @@ impl From<Dim> for Place {
     }
 }
 
+/// What holds an array.
+#[derive(Clone, Copy)]
+enum Holder<'a> {
+    Buffer(Pointer),
+    Image(Texture<'a>),
+}
+
 /// An array of elements in device memory.
 #[derive(Clone, Copy)]
 pub struct Storage<'a> {
     cx: &'a Context<'a>,
-    pointer: Pointer,
+    holder: Holder<'a>,
     pub dtype: DType,
     /// The bits of an element. Only packed `I4` has less than a byte.
     bits: usize,
@@ -69,7 +77,11 @@ impl Context<'_> {
 
     fn storage_at(&self, parameter: Parameter, dtype: DType, writable: bool) -> Storage<'_> {
         let bits = if let Parameter::Packed(_, packing) = &parameter { packing.bits } else { 8 * dtype.size() };
-        Storage { cx: self, pointer: Pointer { address: self.parameter(parameter), writable }, dtype, bits }
+        let holder = match self.texture(&parameter, bits, writable) {
+            Some(texture) => Holder::Image(texture),
+            None => Holder::Buffer(Pointer { address: self.parameter(parameter), writable }),
+        };
+        Storage { cx: self, holder, dtype, bits }
     }
 
     /// A view of `shape` that, if it is of a constant, is packed with its axes in this `order`. The last `row_axes`
@@ -107,6 +119,14 @@ impl Context<'_> {
 }
 
 impl Storage<'_> {
+    /// The array's address. To ask for it keeps the array out of an image.
+    pub fn pointer(&self) -> Pointer {
+        match self.holder {
+            Holder::Buffer(pointer) => pointer,
+            Holder::Image(texture) => Pointer { address: self.cx.parameter(texture.parameter()), writable: true },
+        }
+    }
+
     /// Splits places into the longest runs that one access can take: aligned, neighbouring, and valid together.
     fn runs<'p>(&self, mut places: &'p [Place]) -> Vec<&'p [Place]> {
         let mut runs = Vec::new();
@@ -141,13 +161,18 @@ impl Storage<'_> {
 
     fn fetch_run(&self, run: &[Place]) -> Run {
         let (count, valid, bytes) = (run.len(), run[0].valid, run.len() * self.bits / 8);
+        if let Holder::Image(texture) = self.holder
+            && let Some(words) = texture.load(&run[0].index, count, valid)
+        {
+            return Run { words, count, valid };
+        }
         let position = valid.select(self.cx.index(&(&run[0].index / count)), 0);
         let words = match self.carrier(bytes) {
-            Some(ty) if bytes >= 4 => self.pointer.load(ty, position),
-            Some(ty) => self.pointer.load(ty, position).convert_unsigned(Ty::I32),
+            Some(ty) if bytes >= 4 => self.pointer().load(ty, position),
+            Some(ty) => self.pointer().load(ty, position).convert_unsigned(Ty::I32),
             None => {
                 let (word, shift) = Self::within_word(position, count * self.bits);
-                self.pointer.load(Ty::I32, word) >> shift
+                self.pointer().load(Ty::I32, word) >> shift
             }
         };
         Run { words, count, valid }
@@ -175,13 +200,18 @@ impl Storage<'_> {
             values = rest;
             when(run[0].valid, || {
                 let (words, bytes) = (Val::vector(&pack(self.dtype, these)), run.len() * self.dtype.size());
+                if let Holder::Image(texture) = self.holder
+                    && texture.stores(run.len())
+                {
+                    return texture.store(&run[0].index, &words.parts());
+                }
                 let position = self.cx.index(&(&run[0].index / run.len()));
                 match self.carrier(bytes) {
-                    Some(_) if bytes >= 4 => self.pointer.store(position, words),
-                    Some(ty) => self.pointer.store(position, words.convert_unsigned(ty)),
+                    Some(_) if bytes >= 4 => self.pointer().store(position, words),
+                    Some(ty) => self.pointer().store(position, words.convert_unsigned(ty)),
                     None => {
                         let (word, shift) = Self::within_word(position, 8 * bytes);
-                        self.pointer.store_masked(word, int((1 << (8 * bytes)) - 1) << shift, words << shift);
+                        self.pointer().store_masked(word, int((1 << (8 * bytes)) - 1) << shift, words << shift);
                     }
                 }
             });

@@ -56,7 +56,7 @@ fn generate(device: &Device, plan: &Plan) -> Result<(Vec<Code>, Vec<Vec<usize>>)
     };
     let numbers = plan.segments.iter().map(|segment| segment.kernels.iter().map(&mut number).collect()).collect();
     let code = parallel::map(different, |(body, constant, origin)| {
-        Source { body, constant: &constant, hardware: &device.physical.hardware, candidate: 0 }
+        Source { body, constant: &constant, textures: &[], hardware: &device.physical.hardware, candidate: 0 }
             .generate()
             .map_err(|error| error.at(origin))
     });

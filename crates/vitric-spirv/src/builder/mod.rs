@@ -4,12 +4,15 @@
 //! does in GLSL, while Rust's own loops and branches run at generation time and unroll.
 
 mod flow;
+mod image;
 mod matrix;
 mod memory;
 mod module;
 mod value;
+mod wide;
 
 pub use flow::{Var, barrier, for_count, for_range, repeat, return_if, when};
+pub use image::Image;
 pub use matrix::{Role, multiply_add};
 pub use memory::{Pointer, Shared, builtin, hidden, push_constant};
 pub use module::{Settings, build, has_float16, is_fused, require};

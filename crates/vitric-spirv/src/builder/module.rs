@@ -41,6 +41,7 @@ pub(super) struct Module {
     pub push_constants: Option<(Word, usize)>,
     pub glsl: Word,
     pub vulkan_memory: bool,
+    pub int64: bool,
     float16: bool,
     fused: bool,
 }
@@ -78,6 +79,7 @@ pub fn build(settings: Settings, main: impl FnOnce()) -> (Vec<u32>, BTreeSet<Cap
     with(|module| {
         *module = Module { builder: dr::Builder::new(), vulkan_memory: settings.matrices, ..Module::default() };
         module.float16 = settings.hardware.float16 && settings.hardware.controls[0].nearest_even;
+        module.int64 = settings.hardware.int64;
         module.fused = settings.hardware.fused_multiply_add;
         module.glsl = module.builder.ext_inst_import("GLSL.std.450");
         module.enter();
@@ -141,6 +143,7 @@ impl Module {
             Ty::I8 => (Op::TypeInt, vec![8, 0], Some(Capability::StorageBuffer8BitAccess)),
             Ty::I16 => (Op::TypeInt, vec![16, 0], Some(Capability::StorageBuffer16BitAccess)),
             Ty::I32 => (Op::TypeInt, vec![32, 0], None),
+            Ty::I64 if !self.int64 => return self.ty(Ty::Words(2)),
             Ty::I64 => (Op::TypeInt, vec![64, 0], Some(Capability::Int64)),
             Ty::F16 => (Op::TypeFloat, vec![16], Some(Capability::Float16)),
             Ty::F32 => (Op::TypeFloat, vec![32], None),

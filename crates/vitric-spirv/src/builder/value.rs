@@ -6,6 +6,7 @@ use rspirv::spirv::{Capability, GlslStd450Op as Glsl, Op, Scope, Word};
 
 use super::Role;
 use super::module::{require, with};
+use super::wide::{Wide, is_emulated};
 
 /// The type of a value. `I8`, `I16` and `F16` are only loaded, stored and converted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +55,10 @@ impl Ty {
             let ty = Some(module.ty(self));
             match self {
                 Self::Bool => module.declare(if bits == 0 { Op::ConstantFalse } else { Op::ConstantTrue }, ty, &[]),
+                Self::I64 if !module.int64 => {
+                    let words = [bits as Word, (bits >> 32) as Word].map(|word| module.word(word));
+                    module.declare(Op::ConstantComposite, ty, &words)
+                }
                 _ => module.declare(Op::Constant, ty, &[bits as Word, (bits >> 32) as Word][..self.size() / 4]),
             }
         });
@@ -124,7 +129,7 @@ impl Val {
         Self { id, ty, known: None }
     }
 
-    fn pure(op: Op, ty: Ty, operands: &[Word]) -> Self {
+    pub(super) fn pure(op: Op, ty: Ty, operands: &[Word]) -> Self {
         Self::new(ty, |module, ty| module.pure(op, ty, operands))
     }
 
@@ -147,7 +152,10 @@ impl Val {
             (Some(a), Some(b)) => self.like(fold(a, b)),
             (a @ Some(_), _) if a == truth(neutral[0]) => other,
             (_, b @ Some(_)) if b == truth(neutral[1]) => self,
-            _ => Self::pure(self.pick(ops), self.ty, &[self.id, other.id]),
+            _ => {
+                let emulated = is_emulated(self.ty).then(|| Wide::from(self).binary(ops[1], other.into())).flatten();
+                emulated.unwrap_or_else(|| Self::pure(self.pick(ops), self.ty, &[self.id, other.id]))
+            }
         }
     }
 
@@ -163,6 +171,7 @@ impl Val {
         let other = other.of(self.ty);
         match (self.known, other.known) {
             (Some(a), Some(b)) => fold(&a, &b).of(Ty::Bool),
+            _ if is_emulated(self.ty) => Wide::from(self).compare(integer, other.into()),
             _ => Self::pure(self.pick([float, integer, Op::Nop]), Ty::Bool, &[self.id, other.id]),
         }
     }
@@ -236,7 +245,8 @@ impl Val {
 
     /// The same bits as another type.
     pub fn bitcast(self, ty: Ty) -> Self {
-        if ty == self.ty { self } else { Self::pure(Op::Bitcast, ty, &[self.id]) }
+        let declared = |ty| if is_emulated(ty) { Ty::Words(2) } else { ty };
+        if declared(ty) == declared(self.ty) { Self { ty, ..self } } else { Self::pure(Op::Bitcast, ty, &[self.id]) }
     }
 
     /// The same number as another type. Integers are signed, and a float must fit the integer that it becomes.
@@ -244,6 +254,8 @@ impl Val {
         let op = match (self.ty.is_float(), ty.is_float()) {
             _ if ty == self.ty => return self,
             _ if self.ty == Ty::Bool => return self.select(1.of(ty), 0),
+            _ if is_emulated(ty) => return Wide::of(self).into(),
+            _ if is_emulated(self.ty) => return Wide::from(self).to(ty),
             (true, true) => Op::FConvert,
             (true, false) => Op::ConvertFToS,
             (false, true) => Op::ConvertSToF,
@@ -341,6 +353,9 @@ operators! {
 impl Neg for Val {
     type Output = Val;
     fn neg(self) -> Val {
+        if is_emulated(self.ty) {
+            return self.like(0) - self;
+        }
         Self::pure(self.pick([Op::FNegate, Op::SNegate, Op::Nop]), self.ty, &[self.id])
     }
 }

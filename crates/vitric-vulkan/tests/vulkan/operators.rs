@@ -21,7 +21,7 @@ fn random_graphs_agree_with_the_reference() {
 #[test]
 fn operators_run_on_the_weakest_device() {
     let weakest = |hardware: &mut Hardware| {
-        *hardware = Hardware { int64: true, float64: true, groups: 3, processors: 16, ..hardware.minimum() };
+        *hardware = Hardware { float64: true, groups: 3, processors: 16, ..hardware.minimum() };
     };
     Validated::restricted(weakest).check(operator_cases().into_iter().step_by(3));
 }
@@ -88,12 +88,10 @@ fn a_kernel_may_have_more_buffers_than_push_constants() {
 #[test]
 fn a_type_that_the_device_lacks_is_refused_by_name() {
     let gpu = Validated::restricted(|hardware| *hardware = hardware.minimum());
-    for (dtype, feature) in [(DType::F64, "shaderFloat64"), (DType::I64, "shaderInt64")] {
-        let case = Case::new("square", Data::Real, |b| {
-            let x = input(b, dtype, &[4])?;
-            Ok(vec![b.map(Binary::Mul, &[x, x])?])
-        });
-        let error = gpu.compile(&case.graph).err().unwrap();
-        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains(feature), "{error}");
-    }
+    let case = Case::new("square", Data::Real, |b| {
+        let x = input(b, DType::F64, &[4])?;
+        Ok(vec![b.map(Binary::Mul, &[x, x])?])
+    });
+    let error = gpu.compile(&case.graph).err().unwrap();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("shaderFloat64"), "{error}");
 }
