@@ -41,6 +41,13 @@ pub fn broadcast(coordinates: &[Dim], shape: &[Dim]) -> Vec<Dim> {
     coordinates.iter().zip(shape).map(|(at, size)| if *size == 1 { Dim::ZERO } else { at.clone() }).collect()
 }
 
+/// The order of the transpose that undoes one in this `order`.
+pub fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+    inverse
+}
+
 impl Op {
     /// Whether the result only shows elements of the one operand, chosen by position.
     pub fn is_view(&self) -> bool {

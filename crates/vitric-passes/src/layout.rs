@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use vitric_ir::view::inverse;
 use vitric_ir::{Builder, Composite, Dim, Graph, Op, Result, Value};
 
 /// The new values that are transposes: each one's operand and order.
@@ -30,12 +31,6 @@ pub fn cancel_transposes(graph: &Graph) -> Result<Graph> {
         let result = b.op(op, &operands)?;
         Ok(Some(vec![turned.transpose(b, result, &order)?]))
     })
-}
-
-fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; order.len()];
-    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
-    inverse
 }
 
 fn arranged<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {

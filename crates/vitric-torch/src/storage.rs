@@ -3,7 +3,7 @@
 //! Each PyTorch tensor is a chain of views of a *storage*, whose contents are one value of the graph. A write through
 //! any of them gives the storage a new value, and a later read applies the chain to that.
 
-use itertools::Itertools;
+use vitric_ir::view::inverse;
 use vitric_ir::{Dim, Op, Result, Value, bail, ensure, error};
 
 use crate::context::Context;
@@ -72,11 +72,6 @@ pub struct Store {
 /// The position in the chain's first operand that a position in its result shows.
 fn source(chain: &[Step], at: Vec<Dim>) -> Option<Vec<Dim>> {
     chain.iter().rev().try_fold(at, |at, (op, shape)| op.source(shape, &at))
-}
-
-/// The inverse of a permutation.
-pub fn inverse(order: &[usize]) -> Vec<usize> {
-    (0..order.len()).sorted_by_key(|&axis| order[axis]).collect()
 }
 
 impl Context {

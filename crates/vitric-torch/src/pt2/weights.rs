@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use itertools::Itertools;
+use vitric_ir::view::inverse;
 use vitric_ir::view::unflatten;
 use vitric_ir::{DType, Dim, Result, Type, bail, ensure};
 
 use super::schema::{self, Payload, Size};
 use crate::context::Context;
-use crate::storage::{Layout, inverse};
+use crate::storage::Layout;
 use crate::tensor::Tensor;
 
 /// The most bytes that a mutated buffer may take beyond those that the file holds for it.
