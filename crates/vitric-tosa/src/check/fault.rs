@@ -9,7 +9,7 @@ use vitric_ir::{Error, error};
 pub enum Fault {
     ArgmaxOutputRankMismatch,
     ArgmaxOutputShapeMismatch,
-    AssertShapeNotEqual,
+    AssertShapesNotEqual,
     AxisLargerRank,
     AxisSmallerZero,
     BatchMismatch,

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use vitric_ir::{Dim, Message, Result, ensure};
 
 use super::Fault::{
-    AssertShapeNotEqual, AxisLargerRank, AxisSmallerZero, ConcatNoInputList, ConcatShapeRankZeroInput,
+    AssertShapesNotEqual, AxisLargerRank, AxisSmallerZero, ConcatNoInputList, ConcatShapeRankZeroInput,
     InputShapeRankMismatch, OutputShapeRankMismatch, SizeOutputShapeMismatch, SizeSmallerEqualZero,
     StartSizeOutsideBounds, StartSmallerZero,
 };
@@ -143,7 +143,7 @@ fn power_or_logarithm(site: &mut Site, x: &Dim) -> Dim {
 }
 
 pub const ASSERT_EQUAL: Rule =
-    Rule { faults: &[InputShapeRankMismatch, AssertShapeNotEqual], limits: LENGTH, check: assert_equal };
+    Rule { faults: &[InputShapeRankMismatch, AssertShapesNotEqual], limits: LENGTH, check: assert_equal };
 
 fn assert_equal(site: &mut Site) -> Result<()> {
     let equal = |a: &Dim, b: &Dim| (a - b).lesser(&(b - a));
@@ -153,7 +153,7 @@ fn assert_equal(site: &mut Site) -> Result<()> {
             holds = holds.greater(&equal(a, &Dim::ONE)).greater(&equal(b, &Dim::ONE));
         }
         let message = || Message::new(format!("entry {position} is {{}} in one shape and {{}} in the other"), &[a, b]);
-        site.guard(AssertShapeNotEqual, holds, message)?;
+        site.guard(AssertShapesNotEqual, holds, message)?;
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ fn shapes_follow_the_sizes_of_each_call() {
     assert_eq!(call([3, 3]).unwrap(), [vec![0.0, 1.0, 2.0, -1.0], vec![2.0, 2.0]]);
     assert_eq!(call([9, 1]).unwrap()[1], [2.0, 8.0]);
     let error = call([4, 3]).unwrap_err();
-    assert!(error.kind() == ErrorKind::Argument && error.to_string().contains("AssertShapeNotEqual"), "{error}");
+    assert!(error.kind() == ErrorKind::Argument && error.to_string().contains("AssertShapesNotEqual"), "{error}");
 }
 
 #[test]
