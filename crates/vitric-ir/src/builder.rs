@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::infer::{Inference, within_limits};
+use crate::limits::{MAX_NESTING, MAX_NODES};
 use crate::{
     DType, Dim, Graph, Input, Message, Node, Op, Origin, Output, Region, Result, Symbol, Tensor, Type, Value, Variable,
     bail, ensure,
@@ -17,6 +18,7 @@ pub struct Builder {
     graph: Graph,
     /// The regions that are open inside the main one, outermost first.
     open: Vec<Region>,
+    nodes: usize,
     constants: HashMap<Value, Tensor>,
     /// Given to each new node.
     pub origin: Arc<Origin>,
@@ -103,6 +105,9 @@ impl Builder {
 
     /// Adds any node. Sizes that must be equal, and cannot be proved so, are guarded.
     pub fn node(&mut self, op: Op, operands: &[Value], regions: Vec<Region>) -> Result<Vec<Value>> {
+        ensure!(self.nodes < MAX_NODES, Unsupported, "the graph has more nodes than the limit of {MAX_NODES}");
+        let shallow = self.open.len() <= MAX_NESTING;
+        ensure!(shallow, Unsupported, "branches and loops are nested more deeply than the limit of {MAX_NESTING}");
         let types = operands.iter().map(|&operand| self.graph.ty(operand)).collect_vec();
         let mut inference = Inference::new(&self.graph);
         let results = inference.results(&op, &types, &regions).map_err(|error| error.at(op.name()))?;
@@ -115,6 +120,7 @@ impl Builder {
 
     pub(crate) fn push(&mut self, op: Op, operands: &[Value], regions: Vec<Region>, results: Vec<Type>) -> Vec<Value> {
         let results = results.into_iter().map(|ty| self.define(ty)).collect_vec();
+        self.nodes += 1;
         if let Op::Const(tensor) = &op {
             self.constants.insert(results[0], tensor.clone());
         }

@@ -18,6 +18,8 @@ pub enum ErrorKind {
     Unsupported,
     /// A REQUIRE of the TOSA specification failed, so no result is right.
     Unpredictable,
+    /// The caller stopped the call.
+    Interrupted,
 }
 
 /// A failure, with a message that names its cause and place.
@@ -25,6 +27,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    is_type_error: bool,
 }
 
 /// The result of anything that can fail.
@@ -33,7 +36,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_type_error: false }
+    }
+
+    /// An error of the kind [`ErrorKind::Argument`] for which [`Self::is_type_error`] holds.
+    pub fn type_error(message: impl Into<String>) -> Self {
+        Self { is_type_error: true, ..Self::new(ErrorKind::Argument, message) }
+    }
+
+    /// Whether a call had the wrong number of arguments, or one of the wrong sort or dtype. In Python that is a
+    /// `TypeError`, and any other error of the kind [`ErrorKind::Argument`] is a `ValueError`.
+    pub fn is_type_error(&self) -> bool {
+        self.is_type_error
     }
 
     /// What went wrong, at the level a caller acts on.
@@ -44,7 +58,7 @@ impl Error {
     /// Puts the place where the error happened in front of its message.
     #[must_use]
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::Graph;
+use crate::{Graph, Structure};
 
 /// A model as it was read.
 #[derive(Clone, Debug, Default)]
 pub struct Import {
     /// If anything is `unsupported`, only the inputs and the types of the outputs mean something.
     pub graph: Graph,
+    /// How the source model nests its inputs and outputs, if it does.
+    pub structure: Option<Structure>,
     /// The kind and version of the file, such as `PyTorch 2.16 export`.
     pub format: String,
     /// How often each operator of the source format occurs.

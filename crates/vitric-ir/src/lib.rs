@@ -15,9 +15,12 @@ mod float;
 mod graph;
 mod import;
 pub mod infer;
+pub mod interrupt;
+pub mod limits;
 mod op;
 mod rewrite;
 mod shorthand;
+mod structure;
 mod tensor;
 mod text;
 mod verify;
@@ -33,4 +36,5 @@ pub use graph::{Graph, Input, Node, Origin, Output, Region, Rules, Symbol, Type,
 pub use import::Import;
 pub use op::{Binary, Combine, Compare, Composite, Coordinate, Message, Nan, Op, Product, Rounding, Unary, WindowAxis};
 pub use rewrite::{Rewriter, Rule};
+pub use structure::{Constant, Parameter, Structure, Tree};
 pub use tensor::{Tensor, byte_size};

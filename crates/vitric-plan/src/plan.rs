@@ -129,6 +129,7 @@ impl Plan {
                 }
                 Step::While { condition, signal, body } => {
                     while self.run_steps(condition, machine, sizes).and_then(|()| machine.read_signal(*signal))? != 0 {
+                        vitric_ir::interrupt::check()?;
                         self.run_steps(body, machine, sizes)?;
                     }
                 }

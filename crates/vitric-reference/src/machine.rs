@@ -128,6 +128,7 @@ impl Call<'_> {
             Op::If => self.region(&node.regions[usize::from(!is_true(&operands[0]))], &[])?,
             Op::While => {
                 while is_true(&self.region(&node.regions[0], &operands)?[0]) {
+                    vitric_ir::interrupt::check()?;
                     operands = self.region(&node.regions[1], &operands)?;
                 }
                 operands

@@ -18,23 +18,33 @@
 //! # Ok::<(), vitric::Error>(())
 //! ```
 
+mod argument;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod binder;
 mod compile;
 mod device;
+pub mod dlpack;
 mod format;
 mod function;
+mod host;
 mod mapped;
 mod model;
+mod owned;
+mod shared;
 mod signature;
 mod tensor;
 mod tosa;
 
+pub use argument::{Argument, Destination};
 pub use compile::{CompileOptions, Compiled, Precision};
 pub use device::{Device, DeviceId, DeviceInfo, DeviceOptions};
-pub use function::{Argument, Function, KernelTime, Outputs};
+pub use function::{Function, KernelTime, Outputs};
 pub use model::{LoadOptions, Model, supported_operators};
+pub use owned::Tensor;
+pub use shared::SharedFunction;
 pub use signature::{Signature, Size, SizeRange, TensorInfo};
-pub use tensor::{Element, TensorView};
+pub use tensor::{Element, TensorView, TensorViewMut};
 pub use tosa::TosaOptions;
-pub use vitric_ir::{DType, Error, ErrorKind, Result};
+pub use vitric_ir::{Constant, DType, Error, ErrorKind, Parameter, Result, Tree};
 pub use vitric_tosa::{TosaForm, TosaLevel};

@@ -12,6 +12,8 @@ use crate::format::{self, TosaFile};
 use crate::mapped::Mapped;
 use crate::{CompileOptions, Compiled, Device, Signature, TosaForm, TosaLevel};
 
+const NAMELESS: &str = "model";
+
 /// A model that has been read and verified, and belongs to no device. A clone is cheap.
 #[derive(Clone)]
 pub struct Model {
@@ -27,6 +29,7 @@ pub struct Model {
 pub struct LoadOptions {
     pub(crate) level: TosaLevel,
     pub(crate) function: Option<String>,
+    name: Option<String>,
 }
 
 impl LoadOptions {
@@ -41,6 +44,13 @@ impl LoadOptions {
     #[must_use]
     pub fn function(mut self, name: impl Into<String>) -> Self {
         self.function = Some(name.into());
+        self
+    }
+
+    /// Sets the name that errors give the function. The default is the name of the model's file, or `model`.
+    #[must_use]
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
         self
     }
 }
@@ -65,8 +75,9 @@ impl Model {
     /// As [`Self::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let load = |file: Mapped| {
-            let model = Self::new(file.bytes(), TosaForm::of_path(path), options)?;
+            let model = Self::new(file.bytes(), TosaForm::of_path(path), &stem, options)?;
             file.release(file.as_ref());
             Ok(Self { file: Some(file), ..model })
         };
@@ -75,17 +86,22 @@ impl Model {
 
     /// Reads MLIR text, of the Torch or the TOSA dialect.
     pub fn from_mlir(text: impl Into<Vec<u8>>, options: &LoadOptions) -> Result<Self> {
-        Self::new(text.into().into(), Some(TosaForm::Mlir), options)
+        Self::new(text.into().into(), Some(TosaForm::Mlir), NAMELESS, options)
     }
 
-    fn new(bytes: Bytes, form: Option<TosaForm>, options: &LoadOptions) -> Result<Self> {
+    /// Reads a `.pt2` file that is in memory. The model keeps `bytes`, and does not copy its weights out of them.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static, options: &LoadOptions) -> Result<Self> {
+        Self::new(Bytes::from_owner(bytes), None, NAMELESS, options)
+    }
+
+    fn new(bytes: Bytes, form: Option<TosaForm>, name: &str, options: &LoadOptions) -> Result<Self> {
         let ((mut import, tosa), level) = (format::read(bytes, form, options)?, options.level);
         if import.unsupported.is_empty() {
             import.graph.verify()?;
             import.graph.remove_unused();
         }
         Ok(Self {
-            signature: Arc::new(Signature::of(&import.graph)),
+            signature: Arc::new(Signature::of(options.name.as_deref().unwrap_or(name).into(), &import)),
             import: Arc::new(import),
             tosa,
             level,

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use half::{bf16, f16};
-use vitric_ir::{DType, Result, Scalar, byte_size, ensure, error};
+use vitric_ir::{DType, Result, Scalar, Type, byte_size, ensure, error};
+
+use crate::{Destination, Tensor, binder};
 
 mod sealed {
     pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
@@ -115,18 +117,51 @@ impl<'a> TensorView<'a> {
         Scalar::decode(self.dtype, u64::from_le_bytes(bits))
     }
 
-    /// Writes the elements in row-major order.
-    pub(crate) fn copy_to(&self, dense: &mut [u8]) {
-        if self.strides.is_none() {
-            dense.copy_from_slice(self.bytes);
-        } else {
-            for (position, element) in dense.chunks_exact_mut(self.dtype.size()).enumerate() {
-                element.copy_from_slice(self.element(position));
-            }
-        }
-        if self.dtype == DType::Bool {
-            dense.iter_mut().for_each(|byte| *byte = (*byte).min(1));
-        }
+    /// Copies the elements to a tensor in host memory that has the same dtype and shape.
+    pub fn write_to(&self, destination: &mut Destination<'_>) -> Result<()> {
+        let dense = self.strides.map(|_| self.to_tensor()).transpose()?;
+        let ty = Type::new(self.dtype, self.shape.iter().map(|&size| size.into()).collect());
+        let written = binder::host_destination(destination, &ty)
+            .map(|mut target| target.copy_from(dense.as_ref().map_or(self.bytes, Tensor::bytes)));
+        written.map_err(|error| error.at(format_args!("expected {ty}, got {}", destination.as_argument())))
+    }
+}
+
+/// A tensor whose elements are borrowed for writing.
+pub struct TensorViewMut<'a> {
+    pub(crate) dtype: DType,
+    pub(crate) shape: &'a [usize],
+    pub(crate) strides: Option<&'a [usize]>,
+    pub(crate) bytes: &'a mut [u8],
+}
+
+impl<'a> TensorViewMut<'a> {
+    /// As [`TensorView::new`]. Not every byte is a `bool`, so those are written through [`Self::from_bytes`].
+    pub fn new<T: Element + bytemuck::Pod>(elements: &'a mut [T], shape: &'a [usize]) -> Result<Self> {
+        Self::from_bytes(T::DTYPE, bytemuck::cast_slice_mut(elements), shape)
+    }
+
+    /// As [`TensorView::from_bytes`].
+    pub fn from_bytes(dtype: DType, bytes: &'a mut [u8], shape: &'a [usize]) -> Result<Self> {
+        TensorView::from_bytes(dtype, bytes, shape)?;
+        Ok(Self { dtype, shape, strides: None, bytes })
+    }
+
+    /// As [`TensorView::strided`]. A call refuses strides that put two elements in one place.
+    pub fn strided(dtype: DType, bytes: &'a mut [u8], shape: &'a [usize], strides: &'a [usize]) -> Result<Self> {
+        TensorView::strided(dtype, bytes, shape, strides)?;
+        Ok(Self { dtype, shape, strides: Some(strides), bytes })
+    }
+
+    /// A view for reading the same elements.
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView { dtype: self.dtype, shape: self.shape, strides: self.strides, bytes: self.bytes }
+    }
+}
+
+impl fmt::Debug for TensorViewMut<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
     }
 }
 

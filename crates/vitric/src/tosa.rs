@@ -8,7 +8,7 @@ use vitric_tosa::{Output, Target};
 
 use crate::binder::Binder;
 use crate::signature::names;
-use crate::{Model, TensorInfo, TensorView, TosaForm};
+use crate::{Model, TensorInfo, TosaForm};
 
 /// Settings for [`Model::write_tosa`].
 #[derive(Clone, Debug, Default)]
@@ -87,12 +87,8 @@ impl Model {
             ensure!(known, Argument, "a shape is given for `{name}`, but the inputs are {}", names(inputs));
         }
         let shapes: Vec<Vec<usize>> = inputs.iter().map(|input| options.shape_of(input)).try_collect()?;
-        let strides = vec![0; shapes.iter().map(Vec::len).max().unwrap_or(0)];
-        let zeros = inputs.iter().zip(&shapes).map(|(input, shape)| {
-            TensorView::strided(input.dtype(), &[0; 8], shape, &strides[..shape.len()]).map(Into::into)
-        });
         let mut sizes = vec![0; graph.symbols.len()];
-        Binder::new(graph, self.signature.clone())?.bind(&zeros.collect::<Result<Vec<_>>>()?, &mut sizes)?;
+        Binder::new(graph, self.signature.clone())?.bind_shapes(&shapes, &mut sizes)?;
         Ok(sizes)
     }
 }

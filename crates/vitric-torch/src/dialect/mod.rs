@@ -67,7 +67,7 @@ pub fn read_dialect(text: &[u8], function: Option<&str>) -> Result<Import> {
     };
     reader.function(function)?;
     let Reader { operators, unsupported, .. } = reader;
-    Ok(Import { graph: cx.finish(), format: "MLIR, Torch dialect".into(), operators, needs: Vec::new(), unsupported })
+    Ok(Import { graph: cx.finish(), format: "MLIR, Torch dialect".into(), operators, unsupported, ..Import::default() })
 }
 
 /// The text of an operation's literal or named attribute.

@@ -8,6 +8,7 @@ mod names;
 mod nodes;
 mod schema;
 mod signature;
+mod structure;
 mod symbols;
 mod weights;
 
@@ -21,6 +22,7 @@ pub use control::HIGHER_ORDER;
 
 use crate::context::Context;
 use archive::Archive;
+use structure::Leaves;
 use symbols::Symbols;
 
 /// One pass over a program.
@@ -31,6 +33,8 @@ struct Reader<'a> {
     unsupported: BTreeMap<String, Vec<String>>,
     /// Random tensors, each with what is lacking and where. Models often draw one that only training would use.
     random: Vec<(Value, String, String)>,
+    inputs: Leaves,
+    outputs: Leaves,
 }
 
 /// Reads a `.pt2` file. The graph's weights are slices of `bytes`.
@@ -42,20 +46,28 @@ pub fn read(bytes: Bytes) -> Result<Import> {
     loop {
         let cx = Context::default();
         let symbols = Symbols::new(&archive.program.range_constraints);
-        let mut reader =
-            Reader { cx: &cx, archive: &archive, symbols, unsupported: BTreeMap::new(), random: Vec::new() };
+        let mut reader = Reader {
+            cx: &cx,
+            archive: &archive,
+            symbols,
+            unsupported: BTreeMap::new(),
+            random: Vec::new(),
+            inputs: Leaves::default(),
+            outputs: Leaves::default(),
+        };
         let written = reader.program(&variables)?;
         if written.is_subset(&variables) {
             let (major, minor) = archive.program.version();
             let mut operators = BTreeMap::new();
             count_operators(&archive.program.graph_module.graph, &mut operators);
-            let Reader { mut unsupported, random, .. } = reader;
+            let Reader { mut unsupported, random, inputs, outputs, .. } = reader;
+            let structure = structure::read(&archive.program.graph_module, inputs, outputs);
             let (graph, format) = (cx.finish(), format!("PyTorch {major}.{minor} export"));
             let uses = graph.use_counts();
             for (_, what, place) in random.into_iter().filter(|(value, ..)| uses[value.index()] > 0) {
                 unsupported.entry(format!("{what}: random numbers; pass them as an input")).or_default().push(place);
             }
-            return Ok(Import { graph, format, operators, needs: Vec::new(), unsupported });
+            return Ok(Import { graph, structure, format, operators, needs: Vec::new(), unsupported });
         }
         variables.extend(written);
     }

@@ -42,6 +42,13 @@ pub struct GraphModule {
     pub signature: Signature,
     #[serde(default)]
     pub module_call_graph: Vec<ModuleCall>,
+    #[serde(default)]
+    pub treespec_namedtuple_fields: HashMap<String, NamedTuple>,
+}
+
+#[derive(Deserialize)]
+pub struct NamedTuple {
+    pub field_names: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -51,7 +58,10 @@ pub struct ModuleCall {
 
 #[derive(Deserialize)]
 pub struct CallSignature {
+    #[serde(default)]
+    pub in_spec: String,
     pub out_spec: String,
+    pub forward_arg_names: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use vitric_ir::{DType, Dim, Input, Op, Origin, Output, Result, Type, Value, bail
 use super::nodes::Scope;
 use super::schema::{self, InputSpec, OutputSpec};
 use super::weights::Weight;
-use super::{Reader, guards, names};
+use super::{Reader, guards, structure};
 use crate::argument::{Argument, Parameter};
 use crate::rules::complex::as_complex;
 use crate::storage::Handle;
@@ -46,6 +46,9 @@ impl<'a> Reader<'a> {
                 if let InputSpec::CustomObj { custom_obj_name } = spec {
                     self.lacks("a custom object, which is a pickle".into(), custom_obj_name);
                 }
+                if let InputSpec::UserInput {} | InputSpec::ConstantInput {} = spec {
+                    self.inputs.constant(input);
+                }
                 continue;
             };
             let argument = match spec {
@@ -54,7 +57,9 @@ impl<'a> Reader<'a> {
                 | InputSpec::TensorConstant { tensor_constant_name: stored } => {
                     self.weight(&scope, name, stored, variables, &mut tied, &mut outside)
                 }
-                InputSpec::UserInput {} => self.input(&scope, name, &mut outside),
+                InputSpec::UserInput {} => self
+                    .input(&scope, name, &mut outside)
+                    .inspect(|argument| self.inputs.value(!matches!(argument, Argument::Tensor(_)))),
                 _ => Ok(Argument::None),
             };
             let complex = graph.tensor_values.get(name).is_some_and(|meta| schema::is_complex(meta.dtype));
@@ -179,7 +184,7 @@ impl<'a> Reader<'a> {
     /// Declares the model's own outputs, gives their names, and applies the mutations that are written as outputs.
     fn outputs(&mut self, scope: &Scope<'a>, outside: &[Outside]) -> Result<HashSet<String>> {
         let (cx, module) = (self.cx, &self.archive.program.graph_module);
-        let (mut keys, mut named) = (names::outputs(module).into_iter(), HashSet::new());
+        let (mut keys, mut named) = (structure::output_names(module).into_iter(), HashSet::new());
         let results: Vec<Option<Tensor>> = module
             .graph
             .outputs
@@ -193,11 +198,15 @@ impl<'a> Reader<'a> {
                 other => Parameter::bind(cx, &other),
             })
             .try_collect()?;
-        for (spec, result) in module.signature.output_specs.iter().zip(results) {
+        for ((spec, result), output) in module.signature.output_specs.iter().zip(results).zip(&module.graph.outputs) {
             match (spec, result) {
                 (OutputSpec::UserOutput {}, result) => {
                     let key = keys.next().flatten().filter(|key| !named.contains(key));
-                    let Some(result) = result else { continue };
+                    let Some(result) = result else {
+                        self.outputs.constant(output);
+                        continue;
+                    };
+                    self.outputs.value(!matches!(output, schema::Arg::AsTensor(_)));
                     let name = key.unwrap_or_else(|| unique(format!("output{}", named.len()), &named));
                     let result = if result.is_number && result.is_float() { result.float() } else { result };
                     cx.build(|b| b.output(name.as_str(), result.value));

@@ -60,13 +60,13 @@ fn a_wrong_argument_is_named_and_leaves_the_function_usable() {
             TensorView::from_bytes(dtype, &bytes[..shape.iter().product::<usize>() * dtype.size()], shape).unwrap(),
         )
     };
-    let expected = "input `image`: expected f32[s0, 1, 8, 8], got";
+    let expected = "digits: input `image`: expected f32[s0, 1, 8, 8], got";
     let range = "but the model was exported for s0 from 1 to 4096";
     let cases = [
-        (vec![], "expected 1 inputs (`image`), got 0".to_owned()),
+        (vec![], "digits: expected 1 inputs (`image`), got 0".to_owned()),
         (vec![tensor(DType::F64, &[1, 1, 8, 8])], format!("{expected} f64[1, 1, 8, 8]: the dtype differs")),
         (vec![tensor(DType::F32, &[8, 8])], format!("{expected} f32[8, 8]: the rank is 2, not 4")),
-        (vec![0.5.into()], format!("{expected} the float 0.5: the rank is 0, not 4")),
+        (vec![0.5.into()], format!("{expected} the float 0.5: it must be a tensor")),
         (
             vec![tensor(DType::F32, &[1, 1, 8, 9])],
             format!("{expected} f32[1, 1, 8, 9]: the size of axis 3 must be 8, but is 9"),

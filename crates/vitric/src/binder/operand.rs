@@ -1,0 +1,124 @@
+//! One argument or destination, held to the dtype, rank and device that it must have.
+
+use std::ops::Range;
+
+use vitric_ir::{DType, Error, Result, Scalar, Type, ensure};
+
+use crate::dlpack::DLDataType;
+use crate::host::{Axes, HostDestination, HostTensor};
+use crate::{Argument, Destination, Device, DeviceId};
+
+/// Where an input comes from.
+pub enum Source<'a> {
+    Number(Scalar),
+    Host(HostTensor<'a>),
+}
+
+/// Where an output goes.
+pub enum Target<'a> {
+    Host(HostDestination<'a>),
+}
+
+/// The shape of an argument. A number has rank 0.
+pub fn shape<'a>(argument: &Argument<'a>) -> Result<Axes<'a>> {
+    match argument {
+        Argument::Tensor(tensor) => Ok(Axes::Unsigned(tensor.shape)),
+        Argument::Raw(raw) => raw.shape(),
+        _ => Ok(Axes::Unsigned(&[])),
+    }
+}
+
+pub fn check_rank(rank: usize, ty: &Type) -> Result<()> {
+    ensure!(rank == ty.rank(), Argument, "the rank is {rank}, not {}", ty.rank());
+    Ok(())
+}
+
+fn check_type(argument: &Argument<'_>, ty: &Type) -> Result<()> {
+    let dtype = ty.dtype;
+    let dtype_fits = match *argument {
+        Argument::Tensor(tensor) => tensor.dtype == dtype,
+        Argument::Raw(raw) => raw.fields().dtype == DLDataType::from(dtype),
+        Argument::Int(_) | Argument::Float(_) | Argument::Bool(_) if ty.rank() > 0 => {
+            return Err(Error::type_error("it must be a tensor"));
+        }
+        Argument::Int(_) => dtype != DType::Bool,
+        Argument::Float(_) => dtype.is_float(),
+        Argument::Bool(_) => dtype == DType::Bool,
+        Argument::None | Argument::Text(_) | Argument::Other(_) => {
+            return Err(Error::type_error(format!(
+                "it must be a tensor{}",
+                if ty.rank() == 0 { " or a number" } else { "" }
+            )));
+        }
+    };
+    if !dtype_fits {
+        return Err(Error::type_error("the dtype differs"));
+    }
+    check_rank(shape(argument)?.len(), ty)
+}
+
+impl<'a> Source<'a> {
+    pub fn new(argument: &Argument<'a>, ty: &Type, device: &Device) -> Result<Self> {
+        check_type(argument, ty)?;
+        Ok(match *argument {
+            Argument::Tensor(tensor) => Self::Host(HostTensor::of(tensor)?),
+            Argument::Raw(raw) => Self::Host(raw.on_host(ty.dtype, device.id())?),
+            Argument::Int(value) => {
+                let fits = ty.dtype.is_float() || Scalar::Int(value).to(ty.dtype).int() == value;
+                ensure!(fits, Argument, "it is not a value of {}", ty.dtype);
+                Self::Number(value.into())
+            }
+            Argument::Float(value) => Self::Number(value.into()),
+            Argument::Bool(value) => Self::Number(value.into()),
+            Argument::None | Argument::Text(_) | Argument::Other(_) => unreachable!("these have no type"),
+        })
+    }
+
+    /// The value of an input of rank 0 that sizes depend on.
+    pub fn integer(&self) -> Result<i64> {
+        match self {
+            Self::Number(value) => Ok(value.int()),
+            Self::Host(tensor) => Ok(tensor.scalar().int()),
+        }
+    }
+
+    /// The addresses that it occupies.
+    pub fn span(&self) -> Range<usize> {
+        match self {
+            Self::Number(_) => 0..0,
+            Self::Host(tensor) => tensor.span(),
+        }
+    }
+}
+
+impl<'a> Target<'a> {
+    pub fn new(destination: &'a mut Destination<'_>, ty: &Type, device: &Device) -> Result<Self> {
+        if !matches!(destination, Destination::Other(_)) {
+            check_type(&destination.as_argument(), ty)?;
+        }
+        match destination {
+            Destination::Tensor(tensor) => HostDestination::of(tensor).map(Self::Host),
+            Destination::Raw(raw) => HostDestination::of_raw(*raw, ty.dtype, device.id()).map(Self::Host),
+            Destination::Other(_) => Err(Error::type_error("it must be a tensor")),
+        }
+    }
+
+    /// The addresses that it occupies.
+    pub fn span(&self) -> Range<usize> {
+        match self {
+            Self::Host(tensor) => tensor.span(),
+        }
+    }
+}
+
+/// A destination on the host that must have just this type, all of whose sizes are fixed.
+pub fn host_destination<'a>(destination: &'a mut Destination<'_>, ty: &Type) -> Result<HostDestination<'a>> {
+    let given = destination.as_argument();
+    check_type(&given, ty)?;
+    ensure!(ty.shape.iter().zip(shape(&given)?.iter()).all(|(a, b)| *a == b), Argument, "the shape differs");
+    match destination {
+        Destination::Tensor(tensor) => HostDestination::of(tensor),
+        Destination::Raw(raw) => HostDestination::of_raw(*raw, ty.dtype, DeviceId::Cpu),
+        _ => Err(Error::type_error("it must be a tensor on the host")),
+    }
+}
