@@ -10,12 +10,14 @@ use crate::frame::{Binder, Launch};
 use crate::loops::{ArgReduce, Map, Reduce, Rows, Scan, Serial, Sort};
 use crate::memory::{ALIGNMENT, Reservations};
 use crate::program::Compiled;
-use crate::tuned::{self, Attention, Bands, Stage, Weights};
+use crate::tuned::{self, Attention, Bands, Decode, Stage, Weights};
 
 pub struct Bound {
     pub sizes: Vec<i64>,
     /// Each kernel, or chain of them, that has anything to do, with its positions in the segment.
     pub launches: Vec<(Range<usize>, Box<dyn Launch>)>,
+    /// The launches that have a [`Launch::first_read`], in order.
+    pub first_reads: Vec<(usize, Vec<Range<usize>>)>,
     pub offsets: Vec<(BufferId, usize)>,
     pub arena_bytes: usize,
     pub shared_bytes: usize,
@@ -35,6 +37,7 @@ fn launch(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
         Anchor::Scan(reduction) => Box::new(Scan::bind(binder, reduction)),
         Anchor::Sort { key, descending } => Box::new(Sort::bind(binder, *key, *descending)),
         Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) | Anchor::Pool { .. } => tuned::bind(binder, packed),
+        Anchor::Attention(attention) if Decode::suits(binder, attention) => Box::new(Decode::bind(binder, attention)),
         Anchor::Attention(attention) => Box::new(Attention::bind(binder, attention)),
     }
 }
@@ -100,6 +103,7 @@ impl Bound {
         let mut bound = Self {
             sizes: sizes.to_vec(),
             launches: Vec::new(),
+            first_reads: Vec::new(),
             offsets: placement.offsets.iter().map(|(&buffer, &offset)| (buffer, offset as usize)).collect(),
             arena_bytes: placement.bytes as usize,
             shared_bytes: 0,
@@ -108,7 +112,10 @@ impl Bound {
         for chain in chains {
             if whole.kernels[chain.start].body.space.iter().all(|size| size.evaluate(sizes) > 0) {
                 let mut reserved = Reserved::default();
-                bound.launches.push((chain.clone(), context.launch(chain, &mut reserved)));
+                let launch = context.launch(chain.clone(), &mut reserved);
+                let first_read = launch.first_read(program.cpu.isa, program.cpu.pool.threads());
+                bound.first_reads.extend(first_read.map(|ranges| (bound.launches.len(), ranges)));
+                bound.launches.push((chain, launch));
                 bound.scratch_bytes = bound.scratch_bytes.max(reserved[0].bytes);
                 bound.shared_bytes = bound.shared_bytes.max(reserved[1].bytes);
             }

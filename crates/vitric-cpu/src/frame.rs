@@ -71,6 +71,11 @@ pub trait Launch: Send {
     /// # Safety
     /// The frame must have the buffers at those sizes, and all that the binder reserved.
     unsafe fn launch(&self, frame: &Frame);
+
+    /// For each thread, the bytes of the packed weights that it reads first.
+    fn first_read(&self, _isa: Isa, _threads: usize) -> Option<Vec<Range<usize>>> {
+        None
+    }
 }
 
 /// A check that failed. The least is reported, so that the message does not depend on the threads' timing.

@@ -97,7 +97,12 @@ impl Instance {
             scratch_bytes: bound.scratch_bytes,
             failure: &Mutex::new(None),
         };
-        for (chain, launch) in &bound.launches {
+        let mut reads = bound.first_reads.iter().peekable();
+        for (number, (chain, launch)) in bound.launches.iter().enumerate() {
+            let begun = reads.next_if(|(launch, _)| *launch == number).is_some();
+            if let Some((_, ranges)) = reads.peek().filter(|_| begun || number == 0) {
+                frame.pool.wanted().zip(ranges).for_each(|(wanted, range)| wanted.set(self.starts[PACKED], range));
+            }
             let kernels = &program.plan.segments[segment].kernels[chain.clone()];
             let started = self.timings.is_some().then(Instant::now);
             // SAFETY: `bind` made room for every buffer of the segment, and for all that its kernels reserved.

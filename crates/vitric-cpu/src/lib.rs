@@ -3,6 +3,7 @@
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
 mod bind;
+mod fetch;
 #[allow(unsafe_code)]
 mod frame;
 mod grid;

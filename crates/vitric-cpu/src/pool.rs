@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use vitric_ir::{Result, error};
 
+use crate::fetch::{Fetcher, Wanted};
+
 /// How long a thread waits for the next job before it sleeps. Waking it takes longer than many a kernel.
 const PATIENCE: Duration = Duration::from_micros(500);
 
@@ -26,6 +28,7 @@ type Work<'a> = dyn Fn(usize, usize) + Sync + 'a;
 struct Share {
     next: AtomicUsize,
     end: AtomicUsize,
+    wanted: Wanted,
 }
 
 struct Shared {
@@ -65,12 +68,12 @@ impl Shared {
     }
 
     fn serve(&self, thread: usize) {
-        let (mut done, mut idle_since) = (0, Instant::now());
+        let (mut done, mut idle_since, mut fetcher) = (0, Instant::now(), Fetcher::default());
         while !self.closing.load(Acquire) {
             let state = self.state.load(Relaxed);
             if state / JOB == done {
                 if idle_since.elapsed() < PATIENCE {
-                    std::hint::spin_loop()
+                    fetcher.spin(&self.shares[thread].wanted)
                 } else {
                     thread::park()
                 }
@@ -112,6 +115,11 @@ impl Pool {
         self.shared.shares.len()
     }
 
+    /// What each thread fetches while it waits.
+    pub fn wanted(&self) -> impl Iterator<Item = &Wanted> {
+        self.shared.shares.iter().map(|share| &share.wanted)
+    }
+
     /// Runs every task, and returns when all are done. No two run at once with the same thread number.
     /// While another caller has the workers, this one does its tasks alone.
     pub fn run(&self, tasks: usize, work: &Work) {
@@ -132,9 +140,9 @@ impl Pool {
 
         // Workers that have not yet joined are not waited for.
         shared.state.fetch_and(!OPEN, Relaxed);
-        let closed = Instant::now();
+        let (closed, mut fetcher) = (Instant::now(), Fetcher::default());
         while shared.state.load(Acquire) & INSIDE != 0 {
-            if closed.elapsed() < PATIENCE { std::hint::spin_loop() } else { thread::yield_now() }
+            if closed.elapsed() < PATIENCE { fetcher.spin(&shared.shares[0].wanted) } else { thread::yield_now() }
         }
         let panicked = shared.panicked.swap(false, Relaxed);
         drop(turn);

@@ -269,6 +269,10 @@ pub fn second_level_cache() -> Option<usize> {
     None
 }
 
+/// How many pages to read from at once. The processor follows each on its own, and one core then reads memory half
+/// as fast again as it does in order.
+pub const STREAMS: usize = 4;
+
 /// Asks for a line of memory to be brought into the second-level cache. Any address will do.
 #[inline(always)]
 pub fn prefetch(_address: *const u8) {
@@ -281,6 +285,21 @@ pub fn prefetch(_address: *const u8) {
     // SAFETY: a prefetch never faults.
     unsafe {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
+    }
+}
+
+/// As [`prefetch`], into the first-level cache, for a line that is read within a few hundred cycles.
+#[inline(always)]
+pub fn prefetch_near(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
     }
 }
 

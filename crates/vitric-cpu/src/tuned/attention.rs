@@ -8,13 +8,14 @@ use vitric_plan::Strided;
 use super::cache;
 use super::epilogue::{Epilogue, Step, steps};
 use super::input::{Element, Input};
+use super::scoring::Scoring;
 use super::softmax::Softmax;
 use super::tile::{HEIGHT, Tile, Tiles, evenly};
 use super::weights::{Weights, matrices};
 use crate::frame::{Binder, Frame, Launch, chunks, extent};
 use crate::grid::{Grid, Walk};
 use crate::simd::MAX_LANES;
-use crate::vm::{BLOCK, Compiler, FULL, Program, View};
+use crate::vm::View;
 
 /// Keys or values, packed as the right operand of a product.
 struct Heads {
@@ -52,7 +53,7 @@ pub struct Attention {
     causal: bool,
     /// From a dot product to a score: what is done in registers, and the rest.
     steps: Vec<Step>,
-    score: Option<Program>,
+    scoring: Scoring,
     epilogue: Epilogue,
     /// The queries in a task, and the offset and the pitch of their scores in the scratch memory.
     height: usize,
@@ -67,10 +68,9 @@ impl Attention {
         let mut key = attention.key.clone();
         key.strides.swap(2, 3);
 
-        let grid = Grid::new(&[&space[..], &[keys]].concat(), 0..3, 4..5);
+        let grid = Scoring::grid(binder, attention);
         let (steps, last) = steps(binder, &grid, 1, &[attention.score]);
-        let score = (last != Some(attention.score))
-            .then(|| Compiler::new(binder, &grid, FULL).given(last).value(attention.score));
+        let scoring = Scoring::bind(binder, &grid, last, attention.score);
         let pitch = keys.next_multiple_of(2 * MAX_LANES) + 3 * MAX_LANES;
         let height = (cache() / 2 / (4 * pitch * HEIGHT)).clamp(1, if attention.causal { 5 } else { 11 }) * HEIGHT;
         let height = space[2].div_ceil(space[2].div_ceil(height)).next_multiple_of(HEIGHT);
@@ -82,7 +82,7 @@ impl Attention {
             queries: space[2],
             causal: attention.causal,
             steps,
-            score,
+            scoring,
             epilogue: Epilogue::bind(binder, &Grid::of_rows(&space)),
             height,
             scores: binder.scratch.take::<f32>(height * pitch),
@@ -107,20 +107,6 @@ impl Attention {
         }
     }
 
-    /// Turns the first `seen` dot products of some rows of the grid into scores, in place.
-    unsafe fn score(&self, frame: &Frame, rows: Range<usize>, seen: usize, scores: View) {
-        let Some(program) = &self.score else { return };
-        // Whole vectors are read in place, so the few columns that are left over get blocks of their own.
-        let whole = seen - seen % MAX_LANES;
-        for columns in chunks(0..whole, BLOCK / 4).chain(chunks(whole..seen, MAX_LANES)) {
-            for some in chunks(rows.clone(), BLOCK / columns.len()) {
-                let products = scores.from::<f32>(some.start - rows.start, columns.start);
-                // SAFETY: the block lies in the grid and in the scores.
-                unsafe { program.replace(frame, &[some, columns.clone()], products) };
-            }
-        }
-    }
-
     unsafe fn task(&self, frame: &Frame, head: usize, queries: Range<usize>) {
         let (keys, values) = (self.keys.weights.matrices.columns, self.values.weights.matrices.columns);
         let seen = if self.causal { keys.min(queries.end.next_multiple_of(MAX_LANES)) } else { keys };
@@ -130,7 +116,7 @@ impl Attention {
         // SAFETY: the queries exist, and are no more than `bind` made room for.
         unsafe {
             self.dot_products(frame, head, &queries, seen, scores);
-            self.score(frame, first..first + queries.len(), seen, scores);
+            self.scoring.apply(frame, first..first + queries.len(), 0..seen, scores);
             frame.isa.run(&Softmax { scores, rows: queries.len(), columns: seen });
             let mut tile = Tile { segments: &segments, depth: seen, ..Tile::new(frame, values) };
             for columns in chunks(0..values, frame.isa.panel()) {

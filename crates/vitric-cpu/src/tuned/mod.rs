@@ -3,16 +3,20 @@
 mod attention;
 mod bands;
 mod blocking;
+mod decode;
 mod depthwise;
 mod epilogue;
 mod input;
 mod narrow;
 mod pack;
 mod product;
+mod scoring;
 mod softmax;
+mod stored;
 mod streams;
 mod tile;
 mod transform;
+mod unpacked;
 mod weights;
 mod window;
 mod winograd;
@@ -21,6 +25,7 @@ use std::sync::LazyLock;
 
 pub use attention::Attention;
 pub use bands::{Bands, Stage, chains};
+pub use decode::Decode;
 use depthwise::Lines;
 use input::{Element, Input};
 use pack::{Form, Matrices};

@@ -17,7 +17,8 @@ pub enum Form {
     /// `F16` or `BF16`, which are widened a block at a time, as are the next.
     Halves,
     /// A row of scales and a row of zeros for each group of rows, and then bytes. `I4` has two rows in a byte.
-    Scaled { group: usize },
+    /// `centred` says that every zero is 0.
+    Scaled { group: usize, centred: bool },
     /// Floats: one matrix for each point of a transformed 3x3 window.
     Winograd(Variant),
 }
@@ -56,7 +57,9 @@ impl Matrices {
             Form::Words(Word::Quad) => 4 + 4 * row,
             Form::Words(_) | Form::Winograd(_) => 4 * row,
             Form::Halves => 2 * row,
-            Form::Scaled { group } => 8 * (self.run() / group) + if self.dtype == DType::I4 { row / 2 } else { row },
+            Form::Scaled { group, .. } => {
+                8 * (self.run() / group) + if self.dtype == DType::I4 { row / 2 } else { row }
+            }
         }
     }
 
@@ -101,7 +104,7 @@ impl Matrices {
             if columns < panel.width || self.dtype.is_integer() {
                 panel.to.write_bytes(0, panel.width * self.column_bytes());
             }
-            if let Form::Scaled { group } = self.form {
+            if let Form::Scaled { group, .. } = self.form {
                 panel.copy_scales(first, self.run() / group, sources);
             }
             isa.run(&panel);

@@ -16,6 +16,7 @@ use super::weights::Weights;
 use super::window::{Rows, Source};
 use crate::frame::{Binder, Frame, Launch, chunks};
 use crate::grid::{Grid, Walk};
+use crate::simd::Isa;
 use crate::vm::View;
 
 /// The most words of the depth in one pass, and the most rows in a task: together they fill the cache.
@@ -48,7 +49,7 @@ pub struct Product {
     streams: Streams,
     tasks: Tasks,
     stretches: Vec<Stretch>,
-    /// Whether a single row meets narrow weights, which then need no microkernel.
+    /// Whether a single row meets floats, which then need no microkernel.
     single: bool,
     /// Offsets in the scratch memory: of each tile's [`Source`], of the room for those, of the sums that are carried
     /// from one stretch to the next, and of widened weights.
@@ -78,7 +79,7 @@ impl Product {
         let matrices = operands.weights.as_ref().map(|weights| &weights.matrices);
         let narrow = matrices.is_some_and(|matrices| !matches!(matrices.form, Form::Words(_)));
         let run = matrices.map_or(1, |matrices| matrices.run());
-        let single = narrow && rows == 1 && segments == 1;
+        let single = operands.operation == Operation::Product(Word::Float) && rows == 1 && segments == 1;
         let (deepest, tallest) = match operands.operation {
             Operation::Product(_) if single => (run, HEIGHT),
             Operation::Product(_) if narrow && rows < 8 * HEIGHT => (4096 / isa.panel(), 8 * HEIGHT),
@@ -208,7 +209,7 @@ impl Product {
     unsafe fn weights(&self, frame: &Frame, pass: &Pass, width: usize) -> (*const f32, usize) {
         let Some(Weights { matrices, .. }) = &self.operands.weights else { return (std::ptr::null(), 0) };
         let rows = self.stretches[pass.stretch].rows.clone();
-        if let Form::Words(_) = matrices.form {
+        if matches!(matrices.form, Form::Words(_)) && !self.single {
             return (pass.panel.wrapping_add(width * matrices.bytes_before(rows.start)).cast(), 4 * width);
         }
         let to = frame.own(self.widened);
@@ -279,5 +280,17 @@ impl Launch for Product {
                 }
             });
         }
+    }
+
+    fn first_read(&self, isa: Isa, threads: usize) -> Option<Vec<Range<usize>>> {
+        let (weights, parts) = (self.operands.weights.as_ref()?, &self.tasks.parts);
+        let (start, bytes) = (weights.lasting()?, weights.matrices.bytes(isa));
+        let offset = |panel: usize| start + bytes.min(weights.matrices.panel_start(isa, 0, panel * isa.panel()));
+        let share = |thread: usize| {
+            let own = &parts[(parts.len() * thread).div_ceil(threads)..(parts.len() * (thread + 1)).div_ceil(threads)];
+            let first = offset(own.first().map_or(0, |[_, panels]| panels.start));
+            first..offset(own.iter().map(|[_, panels]| panels.end).max().unwrap_or(0)).min(first + cache() / 2)
+        };
+        Some((0..threads).map(share).collect())
     }
 }

@@ -46,6 +46,25 @@ impl Routine for Softmax {
     }
 }
 
+/// Turns one row of scores, with room as for [`Softmax`], into weights that are not yet divided by their sum.
+pub struct Exponentials {
+    pub row: *mut f32,
+    pub columns: usize,
+    /// Gets the greatest score, and the sum.
+    pub summary: *mut [f32; 2],
+}
+
+impl Routine for Exponentials {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller vouches for the row and the summary.
+        unsafe {
+            let greatest = greatest::<V>(self.row, self.columns);
+            *self.summary = [greatest, exponentiate::<V>(self.row, self.columns.next_multiple_of(V::LANES), greatest)];
+        }
+    }
+}
+
 /// Hides what follows the row's scores, and gives the greatest. That is finite even if all are hidden, which makes
 /// such a row come out as zeros.
 #[inline(always)]

@@ -43,6 +43,11 @@ impl Weights {
         }
     }
 
+    /// Where they start among the packed weights, if they are constant.
+    pub fn lasting(&self) -> Option<usize> {
+        self.source.is_none().then_some(self.packed.offset as usize)
+    }
+
     /// The panel that starts at a column of one of the matrices.
     pub fn panel(&self, frame: &Frame, batch: usize, column: usize) -> *const u8 {
         frame.at::<u8>(self.packed).wrapping_add(self.matrices.panel_start(frame.isa, batch, column))
@@ -108,7 +113,10 @@ pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
             let mut extents = body.space.clone();
             extents[body.space.len() - 2] = product.depth.clone();
             let matrices = matrices(body.slots[product.b.slot], &product.b, &extents)?;
-            let form = product.scales.as_ref().map_or(matrices.form, |scales| Form::Scaled { group: scales.group });
+            let form = product
+                .scales
+                .as_ref()
+                .map_or(matrices.form, |scales| Form::Scaled { group: scales.group, centred: false });
             (product.b.slot, Matrices { zero_points: product.zero_points, form, ..matrices })
         }
         Anchor::Conv(conv) => (conv.weights.slot, filters(body, conv, false)?),
@@ -157,6 +165,13 @@ impl<'a> Packer<'a> {
     /// The form for weights that are packed once, which can take more work and had better take less room.
     fn lasting_form(&mut self, kernel: &Kernel, matrices: &Matrices) -> Form {
         let body = &kernel.body;
+        if let Form::Scaled { group, .. } = matrices.form {
+            let zeros = self.constant(kernel.buffers[packed_slots(body, 0)[2]]);
+            return Form::Scaled {
+                group,
+                centred: zeros.is_some_and(|zeros| zeros.bytes().iter().all(|&byte| byte == 0)),
+            };
+        }
         if matrices.form != Form::Words(Word::Float) || matches!(body.anchor, Anchor::Depthwise(_)) {
             return matrices.form;
         }

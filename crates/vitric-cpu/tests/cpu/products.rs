@@ -186,7 +186,7 @@ fn chains_that_run_in_bands_are_exact() -> Result<()> {
 fn scaled_weights_are_exact() -> Result<()> {
     for seed in 0..40 {
         let mut case = Case::new(seed);
-        let (rows, columns) = (case.pick(&[1, 3, 50]), case.pick(&[5, 70]));
+        let (rows, columns) = (case.pick(&[1, 1, 3, 50]), case.pick(&[5, 70]));
         let (groups, group, dtype) =
             (case.pick(&[1, 3, 9]), case.pick(&[1, 7, 32]), case.pick(&[DType::I8, DType::I4]));
         let x = case.exact_input(DType::F32, &[rows, groups * group]);
@@ -194,6 +194,8 @@ fn scaled_weights_are_exact() -> Result<()> {
             let tensor = case.exact(dtype, &[columns, groups * each]);
             case.constant(tensor)
         });
+        let centred = Tensor::filled(DType::F32, vec![columns, groups], |_| {});
+        let zeros = if seed % 2 == 0 { zeros } else { case.constant(centred) };
         let y = case.op(Composite::ScaledMatMul, &[x, weights, scales, zeros])?;
         case.check(&[y], 0.0)?;
     }
@@ -205,8 +207,8 @@ fn attention_agrees_with_the_reference() -> Result<()> {
     for seed in 0..80 {
         let mut case = Case::new(seed);
         let (batch, heads, sharing) = (case.pick(&[1, 2]), case.pick(&[1, 2]), case.pick(&[1, 3]));
-        let (queries, keys) = (case.pick(&[1, 5, 40]), case.pick(&[1, 7, 64, 150]));
-        let (depth, width) = (case.pick(&[3, 16]), case.pick(&[4, 70]));
+        let (queries, keys) = (case.pick(&[1, 1, 5, 40]), case.pick(&[1, 7, 64, 150, 600]));
+        let (depth, width) = (case.pick(&[3, 16, 48]), case.pick(&[4, 70, 64, 112]));
         let shapes = [[heads * sharing, queries, depth], [heads, keys, depth], [heads, keys, width]];
         let mut operands = shapes.map(|[a, b, c]| case.noisy_input(DType::F32, &[batch, a, b, c])).to_vec();
         let mask = [batch, heads * sharing, queries, keys].map(|size| case.pick(&[1, size, size]));

@@ -1,0 +1,139 @@
+//! The products of one query with keys, and of its weights with values, that are read where they lie.
+
+use std::ops::Range;
+
+use vitric_ir::DType;
+
+use super::stored::{BF16, F16, F32, Stored};
+use crate::memory::ALIGNMENT;
+use crate::simd::{MAX_LANES, Routine, STREAMS, Vector, prefetch_near};
+use crate::vm::View;
+
+/// How many rows ahead each stream is fetched.
+const LEAD: usize = 8;
+
+/// What is done with the rows.
+#[derive(Clone)]
+pub enum Use {
+    /// The dot product of each, over this many columns, with the factors is stored.
+    Keys(usize),
+    /// These columns of each are multiplied by its factor, and their sums are stored.
+    Values(Range<usize>),
+}
+
+/// The keys or the values of one head. To be safe, the columns must be whole vectors, and `to` must have room for
+/// whole vectors.
+pub struct Unpacked {
+    pub dtype: DType,
+    pub rows: View,
+    pub count: usize,
+    pub used: Use,
+    pub factors: *const f32,
+    pub to: *mut f32,
+}
+
+impl Routine for Unpacked {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        // SAFETY: the caller vouches for the rows, and this is their format.
+        unsafe {
+            match self.dtype {
+                DType::F16 => self.of::<V, F16>(),
+                DType::BF16 => self.of::<V, BF16>(),
+                _ => self.of::<V, F32>(),
+            }
+        }
+    }
+}
+
+impl Unpacked {
+    #[inline(always)]
+    unsafe fn of<V: Vector, S: Stored>(&self) {
+        // SAFETY: the caller vouches for the columns.
+        unsafe {
+            match self.used {
+                Use::Keys(depth) => self.dot_products::<V, S>(depth),
+                Use::Values(ref columns) if columns.len() == 4 * V::LANES => self.sums::<V, S, 4>(columns.start, 0),
+                Use::Values(ref columns) if columns.len() == 2 * V::LANES => self.sums::<V, S, 2>(columns.start, 0),
+                Use::Values(ref columns) => {
+                    for done in (0..columns.len()).step_by(V::LANES) {
+                        self.sums::<V, S, 1>(columns.start + done, done);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Loads a vector of a row, and asks for the same part of a later one.
+    #[inline(always)]
+    unsafe fn load<V: Vector, S: Stored>(&self, row: *const u8, column: usize) -> V {
+        let at = row.wrapping_add(column * S::BYTES);
+        if V::LANES * S::BYTES == ALIGNMENT || (column * S::BYTES).is_multiple_of(ALIGNMENT) {
+            prefetch_near(at.wrapping_offset(LEAD as isize * self.rows.stride));
+        }
+        // SAFETY: the caller vouches for the vector.
+        unsafe { S::load(at, 0) }
+    }
+
+    #[inline(always)]
+    unsafe fn dot_products<V: Vector, S: Stored>(&self, depth: usize) {
+        let length = self.count.div_ceil(STREAMS).next_multiple_of(V::LANES);
+        for done in (0..length).step_by(V::LANES) {
+            let mut squares = [[V::splat(0.0); MAX_LANES]; STREAMS];
+            for lane in 0..V::LANES {
+                let mut sums = [V::splat(0.0); STREAMS];
+                let rows: [*mut u8; STREAMS] =
+                    std::array::from_fn(|stream| self.rows.row((stream * length + done + lane).min(self.count - 1)));
+                for column in (0..depth).step_by(V::LANES) {
+                    for (sum, row) in sums.iter_mut().zip(rows) {
+                        // SAFETY: the caller vouches for the query and the keys.
+                        *sum =
+                            unsafe { self.load::<V, S>(row, column).mul_add(V::load(self.factors.add(column)), *sum) };
+                    }
+                }
+                for (square, sum) in squares.iter_mut().zip(sums) {
+                    square[lane] = sum;
+                }
+            }
+            for (stream, square) in squares.into_iter().enumerate() {
+                if stream * length + done < self.count {
+                    // SAFETY: the caller vouches for the room.
+                    unsafe { totals(square).store(self.to.add(stream * length + done)) };
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sums<V: Vector, S: Stored, const W: usize>(&self, first: usize, to: usize) {
+        let (length, mut sums) = (self.count.div_ceil(STREAMS), [V::splat(0.0); W]);
+        // SAFETY: the caller vouches for the values, their factors and the room.
+        unsafe {
+            for done in 0..length {
+                for row in (0..STREAMS).map(|stream| stream * length + done).filter(|&row| row < self.count) {
+                    let (start, factor) = (self.rows.from::<u8>(row, first * S::BYTES).start, *self.factors.add(row));
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = self.load::<V, S>(start, vector * V::LANES).mul_add(V::splat(factor), *sum);
+                    }
+                }
+            }
+            for (vector, sum) in sums.into_iter().enumerate() {
+                sum.store(self.to.add(to + vector * V::LANES));
+            }
+        }
+    }
+}
+
+/// The sum of the lanes of each of the first `V::LANES` vectors.
+#[inline(always)]
+fn totals<V: Vector>(mut vectors: [V; MAX_LANES]) -> V {
+    let mut half = V::LANES / 2;
+    while half > 0 {
+        for number in 0..half {
+            let [low, high] = vectors[number].interleave(vectors[number + half]);
+            vectors[number] = low + high;
+        }
+        half /= 2;
+    }
+    vectors[0]
+}
