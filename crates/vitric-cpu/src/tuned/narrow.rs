@@ -13,8 +13,6 @@ use crate::simd::{Routine, STREAMS, Vector, prefetch, prefetch_near};
 /// How many bytes ahead weights are fetched: when they are read in order, and in each of several streams.
 const LEAD: usize = 4096;
 const STREAM_LEAD: usize = 1024;
-/// The bytes that are read from one stream before the next has its turn.
-const TURN: usize = 256;
 
 /// What becomes of widened weights.
 #[derive(Clone, Copy)]
@@ -130,95 +128,81 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
         zeros
     }
 
-    /// The group of a row, and the row at which that ends.
+    /// The rows, cut where their scales change, each with the number of its group.
     #[inline(always)]
-    fn group_of(&self, row: usize) -> (usize, usize) {
-        match Self::SCALED {
-            false => (0, usize::MAX),
-            true if row < self.group => (0, self.group),
-            true => (row / self.group, (row + 1).next_multiple_of(self.group)),
-        }
+    fn groups(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let rows = self.of.rows.clone();
+        let group = if Self::SCALED { self.group } else { rows.end.max(1) };
+        (rows.start / group..rows.end.div_ceil(group))
+            .map(move |number| (number, rows.start.max(number * group)..rows.end.min((number + 1) * group)))
     }
 
     #[inline(always)]
     unsafe fn widen(&self) {
-        let Narrow { ref rows, width, to, .. } = *self.of;
-        let mut start = rows.start;
-        while start < rows.end {
-            let (group, end) = self.group_of(start);
+        let Narrow { width, to, .. } = *self.of;
+        for (group, rows) in self.groups() {
             // SAFETY: the caller vouches for the rows and the room.
             unsafe {
                 let [scales, zeros] = self.scales(group);
-                for row in start..end.min(rows.end) {
-                    let to = to.add((row - rows.start) * width + self.first);
+                for row in rows {
+                    let to = to.add((row - self.of.rows.start) * width + self.first);
                     for (vector, weight) in self.row::<true>(row, zeros, LEAD).into_iter().enumerate() {
                         (if Self::SCALED { weight * scales[vector] } else { weight }).store(to.add(vector * V::LANES));
                     }
                 }
             }
-            start = end;
         }
     }
 
-    /// Reads the rows as several streams, each of which goes on in the next panel.
     #[inline(always)]
     unsafe fn multiply<const SHIFTED: bool>(&self, left: *const f32) {
         let Narrow { matrices, panel, width, to, .. } = *self.of;
-        let (depth, row_bytes) = (self.of.rows.end, width * S::BYTES / S::ROWS);
-        let turn = (TURN * S::ROWS / (W * V::LANES * S::BYTES)).clamp(if Self::SCALED { 8 } else { 1 }, 16);
-        let length = depth.div_ceil(STREAMS).next_multiple_of(turn);
-        let panel_bytes = width * matrices.bytes_before(depth);
+        let panel_bytes = width * matrices.bytes_before(self.of.rows.end);
         let mut sums = [V::splat(0.0); W];
-        for done in (0..length).step_by(turn) {
-            let ending = (length - done) * row_bytes <= STREAM_LEAD;
-            let lead = STREAM_LEAD + if ending { panel_bytes.saturating_sub(length * row_bytes) } else { 0 };
-            for stream in 0..STREAMS {
-                let mut start = stream * length + done;
-                let stop = depth.min(start + turn);
-                while start < stop {
-                    let (group, end) = self.group_of(start);
-                    if Self::SCALED && start + self.group == end {
-                        let next = panel.wrapping_add(panel_bytes + 8 * group * width);
-                        (0..if SHIFTED { 8 } else { 4 } * width)
-                            .step_by(ALIGNMENT)
-                            .for_each(|at| prefetch(next.wrapping_add(at)));
+        // SAFETY: the caller vouches for the rows, the left operand and the room.
+        unsafe {
+            for (group, rows) in self.groups() {
+                if Self::SCALED {
+                    let next = panel.wrapping_add(panel_bytes + 8 * group * width);
+                    (0..8 * width).step_by(ALIGNMENT).for_each(|at| prefetch(next.wrapping_add(at)));
+                }
+                let ([scales, zeros], mut part) = (self.scales(group), [V::splat(0.0); W]);
+                // A panel that is one group is read as several streams, each of which goes on in the next panel.
+                let length = if rows == self.of.rows { rows.len() / STREAMS / S::ROWS * S::ROWS } else { 0 };
+                let row_bytes = width * S::BYTES / S::ROWS;
+                let (ending, jump) = (length.saturating_sub(STREAM_LEAD / row_bytes), panel_bytes - length * row_bytes);
+                for done in 0..length {
+                    let lead = if done < ending { STREAM_LEAD } else { STREAM_LEAD + jump };
+                    for stream in 0..STREAMS {
+                        self.add::<SHIFTED>(left, stream * length + done, zeros, lead, &mut part);
                     }
-                    // SAFETY: the caller vouches for the rows and the left operand.
-                    unsafe { self.add::<SHIFTED>(left, start..end.min(stop), group, lead, &mut sums) };
-                    start = end;
+                }
+                for row in rows.start + STREAMS * length..rows.end {
+                    self.add::<SHIFTED>(left, row, zeros, LEAD, &mut part);
+                }
+                for vector in 0..W {
+                    sums[vector] = part[vector].mul_add(scales[vector], sums[vector]);
                 }
             }
-        }
-        for (vector, sum) in sums.into_iter().enumerate() {
-            // SAFETY: the caller vouches for the room.
-            unsafe { sum.store(to.add(self.first + vector * V::LANES)) };
+            for (vector, sum) in sums.into_iter().enumerate() {
+                sum.store(to.add(self.first + vector * V::LANES));
+            }
         }
     }
 
-    /// Adds the products of some rows of one group to the sums.
     #[inline(always)]
     unsafe fn add<const SHIFTED: bool>(
         &self,
         left: *const f32,
-        rows: Range<usize>,
-        group: usize,
+        row: usize,
+        zeros: [V; W],
         lead: usize,
         sums: &mut [V; W],
     ) {
-        // SAFETY: the caller vouches for the rows and the left operand.
-        unsafe {
-            let [scales, zeros] = self.scales(group);
-            let mut part = if Self::SCALED { [V::splat(0.0); W] } else { *sums };
-            for row in rows {
-                let (weights, factor) = (self.row::<SHIFTED>(row, zeros, lead), V::splat(*left.add(row)));
-                for vector in 0..W {
-                    part[vector] = weights[vector].mul_add(factor, part[vector]);
-                }
-            }
-            for vector in 0..W {
-                let part = part[vector];
-                sums[vector] = if Self::SCALED { part.mul_add(scales[vector], sums[vector]) } else { part };
-            }
+        // SAFETY: the caller vouches for the row and the left operand.
+        let (weights, factor) = unsafe { (self.row::<SHIFTED>(row, zeros, lead), V::splat(*left.add(row))) };
+        for vector in 0..W {
+            sums[vector] = weights[vector].mul_add(factor, sums[vector]);
         }
     }
 }
