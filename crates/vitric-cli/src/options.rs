@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use vitric::{
-    CompileOptions, Device, DeviceId, DeviceOptions, Function, LoadOptions, Model, Precision, Result, Signature,
-    TosaLevel,
+    CompileOptions, Device, DeviceId, DeviceOptions, Function, Limits, LoadOptions, Model, Precision, Result,
+    Signature, Storage, TosaLevel,
 };
 
 use crate::files::failure;
@@ -91,12 +92,29 @@ pub struct TargetOptions {
     /// The precision to compute in
     #[arg(long, value_enum, default_value = "model")]
     precision: PrecisionName,
+    /// Hold a Vulkan device to the limits of a weaker class of GPU
+    #[arg(long, value_name = "PROFILE", value_parser = one_of::<Limits>(Limits::NAMES))]
+    limits: Option<Limits>,
+    /// Where a Vulkan device keeps tensors. auto means textures on Mali and Adreno, and buffers elsewhere
+    #[arg(long, default_value = "auto", value_parser = one_of::<Storage>(Storage::NAMES))]
+    storage: Storage,
+    /// On Vulkan, time several ways to run each kernel, and remember the fastest for later runs too
+    #[arg(long)]
+    tune: bool,
+}
+
+/// Parses one of these names, which the help and shell completions list.
+fn one_of<T: FromStr<Err = vitric::Error> + Clone + Send + Sync + 'static>(
+    names: &'static [&'static str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
 }
 
 impl TargetOptions {
     /// Opens the device, and says which it is if the user left that open.
     pub fn open(&self) -> Result<Device> {
         let options = self.threads.into_iter().fold(DeviceOptions::default(), DeviceOptions::threads);
+        let options = self.limits.into_iter().fold(options.storage(self.storage), DeviceOptions::limits);
         let device = Device::open_with(self.device, &options)?;
         if self.device == DeviceId::Auto {
             crate::note(format_args!("device: {device}"));
@@ -109,7 +127,7 @@ impl TargetOptions {
             PrecisionName::Model => Precision::Model,
             PrecisionName::Half => Precision::Half,
         };
-        model.compile_with(device, &CompileOptions::default().precision(precision))?.instantiate()
+        model.compile_with(device, &CompileOptions::default().precision(precision).tune(self.tune))?.instantiate()
     }
 }
 

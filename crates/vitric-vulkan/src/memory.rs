@@ -2,10 +2,17 @@
 
 use std::sync::Arc;
 
-use vitric_ir::Result;
-use vitric_plan::{BufferId, Home, Placement, Plan};
+use vitric_ir::{Result, ensure};
+use vitric_plan::{BufferId, Home, Placement};
 
-use crate::driver::{Buffer, Device, Side};
+use crate::Compiled;
+use crate::driver::{Buffer, Device, Image, Physical, Side};
+use crate::textures::Texture;
+
+/// What to allocate for a size that has grown. One that creeps up, as a sequence's does, should seldom allocate.
+pub fn with_headroom(device: &Device, bytes: u64) -> u64 {
+    bytes.saturating_add((bytes / 4).max(bytes.min(64 << 20))).min(device.physical.largest_allocation).max(bytes)
+}
 
 /// A buffer that can be replaced by a larger one.
 #[derive(Default)]
@@ -18,16 +25,19 @@ impl Growing {
         if size.is_some_and(|size| size >= bytes) {
             return Ok(false);
         }
-        // A size that creeps up, as a sequence's does, should not allocate at every call.
-        let ample = size.map_or(0, |size| (size + size / 4).min(device.physical.largest_allocation));
         self.0 = None;
-        self.0 = Some(Buffer::new(device, bytes.max(ample), side)?);
+        self.0 = Some(Buffer::new(device, if size.is_some() { with_headroom(device, bytes) } else { bytes }, side)?);
         Ok(true)
     }
 
     /// The buffer, once room has been made.
     pub fn get(&self) -> Option<&Buffer> {
         self.0.as_ref()
+    }
+
+    /// As [`Self::get`].
+    pub fn get_mut(&mut self) -> Option<&mut Buffer> {
+        self.0.as_mut()
     }
 
     /// 0 until room has been made.
@@ -46,13 +56,14 @@ impl Growing {
 
 /// All of an instance's tensors.
 pub struct Memory {
-    device: Arc<Device>,
+    compiled: Arc<Compiled>,
     /// For each buffer of the plan that is neither a constant nor in the arena: what kernels use.
     pub own: Vec<Growing>,
-    /// For each input and output: what the host uses.
+    /// For each input and output: what the host uses, unless memory is unified.
     pub staged: Vec<Growing>,
     /// The arena, in blocks of the largest allocation.
     arena: Vec<Growing>,
+    images: Vec<Option<Image>>,
     /// What the passes of one kernel leave for each other, in turn.
     pub scratch: [Growing; 2],
     /// Changes whenever a buffer is replaced, which makes all recorded commands stale.
@@ -60,34 +71,72 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(device: Arc<Device>, plan: &Plan) -> Self {
-        let none = || plan.buffers.iter().map(|_| Growing::default()).collect();
-        Self { device, own: none(), staged: none(), arena: Vec::new(), scratch: Default::default(), generation: 0 }
+    pub fn new(compiled: Arc<Compiled>) -> Self {
+        let [own, staged] = [(); 2].map(|()| compiled.plan.buffers.iter().map(|_| Growing::default()).collect());
+        let images = (0..compiled.textures.images).map(|_| None).collect();
+        Self { compiled, own, staged, arena: Vec::new(), images, scratch: Default::default(), generation: 0 }
+    }
+
+    fn physical(&self) -> &Physical {
+        &self.compiled.device().physical
     }
 
     fn grow(&mut self, pick: impl FnOnce(&mut Self) -> &mut Growing, bytes: u64, side: Side) -> Result<()> {
-        let device = self.device.clone();
+        let device = self.compiled.device().clone();
         let replaced = pick(self).reserve(&device, bytes, side);
         self.generation += u64::from(replaced != Ok(false));
         replaced.map(drop)
     }
 
-    /// Makes room for a buffer that has memory of its own.
-    pub fn reserve(&mut self, plan: &Plan, id: BufferId, bytes: u64) -> Result<()> {
-        match plan.buffers[id].home {
-            Home::Constant(_) | Home::Arena => Ok(()),
-            Home::Signal => self.grow(|memory| &mut memory.own[id], bytes, Side::Host),
-            Home::Variable(_) | Home::Carried => self.grow(|memory| &mut memory.own[id], bytes, Side::Device),
-            Home::Input(_) | Home::Output(_) => {
-                self.grow(|memory| &mut memory.own[id], bytes, Side::Device)?;
-                self.grow(|memory| &mut memory.staged[id], bytes, Side::Host)
-            }
+    fn grow_image(&mut self, Texture { row, image }: Texture, bytes: u64) -> Result<()> {
+        let (needed, most) = (row.count_for(bytes), self.physical().image_side);
+        ensure!(needed <= most, Unsupported, "a tensor of {bytes} bytes is above the bound that the model gives it");
+        let height = self.images[image].as_ref().map_or(0, |image| image.height);
+        if height < needed {
+            (self.images[image], self.generation) = (None, self.generation + 1);
+            let ample = (height + height / 4).clamp(needed, most);
+            self.images[image] = Image::several(self.compiled.device(), [(row, ample)])?.pop();
         }
+        Ok(())
+    }
+
+    /// Makes room for a buffer that has memory of its own.
+    pub fn reserve(&mut self, id: BufferId, bytes: u64) -> Result<()> {
+        let texture = self.compiled.textures.of(id);
+        let side = match self.compiled.plan.buffers[id].home {
+            Home::Constant(_) | Home::Arena => return Ok(()),
+            Home::Carried if texture.is_some() => None,
+            Home::Signal => Some(Side::Host),
+            Home::Input(_) | Home::Output(_) if self.physical().unified => Some(Side::Host),
+            Home::Input(_) | Home::Output(_) | Home::Variable(_) | Home::Carried => Some(Side::Device),
+        };
+        side.map_or(Ok(()), |side| self.grow(|memory| &mut memory.own[id], bytes, side))?;
+        texture.map_or(Ok(()), |texture| self.grow_image(texture, bytes))
+    }
+
+    /// Makes room for an input or output to pass through on its way from or to the host, if it must.
+    pub fn reserve_staging(&mut self, id: BufferId, bytes: u64) -> Result<()> {
+        if self.physical().unified { Ok(()) } else { self.grow(|memory| &mut memory.staged[id], bytes, Side::Host) }
+    }
+
+    /// Where the host finds an input or output.
+    pub fn on_host(&self, id: BufferId) -> &Growing {
+        if self.physical().unified { &self.own[id] } else { &self.staged[id] }
+    }
+
+    /// As [`Self::on_host`].
+    pub fn on_host_mut(&mut self, id: BufferId) -> &mut Growing {
+        if self.physical().unified { &mut self.own[id] } else { &mut self.staged[id] }
+    }
+
+    /// The image of a tensor that is not a constant, once room has been made.
+    pub fn image(&self, id: BufferId) -> Option<&Image> {
+        self.images[self.compiled.textures.of(id)?.image].as_ref()
     }
 
     /// Makes room for the buffers that a segment has in the arena.
     pub fn reserve_arena(&mut self, placement: &Placement) -> Result<()> {
-        let block = self.device.physical.largest_allocation;
+        let block = self.physical().largest_allocation;
         let blocks = placement.bytes.div_ceil(block) as usize;
         self.arena.resize_with(blocks.max(self.arena.len()), Growing::default);
         (0..blocks).try_for_each(|at| {
@@ -102,7 +151,7 @@ impl Memory {
 
     /// The address of a buffer that is not a constant.
     pub fn address(&self, id: BufferId, placement: &Placement) -> u64 {
-        let block = self.device.physical.largest_allocation;
+        let block = self.physical().largest_allocation;
         match placement.offsets.get(&id) {
             Some(offset) => self.arena[(offset / block) as usize].address() + offset % block,
             None => self.own[id].address(),

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::sync::{Mutex, PoisonError};
 use std::{panic, thread};
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 
 /// `work` of each item, in the items' order.
 pub fn map<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
@@ -22,4 +22,14 @@ pub fn map<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec
         done
     });
     done.into_iter().sorted_by_key(|(position, _)| *position).map(|(_, result)| result).collect()
+}
+
+/// The results of two jobs, which run side by side if there is a processor for each.
+pub fn both<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+    let jobs = vec![Either::Left(first), Either::Right(second)];
+    let done = map(jobs, |job| job.map_either(|first| first(), |second| second()));
+    let Some((Either::Left(first), Either::Right(second))) = done.into_iter().collect_tuple() else {
+        unreachable!("results come in the jobs' order");
+    };
+    (first, second)
 }

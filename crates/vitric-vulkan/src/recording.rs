@@ -8,9 +8,10 @@ use vitric_plan::{BufferId, Check};
 use vitric_spirv::DIRECT_PARAMETERS;
 
 use crate::Compiled;
-use crate::driver::{ALIGNMENT, Buffer, Commands, Recorder, Side, Timestamps};
+use crate::driver::{ALIGNMENT, Buffer, Commands, Descriptors, Recorder, Side, Timestamps};
 use crate::memory::{Growing, Memory};
 use crate::schedule::{CHECK_BYTES, Dispatch, Scheduler};
+use crate::watchdog::Budget;
 
 /// One segment of one instance.
 pub struct Recording {
@@ -28,16 +29,23 @@ pub struct Recording {
     reports: Option<Buffer>,
     /// The parameters that push constants have no room for, on the host's side and on the device's.
     spilt: [Growing; 2],
+    /// A set for each dispatch that has images.
+    descriptors: Descriptors,
 }
 
 fn spilt_parameters(dispatch: &Dispatch) -> &[u64] {
     dispatch.parameters.get(DIRECT_PARAMETERS..).unwrap_or_default()
 }
 
+fn clear(reports: &mut Buffer) -> Result<()> {
+    reports.bytes_mut().fill(0);
+    reports.flush()
+}
+
 impl Recording {
     /// A segment that is still to be recorded. `more` are buffers to make room for besides its own.
     pub fn new(compiled: &Compiled, segment: usize, more: &[BufferId]) -> Result<Self> {
-        let (plan, device) = (&compiled.plan, &compiled.device);
+        let (plan, device) = (&compiled.plan, compiled.device());
         let kernels = &plan.segments[segment].kernels;
         let buffers = kernels.iter().flat_map(|kernel| &kernel.buffers).chain(more).copied().unique().collect_vec();
         let mut symbols = BTreeSet::new();
@@ -55,8 +63,10 @@ impl Recording {
         }
         kernels.iter().for_each(|kernel| drop(kernel.body.map_dims(&mut note)));
         let checks = kernels.iter().flat_map(|kernel| &kernel.checks).cloned().collect_vec();
-        let reports =
-            (!checks.is_empty()).then(|| Buffer::new(device, (checks.len() * CHECK_BYTES) as u64, Side::Host));
+        let reports = (!checks.is_empty()).then(|| {
+            let mut reports = Buffer::new(device, (checks.len() * CHECK_BYTES) as u64, Side::Host)?;
+            clear(&mut reports).map(|()| reports)
+        });
         Ok(Self {
             segment,
             commands: Commands::new(device)?,
@@ -67,22 +77,23 @@ impl Recording {
             checks,
             reports: reports.transpose()?,
             spilt: Default::default(),
+            descriptors: Descriptors::new(device, &[])?,
         })
     }
 
-    /// Makes the commands right for these sizes. It says whether they had to be recorded again.
-    pub fn prepare(&mut self, compiled: &Compiled, memory: &mut Memory, sizes: &[i64]) -> Result<bool> {
+    /// Makes the commands right for these sizes.
+    pub fn prepare(&mut self, compiled: &Compiled, memory: &mut Memory, sizes: &[i64]) -> Result<()> {
         if self.generation == Some(memory.generation) && self.symbols.iter().all(|&(id, value)| sizes[id] == value) {
-            return Ok(false);
+            return Ok(());
         }
         self.generation = None;
-        let (plan, segment, device) = (&compiled.plan, self.segment, &compiled.device);
+        let (plan, segment, device) = (&compiled.plan, self.segment, compiled.device());
         let placement = plan.segments[segment].place(plan, sizes, ALIGNMENT, device.physical.largest_allocation)?;
         memory.reserve_arena(&placement)?;
         let scratch = (0..plan.segments[segment].kernels.len())
             .map(|at| compiled.routine(segment, at).code.scratch.evaluate(sizes));
         memory.reserve_scratch(scratch.max().unwrap_or(0) as u64)?;
-        self.buffers.iter().try_for_each(|&id| memory.reserve(plan, id, plan.buffers[id].bytes(sizes)))?;
+        self.buffers.iter().try_for_each(|&id| memory.reserve(id, plan.buffers[id].bytes(sizes)))?;
         let scheduler = Scheduler { compiled, segment, sizes, memory, placement: &placement };
         self.dispatches = scheduler.dispatches(self.reports.as_ref().map_or(0, |reports| reports.address))?;
 
@@ -92,17 +103,21 @@ impl Recording {
             self.spilt[0].reserve(device, bytes.len() as u64, Side::Host)?;
             self.spilt[1].reserve(device, bytes.len() as u64, Side::Device)?;
             self.spilt[0].bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+            self.spilt[0].get().map_or(Ok(()), Buffer::flush)?;
         }
+        let sets = self.dispatches.iter().map(|dispatch| &dispatch.images[..]).filter(|images| !images.is_empty());
+        self.descriptors = Descriptors::new(device, &sets.collect_vec())?;
         self.record(compiled, None)?;
         self.symbols.iter_mut().for_each(|(id, value)| *value = sizes[*id]);
         self.generation = Some(memory.generation);
-        Ok(true)
+        Ok(())
     }
 
     /// With `timestamps`, each dispatch runs alone between two of them.
     fn record(&mut self, compiled: &Compiled, timestamps: Option<&Timestamps>) -> Result<()> {
-        let Self { segment, commands, dispatches, spilt: [staged, spilt], .. } = self;
-        let time = |recorder: &Recorder, position| timestamps.inspect(|all| recorder.timestamp(all, position));
+        let Self { segment, commands, dispatches, spilt: [staged, spilt], descriptors, .. } = self;
+        let time = |recorder: &mut Recorder, position| timestamps.inspect(|all| recorder.timestamp(all, position));
+        let (mut budget, mut sets) = (Budget::new(compiled.device().physical.submission_work), 0);
         commands.record(|recorder| {
             if let Some((staged, spilt)) = staged.get().zip(spilt.get()) {
                 recorder.copy((staged, 0), (spilt, 0), staged.size.min(spilt.size));
@@ -118,7 +133,16 @@ impl Recording {
                 let constants = direct.copied().chain((!more.is_empty()).then_some(rest)).collect_vec();
                 rest += size_of_val(more) as u64;
                 let pipeline = &compiled.routine(*segment, dispatch.kernel).pipelines[dispatch.shader];
-                recorder.dispatch(pipeline, &constants, dispatch.groups);
+                for (begins, groups) in budget.divide(dispatch.work, dispatch.groups) {
+                    if begins {
+                        recorder.split();
+                    }
+                    if !dispatch.images.is_empty() {
+                        recorder.bind(descriptors, sets);
+                    }
+                    recorder.dispatch(pipeline, &constants, groups);
+                }
+                sets += usize::from(!dispatch.images.is_empty());
                 time(recorder, position + 1);
             }
         })
@@ -126,7 +150,7 @@ impl Recording {
 
     /// Runs the prepared segment, and times each of its kernels.
     pub fn profile(&mut self, compiled: &Compiled, sizes: &[i64]) -> Result<Vec<Timing>> {
-        let timestamps = Timestamps::new(&compiled.device, self.dispatches.len() + 1)?;
+        let timestamps = Timestamps::new(compiled.device(), self.dispatches.len() + 1)?;
         self.generation = None;
         self.record(compiled, Some(&timestamps))?;
         self.commands.run(None, None)?;
@@ -145,11 +169,12 @@ impl Recording {
     /// The error for the first check that failed in the last run. All reports are cleared for the next.
     pub fn check(&mut self, sizes: &[i64]) -> Result<()> {
         let Some(reports) = &mut self.reports else { return Ok(()) };
-        let reports: &mut [[i64; 2]] = bytemuck::cast_slice_mut(reports.bytes_mut());
-        let Some((check, &[_, index])) = self.checks.iter().zip(&*reports).find(|(_, [failed, _])| *failed != 0) else {
+        reports.invalidate()?;
+        let records: &[[i64; 2]] = bytemuck::cast_slice(reports.bytes());
+        let Some((check, &[_, index])) = self.checks.iter().zip(records).find(|(_, [failed, _])| *failed != 0) else {
             return Ok(());
         };
-        reports.fill([0; 2]);
+        clear(reports)?;
         Err(check.failure(index, sizes))
     }
 }

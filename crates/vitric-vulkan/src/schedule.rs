@@ -4,13 +4,17 @@ use std::ops::Range;
 
 use vitric_ir::{Result, ensure};
 use vitric_plan::{Kernel, Placement};
-use vitric_spirv::{CHECK_WORDS, Parameter};
+use vitric_spirv::{Binding, CHECK_WORDS, Parameter};
 
-use crate::Compiled;
+use crate::driver::View;
 use crate::memory::Memory;
+use crate::{Compiled, watchdog};
 
 /// The bytes that each check has for its report.
 pub const CHECK_BYTES: usize = 4 * CHECK_WORDS;
+
+/// Images have no addresses. For finding conflicts, each gets one from here on, which no buffer has.
+const FIRST_IMAGE: u64 = u64::MAX - u32::MAX as u64;
 
 /// Device addresses that a dispatch uses.
 #[derive(Clone, Debug)]
@@ -32,7 +36,17 @@ pub struct Dispatch {
     pub(crate) kernel: usize,
     pub(crate) shader: usize,
     pub(crate) parameters: Vec<u64>,
+    pub(crate) images: Vec<(u32, View)>,
     pub(crate) groups: u32,
+    /// An estimate, in multiply-adds.
+    pub(crate) work: u64,
+}
+
+impl Dispatch {
+    /// How many images it reads and writes.
+    pub fn image_count(&self) -> usize {
+        self.images.len()
+    }
 }
 
 /// All that decides the dispatches of a segment.
@@ -82,7 +96,7 @@ impl Scheduler<'_> {
                 start
             }
             Parameter::Buffer(slot) | Parameter::Packed(slot, _) => {
-                self.compiled.address(kernel, parameter).unwrap_or_else(|| {
+                self.compiled.weights.address(&self.compiled.plan, kernel, parameter).unwrap_or_else(|| {
                     let start = self.memory.address(kernel.buffers[slot], self.placement);
                     let end = start + self.compiled.plan.buffers[kernel.buffers[slot]].bytes(self.sizes);
                     accesses.push(Access { range: start..end, writes: kernel.body.writes(slot) });
@@ -92,7 +106,21 @@ impl Scheduler<'_> {
         };
         let parameters = code.shaders[shader].parameters.iter().map(value).collect();
         let groups = code.shaders[shader].groups.evaluate(self.sizes) as u32;
-        Dispatch { waits: false, accesses, kernel: position, shader, parameters, groups }
+        let images =
+            code.shaders[shader].bindings.iter().filter_map(|it| self.image(kernel, it, &mut accesses)).collect();
+        let work = watchdog::work(&kernel.body, |size| size.evaluate(self.sizes));
+        Dispatch { waits: false, accesses, kernel: position, shader, parameters, images, groups, work }
+    }
+
+    /// The image for a binding. Unless it holds a constant, its use is added to `accesses`.
+    fn image(&self, kernel: &Kernel, binding: &Binding, accesses: &mut Vec<Access>) -> Option<(u32, View)> {
+        let image = self.compiled.weights.image(&self.compiled.plan, kernel, &binding.tensor).or_else(|| {
+            let Parameter::Buffer(slot) = binding.tensor else { return None };
+            let start = FIRST_IMAGE + self.compiled.textures.of(kernel.buffers[slot])?.image as u64;
+            accesses.push(Access { range: start..start + 1, writes: kernel.body.writes(slot) });
+            self.memory.image(kernel.buffers[slot])
+        });
+        Some((binding.number, image?.view))
     }
 }
 

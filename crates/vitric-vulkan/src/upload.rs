@@ -1,121 +1,86 @@
-//! Packs tensors and copies them to the device.
+//! Brings constants to the device.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use vitric_ir::{Result, Tensor};
-use vitric_spirv::Packing;
+use vitric_ir::Result;
+use vitric_plan::{Kernel, Plan};
+use vitric_spirv::{Code, Parameter};
 
-use crate::driver::{ALIGNMENT, Buffer, Commands, Device, Side};
+use crate::driver::{ALIGNMENT, Buffer, Commands, Device, Image, Side};
+use crate::generate::kernels;
+use crate::pack::{Contents, Weight};
 use crate::parallel;
+use crate::textures::Textures;
 
-/// The bytes that one thread packs at a time.
+/// The bytes that one thread packs at a time. They are whole rows of any image.
 const PIECE: u64 = 1 << 20;
 /// The most bytes that are on their way at once.
-const STAGING: u64 = 32 << 20;
+pub const STAGING: u64 = 32 << 20;
 
-/// The bytes that a tensor has on the device.
+/// Where contents go.
 #[derive(Clone, Copy)]
-pub struct Contents<'a> {
-    pub tensor: &'a Tensor,
-    pub packing: Option<&'a Packing>,
+enum Target<'a> {
+    /// To this offset.
+    Buffer(&'a Buffer, u64),
+    Image(&'a Image),
 }
 
-/// The position in the source of the element at a row-major `position` of these axes.
-fn source_of(axes: &[(usize, i64)], mut position: usize) -> i64 {
-    let step = |&(size, stride): &(usize, i64)| {
-        let coordinate = position % size;
-        position /= size;
-        coordinate as i64 * stride
-    };
-    axes.iter().rev().map(step).sum()
-}
-
-/// Fills `packed` with a packing's elements of `SIZE` bytes, from the one at `position`.
-fn pack<const SIZE: usize>(source: &[u8], packing: &Packing, mut position: usize, packed: &mut [u8]) {
-    let (source, mut packed) = (source.as_chunks::<SIZE>().0, packed.as_chunks_mut::<SIZE>().0);
-    let (outer, inner) = packing.axes.split_at(packing.axes.len() - packing.row_axes);
-    let row: usize = inner.iter().map(|&(size, _)| size).product();
-    let (length, stride) = inner.iter().copied().rfind(|&(size, _)| size > 1).unwrap_or((1, 1));
-    while !packed.is_empty() {
-        let column = position % packing.pitch;
-        let count = if column < row { length - column % length } else { packing.pitch - column }.min(packed.len());
-        let (run, rest) = packed.split_at_mut(count);
-        let first = packing.offset + source_of(outer, position / packing.pitch) + source_of(inner, column);
-        match stride {
-            _ if column >= row => run.fill([0; SIZE]),
-            1 => run.copy_from_slice(&source[first as usize..][..count]),
-            _ => run.iter_mut().zip(0..).for_each(|(element, at)| *element = source[(first + at * stride) as usize]),
-        }
-        (packed, position) = (rest, position + count);
-    }
-}
-
-impl Contents<'_> {
-    pub fn size(&self) -> u64 {
-        let Some(Packing { axes, row_axes, pitch, bits, .. }) = self.packing else {
-            return self.tensor.bytes().len() as u64;
-        };
-        let rows = axes[..axes.len() - row_axes].iter().map(|&(size, _)| size);
-        rows.chain([pitch * bits / 8]).fold(1, |bytes, size| bytes.saturating_mul(size as u64))
-    }
-
-    /// Fills `bytes` with those from `start`.
-    fn read(&self, start: usize, bytes: &mut [u8]) {
-        let source = self.tensor.bytes();
-        let Some(packing) = self.packing else { return bytes.copy_from_slice(&source[start..][..bytes.len()]) };
-        match packing.bits {
-            4 => {
-                let mut loose = vec![0; 2 * bytes.len()];
-                pack::<1>(source, packing, 2 * start, &mut loose);
-                bytes.iter_mut().zip(loose.as_chunks().0).for_each(|(byte, [low, high])| *byte = low & 0xf | high << 4);
-            }
-            8 => pack::<1>(source, packing, start, bytes),
-            16 => pack::<2>(source, packing, start / 2, bytes),
-            _ => pack::<4>(source, packing, start / 4, bytes),
-        }
-    }
-}
-
-/// Part of one tensor, and where it goes.
+/// Part of one tensor.
+#[derive(Clone, Copy)]
 struct Piece<'a> {
     contents: Contents<'a>,
     start: u64,
     size: u64,
-    target: (&'a Buffer, u64),
 }
 
-/// Puts each of the contents at an offset in a buffer, and waits for that.
-pub fn upload<'a>(device: &Arc<Device>, all: impl Iterator<Item = (Contents<'a>, &'a Buffer, u64)>) -> Result<()> {
-    let limit = device.physical.largest_allocation.min(STAGING);
-    let split = |(contents, buffer, offset): (Contents<'a>, &'a Buffer, u64)| {
-        let piece = move |start| Piece {
-            contents,
-            start,
-            size: PIECE.min(contents.size() - start),
-            target: (buffer, offset + start),
-        };
-        (0..contents.size()).step_by(PIECE as usize).map(piece)
-    };
-    let pieces = all.flat_map(split).collect_vec();
-    let mut staging = Buffer::new(device, limit.min(pieces.iter().map(|piece| piece.size).sum()), Side::Host)?;
-    let (mut commands, mut pieces) = (Commands::new(device)?, pieces.iter().peekable());
-    while pieces.peek().is_some() {
-        let (mut room, mut batch) = (staging.bytes_mut(), Vec::new());
-        while let Some(piece) = pieces.next_if(|piece| piece.size <= room.len() as u64) {
-            let (own, rest) = room.split_at_mut(piece.size as usize);
-            batch.push((piece, own));
-            room = rest;
-        }
-        let batch = parallel::map(batch, |(piece, own)| {
-            piece.contents.read(piece.start as usize, own);
-            piece
+fn pieces(contents: Contents<'_>) -> impl Iterator<Item = Piece<'_>> {
+    let size = contents.size();
+    (0..size).step_by(PIECE as usize).map(move |start| Piece { contents, start, size: PIECE.min(size - start) })
+}
+
+/// The bytes from the start of contents of this size to the start of the next.
+fn padded(size: u64) -> u64 {
+    size.min(1 << 62).next_multiple_of(ALIGNMENT)
+}
+
+/// Packs pieces into a mapped buffer, one after the other, on all processors.
+fn pack_into<'a>(buffer: &mut Buffer, pieces: impl Iterator<Item = Piece<'a>>) -> Result<()> {
+    let mut room = buffer.bytes_mut();
+    let with_room = pieces.filter_map(|piece| Some((piece, room.split_off_mut(..padded(piece.size) as usize)?)));
+    parallel::map(with_room.collect(), |(piece, own)| {
+        piece.contents.read(piece.start as usize, &mut own[..piece.size as usize])
+    });
+    buffer.flush()
+}
+
+/// Copies contents through a staging buffer, and waits for that.
+fn stage(device: &Arc<Device>, all: &[(Contents, Target)]) -> Result<()> {
+    let all =
+        all.iter().flat_map(|&(contents, target)| pieces(contents).map(move |piece| (piece, target))).collect_vec();
+    if all.is_empty() {
+        return Ok(());
+    }
+    let size = all.iter().map(|(piece, _)| padded(piece.size)).sum();
+    let mut staging = Buffer::new(device, device.physical.largest_allocation.min(STAGING).min(size), Side::Host)?;
+    let (mut commands, mut rest) = (Commands::new(device)?, &all[..]);
+    while !rest.is_empty() {
+        let ends = rest.iter().scan(0, |end, (piece, _)| {
+            *end += padded(piece.size);
+            Some(*end)
         });
+        let batch;
+        (batch, rest) = rest.split_at(ends.take_while(|&end| end <= staging.size).count());
+        pack_into(&mut staging, batch.iter().map(|&(piece, _)| piece))?;
         commands.record(|recorder| {
-            let mut offset = 0;
-            for piece in batch {
-                recorder.copy((&staging, offset), piece.target, piece.size);
-                offset += piece.size;
+            let mut at = 0;
+            for &(Piece { start, size, .. }, target) in batch {
+                match target {
+                    Target::Buffer(buffer, offset) => recorder.copy((&staging, at), (buffer, offset + start), size),
+                    Target::Image(image) => recorder.fill_image((&staging, at), (image, start), size),
+                }
+                at += padded(size);
             }
         })?;
         commands.run(None, None)?;
@@ -123,20 +88,94 @@ pub fn upload<'a>(device: &Arc<Device>, all: impl Iterator<Item = (Contents<'a>,
     Ok(())
 }
 
-/// Uploads contents one after the other into as few buffers as hold them. It gives these, and the address of each.
-pub fn upload_together(device: &Arc<Device>, all: &[Contents]) -> Result<(Vec<Buffer>, Vec<u64>)> {
-    let (mut sizes, mut places) = (Vec::<u64>::new(), Vec::new());
-    for contents in all {
-        let size = contents.size().clamp(1, 1 << 62).next_multiple_of(ALIGNMENT);
-        if sizes.last().is_none_or(|used| used + size > device.physical.largest_allocation) {
-            sizes.push(0);
+/// The offsets that contents get in a buffer, one after the other.
+fn offsets<'a>(all: &'a [Contents]) -> impl Iterator<Item = u64> + 'a {
+    all.iter().scan(0, |end, contents| Some(std::mem::replace(end, *end + padded(contents.size()))))
+}
+
+/// Fills each buffer with its contents, one after the other. Those that the host reaches need no staging.
+pub fn upload<'a>(device: &Arc<Device>, all: impl Iterator<Item = (&'a mut Buffer, &'a [Contents<'a>])>) -> Result<()> {
+    let mut staged = Vec::new();
+    for (buffer, contents) in all {
+        if buffer.is_mapped() {
+            pack_into(buffer, contents.iter().copied().flat_map(pieces))?;
+        } else {
+            let buffer = &*buffer;
+            staged.extend(contents.iter().copied().zip(offsets(contents).map(|offset| Target::Buffer(buffer, offset))));
         }
-        let block = sizes.len() - 1;
-        places.push((block, sizes[block]));
-        sizes[block] += size;
     }
-    let blocks: Vec<Buffer> = sizes.into_iter().map(|size| Buffer::new(device, size, Side::Device)).try_collect()?;
-    upload(device, all.iter().zip(&places).map(|(&contents, &(block, offset))| (contents, &blocks[block], offset)))?;
-    let addresses = places.iter().map(|&(block, offset)| blocks[block].address + offset).collect();
+    stage(device, &staged)
+}
+
+/// The constants of a model, each in every form that a kernel reads it in.
+pub struct Weights {
+    addresses: HashMap<Weight, u64>,
+    images: HashMap<Weight, Image>,
+    _blocks: Vec<Buffer>,
+}
+
+/// Puts contents into as few buffers as hold them. It gives these, and the address of each.
+fn upload_together(device: &Arc<Device>, all: Vec<Contents>) -> Result<(Vec<Buffer>, Vec<u64>)> {
+    let mut groups: Vec<(u64, Vec<Contents>)> = Vec::new();
+    for contents in all {
+        let size = padded(contents.size());
+        // An empty tensor's first element may be read, so a block ends with room for one.
+        match groups.last_mut().filter(|(used, _)| used + size < device.physical.largest_allocation) {
+            Some((used, group)) => {
+                *used += size;
+                group.push(contents);
+            }
+            None => groups.push((size, vec![contents])),
+        }
+    }
+    let size = |used: u64| if used < device.physical.largest_allocation { used + 1 } else { used };
+    let mut blocks: Vec<Buffer> =
+        groups.iter().map(|(used, _)| Buffer::new(device, size(*used), Side::Device)).try_collect()?;
+    upload(device, blocks.iter_mut().zip(groups.iter().map(|(_, group)| &group[..])))?;
+    let addresses =
+        blocks.iter().zip(&groups).flat_map(|(block, (_, group))| offsets(group).map(|at| block.address + at));
+    let addresses = addresses.collect();
     Ok((blocks, addresses))
+}
+
+impl Weights {
+    /// `code` has that of each of the plan's kernels in turn.
+    pub fn upload<'a>(
+        device: &Arc<Device>,
+        plan: &'a Plan,
+        textures: &Textures,
+        code: impl Iterator<Item = &'a Code>,
+    ) -> Result<Self> {
+        let used = kernels(plan).zip(code).flat_map(|(kernel, code)| {
+            let tensors =
+                code.shaders.iter().flat_map(|it| it.parameters.iter().chain(it.bindings.iter().map(|it| &it.tensor)));
+            tensors.filter_map(move |parameter| Contents::of(plan, kernel, parameter))
+        });
+        let (in_images, in_buffers): (Vec<_>, Vec<_>) =
+            used.unique_by(|(weight, _)| weight.clone()).partition(|((id, _), _)| textures.of(*id).is_some());
+        let (blocks, addresses) = upload_together(device, in_buffers.iter().map(|&(_, contents)| contents).collect())?;
+        let shapes = in_images.iter().filter_map(|((id, _), contents)| {
+            textures.of(*id).map(|texture| (texture.row, texture.row.count_for(contents.size())))
+        });
+        let images = Image::several(device, shapes)?;
+        stage(
+            device,
+            &in_images.iter().map(|&(_, contents)| contents).zip(images.iter().map(Target::Image)).collect_vec(),
+        )?;
+        Ok(Self {
+            addresses: in_buffers.into_iter().map(|(weight, _)| weight).zip(addresses).collect(),
+            images: in_images.into_iter().map(|(weight, _)| weight).zip(images).collect(),
+            _blocks: blocks,
+        })
+    }
+
+    /// The address for a parameter that stands for a constant.
+    pub fn address(&self, plan: &Plan, kernel: &Kernel, parameter: &Parameter) -> Option<u64> {
+        Contents::of(plan, kernel, parameter).map(|(weight, _)| self.addresses[&weight])
+    }
+
+    /// The image for a parameter that stands for a constant.
+    pub fn image(&self, plan: &Plan, kernel: &Kernel, parameter: &Parameter) -> Option<&Image> {
+        Contents::of(plan, kernel, parameter).map(|(weight, _)| &self.images[&weight])
+    }
 }

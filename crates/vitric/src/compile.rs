@@ -25,6 +25,7 @@ pub enum Precision {
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions {
     precision: Precision,
+    tune: bool,
 }
 
 impl CompileOptions {
@@ -32,6 +33,14 @@ impl CompileOptions {
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
         self.precision = precision;
+        self
+    }
+
+    /// On Vulkan, times several ways to run each kernel, checks their results and takes the fastest. The winners are
+    /// kept in the device's cache, and later compilations use them without being asked to.
+    #[must_use]
+    pub fn tune(mut self, tune: bool) -> Self {
+        self.tune = tune;
         self
     }
 }
@@ -56,7 +65,7 @@ impl Compiled {
         let release = |bytes: &[u8]| model.file.iter().for_each(|file| file.release(bytes));
         let program = match &device.backend {
             Backend::Cpu(cpu) => cpu.compile_releasing(&optimised()?, &release)?,
-            Backend::Vulkan(gpu) => gpu.compile(&optimised()?)?,
+            Backend::Vulkan(gpu) => gpu.load(&optimised()?, options.tune)?,
             Backend::Reference => vitric_reference::compile(graph.clone())?,
         };
         model.file.iter().for_each(|file| file.release(file.as_ref()));

@@ -1,11 +1,13 @@
 //! The places where a model can run.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use vitric_cpu::Cpu;
-use vitric_ir::{Error, Result, bail, ensure, error};
-use vitric_vulkan::{Adapter, AdapterKind, Gpu};
+use vitric_ir::{DeviceMemory, Error, Result, bail, ensure, error};
+use vitric_vulkan::{Adapter, AdapterKind, Driver, Gpu, Limits, Storage};
 
 /// Names a device. As text it is `auto`, `cpu`, `vulkan`, `vulkan:N` or `reference`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,6 +28,9 @@ pub enum DeviceId {
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
     threads: Option<usize>,
+    limits: Option<Limits>,
+    storage: Storage,
+    cache: Option<Option<PathBuf>>,
 }
 
 /// A device that [`Device::list`] found.
@@ -47,7 +52,7 @@ pub(crate) enum Backend {
     Reference,
 }
 
-/// An open device. A clone is cheap, and is the same device.
+/// An open device. A clone is cheap, and is the same device. So is one that is opened again with the same options.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) backend: Backend,
@@ -63,6 +68,41 @@ impl DeviceOptions {
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self
+    }
+
+    /// Holds a Vulkan device to the limits of a weaker class of GPU.
+    #[must_use]
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = Some(limits);
+        self
+    }
+
+    /// Sets where a Vulkan device keeps activations and weights.
+    #[must_use]
+    pub fn storage(mut self, storage: Storage) -> Self {
+        self.storage = storage;
+        self
+    }
+
+    /// Sets the folder for a Vulkan device's compiled pipelines and tuning results, or turns that cache off.
+    ///
+    /// The default is the variable `VITRIC_CACHE_DIR`, which turns it off if it is empty, or else `vitric` in the
+    /// user's cache folder.
+    #[must_use]
+    pub fn cache(mut self, folder: Option<PathBuf>) -> Self {
+        self.cache = Some(folder);
+        self
+    }
+
+    fn cache_folder(&self) -> Option<PathBuf> {
+        self.cache.clone().unwrap_or_else(|| match std::env::var_os("VITRIC_CACHE_DIR") {
+            Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+            None => dirs::cache_dir().map(|folder| folder.join("vitric")),
+        })
+    }
+
+    fn open(&self, driver: &Driver, index: usize) -> Result<Gpu> {
+        driver.open(index, self.limits, self.storage, self.cache_folder())
     }
 }
 
@@ -104,19 +144,32 @@ impl Device {
         let (threads, most) = (options.threads, DeviceOptions::MOST_THREADS);
         let count = threads.unwrap_or(1);
         ensure!((1..=most).contains(&count), Argument, "expected 1 to {most} threads, got {count}");
-        let backend = match id {
+        let gpu = match id {
             DeviceId::Auto => {
-                let adapters = vitric_vulkan::adapters().unwrap_or_default();
-                let gpu = best(&adapters).filter(|adapter| !matches!(adapter.kind, AdapterKind::Software));
-                return Self::open_with(gpu.map_or(DeviceId::Cpu, |gpu| DeviceId::Vulkan(Some(gpu.index))), options);
+                let found = Driver::start().and_then(|driver| Ok((driver.adapters()?, driver))).ok();
+                let real = found.and_then(|(adapters, driver)| {
+                    Some((driver, best(&adapters).filter(|adapter| adapter.kind != AdapterKind::Software)?.index))
+                });
+                real.map(|(driver, index)| options.open(&driver, index))
             }
-            DeviceId::Cpu => Backend::Cpu(Cpu::new(threads)?),
-            DeviceId::Vulkan(Some(index)) => Backend::Vulkan(Gpu::open(index)?),
-            // Without a usable adapter, opening the first one says why.
+            DeviceId::Vulkan(Some(index)) => Some(options.open(&Driver::start()?, index)),
             DeviceId::Vulkan(None) => {
-                Backend::Vulkan(Gpu::open(best(&vitric_vulkan::adapters()?).map_or(0, |a| a.index))?)
+                let driver = Driver::start()?;
+                // Without a usable adapter, opening the first one says why.
+                Some(options.open(&driver, best(&driver.adapters()?).map_or(0, |adapter| adapter.index)))
             }
-            DeviceId::Reference => Backend::Reference,
+            DeviceId::Cpu | DeviceId::Reference => None,
+        };
+        let is_plain = options.limits.is_none() && options.storage != Storage::Texture;
+        ensure!(
+            gpu.is_some() || is_plain,
+            Argument,
+            "limits and textures need a Vulkan device, and `{id}` is none here"
+        );
+        let backend = match gpu {
+            Some(gpu) => Backend::Vulkan(gpu?),
+            None if id == DeviceId::Reference => Backend::Reference,
+            None => Backend::Cpu(Cpu::new(threads)?),
         };
         Ok(Self { backend, threads })
     }
@@ -150,11 +203,35 @@ impl Device {
         }
     }
 
+    /// Memory of this device, whose `bytes` are written by `fill`.
+    pub(crate) fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Arc<dyn DeviceMemory>> {
+        if let Backend::Vulkan(gpu) = &self.backend {
+            return gpu.upload(bytes, fill);
+        }
+        let mut memory = Vec::new();
+        memory.try_reserve_exact(bytes).map_err(|_| error!(Device, "cannot allocate {bytes} bytes"))?;
+        memory.resize(bytes, 0);
+        fill(&mut memory);
+        Ok(Arc::new(memory))
+    }
+
     /// The processor that prepares a model for this device.
     pub(crate) fn host(&self) -> Result<Cpu> {
         if let Backend::Cpu(cpu) = &self.backend { Ok(cpu.clone()) } else { Cpu::new(self.threads) }
     }
 }
+
+/// Devices are equal if a tensor that stays on one can be used on the other.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.backend, &other.backend) {
+            (Backend::Vulkan(ours), Backend::Vulkan(theirs)) => ours == theirs,
+            _ => self.id() == other.id(),
+        }
+    }
+}
+
+impl Eq for Device {}
 
 /// Shows the device's id and make.
 impl fmt::Display for Device {

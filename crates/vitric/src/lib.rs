@@ -48,3 +48,4 @@ pub use tensor::{Element, TensorView, TensorViewMut};
 pub use tosa::TosaOptions;
 pub use vitric_ir::{Constant, DType, Error, ErrorKind, Parameter, Result, Tree};
 pub use vitric_tosa::{TosaForm, TosaLevel};
+pub use vitric_vulkan::{Limits, Storage};

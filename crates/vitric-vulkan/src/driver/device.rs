@@ -1,58 +1,97 @@
 //! An open device and its one queue.
 
-use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ash::{ext, khr, vk};
 use vitric_ir::{Result, bail};
 use vitric_spirv::DIRECT_PARAMETERS;
 
+use super::allocation::Heaps;
 use super::instance::offers;
 use super::physical::Physical;
-use super::{Instance, failed};
+use super::{Instance, descriptors, failed};
 use crate::Options;
 
 /// A logical device. Everything made from it holds an `Arc` of it, so it is destroyed last.
 pub struct Device {
     pub(super) raw: ash::Device,
     /// Vulkan leaves it to us to keep threads from using a queue at once.
-    pub(super) queue: Mutex<vk::Queue>,
-    /// The layout of every pipeline: push constants, and no descriptors.
+    queue: Mutex<vk::Queue>,
+    /// The layout of every pipeline: push constants and, if tensors may be in images, one descriptor set.
     pub(super) layout: vk::PipelineLayout,
-    /// How many pipelines have been made.
-    pub compiled: AtomicUsize,
+    pub(super) set_layout: vk::DescriptorSetLayout,
+    /// How many blocks of memory there are.
+    pub(super) allocations: AtomicU32,
+    pub(super) heaps: Heaps,
+    lost: AtomicBool,
+    /// Whether it belongs to an application, which has commands of its own on the queue.
+    pub lent: bool,
     pub physical: Physical,
-    pub instance: Instance,
+    _instance: Arc<Instance>,
 }
 
 impl Device {
     /// Opens a device with just the features that its description lets kernels use.
-    pub fn open(index: usize, options: Options) -> Result<Self> {
-        let instance = Instance::new(options.validate)?;
+    pub fn open(instance: Arc<Instance>, index: usize, options: &Options) -> Result<Self> {
         let mut all = instance.survey()?;
         if index >= all.len() {
             bail!(Device, "there is no Vulkan device {index}: the last is {}", all.len() - 1);
         }
         let mut physical = all.swap_remove(index);
-        if let Some(reason) = &physical.adapter.unusable {
-            bail!(Device, "Vulkan device {index} ({}) cannot be used: {reason}", physical.adapter.name);
-        }
-        if let Some(restrict) = options.restrict {
-            restrict(&mut physical.hardware);
-        }
-        physical.largest_allocation = physical.largest_allocation.min(options.largest_allocation.unwrap_or(u64::MAX));
+        physical.check_usable()?;
+        physical.restrict(options);
         let raw = create(&instance, &physical)?;
-        // SAFETY: the device was created with one queue of this family.
-        let queue = Mutex::new(unsafe { raw.get_device_queue(physical.family, 0) });
-        let (layout, compiled) = Default::default();
-        let mut device = Self { raw, queue, layout, compiled, physical, instance };
+        Self::new(instance, physical, raw, None)
+    }
+
+    /// With a `queue`, the device is an application's.
+    pub(super) fn new(
+        instance: Arc<Instance>,
+        physical: Physical,
+        raw: ash::Device,
+        queue: Option<vk::Queue>,
+    ) -> Result<Self> {
+        let lent = queue.is_some();
+        // SAFETY: a device of ours was created with one queue of this family.
+        let queue = Mutex::new(queue.unwrap_or_else(|| unsafe { raw.get_device_queue(physical.family, 0) }));
+        let (layout, set_layout, allocations, heaps, lost) = Default::default();
+        let mut device =
+            Self { raw, queue, layout, set_layout, allocations, heaps, lost, lent, physical, _instance: instance };
+        device.lay_out().map_err(failed("set up the device"))?;
+        Ok(device)
+    }
+
+    fn lay_out(&mut self) -> Result<(), vk::Result> {
+        if self.physical.images {
+            self.set_layout = descriptors::layout(&self.raw)?;
+        }
         let size = 8 * (DIRECT_PARAMETERS as u32 + 1);
         let ranges = [vk::PushConstantRange { stage_flags: vk::ShaderStageFlags::COMPUTE, offset: 0, size }];
-        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
+        let sets = &[self.set_layout][..usize::from(self.physical.images)];
+        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges).set_layouts(sets);
         // SAFETY: every device has this many bytes of push constants.
-        device.layout =
-            unsafe { device.raw.create_pipeline_layout(&info, None) }.map_err(failed("set up the device"))?;
-        Ok(device)
+        self.layout = unsafe { self.raw.create_pipeline_layout(&info, None) }?;
+        Ok(())
+    }
+
+    /// Whether the device has been lost. It then never runs anything again, but can be opened anew.
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(Ordering::Relaxed)
+    }
+
+    /// The queue, for this thread alone.
+    pub(super) fn queue(&self) -> Result<MutexGuard<'_, vk::Queue>, vk::Result> {
+        let queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.is_lost() { Err(vk::Result::ERROR_DEVICE_LOST) } else { Ok(queue) }
+    }
+
+    /// After a run has failed, waits for whatever of it is under way, so that its memory can be freed or used again.
+    pub(super) fn recover(&self, cause: vk::Result) {
+        let queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the queue is locked. On a lost device the wait ends too.
+        let waited = unsafe { self.raw.queue_wait_idle(*queue) };
+        self.lost.fetch_or(cause == vk::Result::ERROR_DEVICE_LOST || waited.is_err(), Ordering::Relaxed);
     }
 }
 
@@ -102,7 +141,10 @@ impl Drop for Device {
         // SAFETY: all that was made from the device is gone, and every submission was waited for.
         unsafe {
             self.raw.destroy_pipeline_layout(self.layout, None);
-            self.raw.destroy_device(None);
+            self.raw.destroy_descriptor_set_layout(self.set_layout, None);
+            if !self.lent {
+                self.raw.destroy_device(None);
+            }
         }
     }
 }

@@ -1,23 +1,27 @@
 //! The loader, the instance, and what the validation layers say.
 
 use std::ffi::{CStr, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ash::{ext, khr, vk};
 use vitric_ir::{Result, ensure, error};
 
 use super::failed;
 use super::physical::Physical;
+use crate::Options;
 
-type Messages = Mutex<Vec<String>>;
+/// The warnings and errors of the validation layers.
+pub type Messages = Arc<Mutex<Vec<String>>>;
 
 /// A Vulkan instance.
 pub struct Instance {
-    pub(super) entry: &'static ash::Entry,
+    pub(super) entry: ash::Entry,
     pub(super) raw: ash::Instance,
     messenger: Option<vk::DebugUtilsMessengerEXT>,
-    /// Boxed, because the messenger holds its address.
-    messages: Box<Messages>,
+    /// The messenger holds the address of this.
+    messages: Messages,
+    /// Whether it belongs to an application.
+    lent: bool,
 }
 
 /// The loader stays loaded for good: drivers leave threads and exit handlers behind that need it.
@@ -40,16 +44,26 @@ unsafe extern "system" fn collect(
     data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
     messages: *mut c_void,
 ) -> vk::Bool32 {
-    // SAFETY: the layer passes valid data, and `messages` is the box that outlives the messenger.
-    let (text, messages) = unsafe { ((*data).message_as_c_str(), &*messages.cast::<Messages>()) };
+    // SAFETY: the layer passes valid data, and `messages` is the list that outlives the messenger.
+    let (text, messages) = unsafe { ((*data).message_as_c_str(), &*messages.cast::<Mutex<Vec<String>>>()) };
     messages.lock().unwrap_or_else(PoisonError::into_inner).push(text.unwrap_or_default().to_string_lossy().into());
     vk::FALSE
 }
 
 impl Instance {
-    /// A new instance, with the validation layers if `validate`.
-    pub fn new(validate: bool) -> Result<Self> {
-        let entry = loader()?;
+    /// An application's instance, which is never destroyed here.
+    ///
+    /// # Safety
+    /// It must come from `entry`, and outlive this.
+    pub(super) unsafe fn borrow(entry: ash::Entry, handle: vk::Instance) -> Self {
+        // SAFETY: the caller vouches for the handle.
+        let raw = unsafe { ash::Instance::load(entry.static_fn(), handle) };
+        Self { entry, raw, messenger: None, messages: Messages::default(), lent: true }
+    }
+
+    pub fn new(options: &Options) -> Result<Self> {
+        let (entry, validate) =
+            (options.loader.as_ref().map_or_else(|| loader(), Ok)?.clone(), options.validate.is_some());
         // SAFETY: the loader is loaded.
         let offered = unsafe { entry.enumerate_instance_extension_properties(None) }.map_err(failed("start Vulkan"))?;
         let application = vk::ApplicationInfo::default().engine_name(c"vitric").api_version(vk::API_VERSION_1_3);
@@ -70,7 +84,8 @@ impl Instance {
         let info = info.enabled_layer_names(&layers).enabled_extension_names(&extensions);
         // SAFETY: everything that `info` points to lives until the call returns.
         let raw = unsafe { entry.create_instance(&info, None) }.map_err(failed("start Vulkan"))?;
-        let mut instance = Self { entry, raw, messenger: None, messages: Box::default() };
+        let mut instance =
+            Self { entry, raw, messenger: None, messages: options.validate.clone().unwrap_or_default(), lent: false };
         if validate {
             instance.listen()?;
         }
@@ -83,7 +98,7 @@ impl Instance {
             .message_severity(Severity::WARNING | Severity::ERROR)
             .message_type(Kind::VALIDATION | Kind::PERFORMANCE)
             .pfn_user_callback(Some(collect))
-            .user_data(std::ptr::from_ref::<Messages>(&self.messages).cast_mut().cast());
+            .user_data(Arc::as_ptr(&self.messages).cast_mut().cast());
         // SAFETY: the extension is enabled, and the messenger is destroyed before `messages` is.
         let messenger = unsafe { self.debug_utils().create_debug_utils_messenger(&info, None) };
         self.messenger = Some(messenger.map_err(failed("listen to the validation layers"))?);
@@ -91,12 +106,7 @@ impl Instance {
     }
 
     fn debug_utils(&self) -> ext::debug_utils::Instance {
-        ext::debug_utils::Instance::new(self.entry, &self.raw)
-    }
-
-    /// What the validation layers have said.
-    pub fn messages(&self) -> Vec<String> {
-        self.messages.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        ext::debug_utils::Instance::new(&self.entry, &self.raw)
     }
 
     /// The devices, of which there is at least one.
@@ -114,12 +124,14 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        // SAFETY: a device owns its instance and is destroyed first, so nothing else is left of this one.
+        // SAFETY: a device holds its instance and is destroyed first, so nothing else is left of this one.
         unsafe {
             if let Some(messenger) = self.messenger {
                 self.debug_utils().destroy_debug_utils_messenger(messenger, None);
             }
-            self.raw.destroy_instance(None);
+            if !self.lent {
+                self.raw.destroy_instance(None);
+            }
         }
     }
 }

@@ -13,6 +13,9 @@ use super::{Instance, failed};
 /// Kernels index with signed 32-bit numbers, and a driver may compute byte offsets in 32 bits too.
 const LARGEST_ALLOCATION: u64 = 1 << 31;
 
+/// The vendors whose GPUs cache images better than buffers: Arm and Qualcomm.
+const IMAGE_VENDORS: [u32; 2] = [0x13b5, 0x5143];
+
 /// What kind of device an adapter is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AdapterKind {
@@ -46,6 +49,17 @@ pub struct Physical {
     pub adapter: Adapter,
     pub hardware: Hardware,
     pub largest_allocation: u64,
+    pub(super) most_allocations: u32,
+    /// The most texels along either side of an image.
+    pub image_side: u64,
+    /// Whether tensors are kept in images where they can be.
+    pub images: bool,
+    /// Whether the device works in the host's memory, so that nothing need be staged.
+    pub unified: bool,
+    /// The multiply-adds that one submission may hold.
+    pub submission_work: u64,
+    /// Tells this model of device, with this build of its driver, from all others.
+    pub identity: ([u32; 3], [[u8; vk::UUID_SIZE]; 2]),
     pub(super) handle: vk::PhysicalDevice,
     pub(super) extensions: Vec<vk::ExtensionProperties>,
     pub(super) memory: vk::PhysicalDeviceMemoryProperties,
@@ -72,7 +86,7 @@ struct Report {
     matrices: vk::PhysicalDeviceCooperativeMatrixFeaturesKHR<'static>,
 }
 
-fn on(flag: vk::Bool32) -> bool {
+pub(super) fn on(flag: vk::Bool32) -> bool {
     flag == vk::TRUE
 }
 
@@ -158,6 +172,11 @@ impl Report {
         }
     }
 
+    /// About half a second's work for the slowest multiprocessors of this kind of device.
+    fn submission_work(&self) -> u64 {
+        (self.processors() as u64) << if self.kind() == AdapterKind::Discrete { 33 } else { 29 }
+    }
+
     fn controls(&self) -> [FloatControls; 3] {
         let p = &self.properties12;
         let special = [
@@ -213,7 +232,7 @@ impl Report {
 /// The largest product of `f16` matrices with `f32` sums that a subgroup can do, and that tiles can be made of.
 fn matrix_shape(instance: &Instance, handle: vk::PhysicalDevice) -> Result<Option<MatrixShape>> {
     use vk::ComponentTypeKHR as Type;
-    let extension = khr::cooperative_matrix::Instance::new(instance.entry, &instance.raw);
+    let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
     // SAFETY: the caller has seen that the device offers the extension.
     let offered = unsafe { extension.get_physical_device_cooperative_matrix_properties(handle) };
     let offered = offered.map_err(failed("list the device's matrix shapes"))?.into_iter().filter(|m| {
@@ -255,7 +274,17 @@ impl Physical {
             kind: report.kind(),
             unusable: report.unusable(family.is_some()),
         };
+        let core = &report.core;
         Ok(Self {
+            most_allocations: core.limits.max_memory_allocation_count,
+            image_side: core.limits.max_image_dimension2_d.min(1 << 14).into(),
+            images: IMAGE_VENDORS.contains(&core.vendor_id),
+            unified: matches!(adapter.kind, AdapterKind::Integrated | AdapterKind::Software),
+            submission_work: report.submission_work(),
+            identity: (
+                [core.vendor_id, core.device_id, core.driver_version],
+                [core.pipeline_cache_uuid, report.properties11.driver_uuid],
+            ),
             adapter,
             hardware,
             largest_allocation: 1

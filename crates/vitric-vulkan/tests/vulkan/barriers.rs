@@ -22,8 +22,8 @@ fn race(dispatches: &[Dispatch]) -> Option<(usize, usize)> {
 }
 
 /// The segments of a case as they are recorded for its first call.
-fn recorded(gpu: &Validated, case: &Case) -> Vec<Vec<Dispatch>> {
-    let mut runner = Runner::new(gpu.load(&case.graph).unwrap()).unwrap();
+pub fn recorded(gpu: &Validated, case: &Case) -> Vec<Vec<Dispatch>> {
+    let mut runner = Runner::new(gpu.load(&case.graph, false).unwrap()).unwrap();
     let mut sizes = case.calls[0].iter().copied().pad_using(case.graph.symbols.len(), |_| 0).collect_vec();
     for (index, &parameter) in case.graph.main.parameters.iter().enumerate() {
         let ty = case.graph.ty(parameter);

@@ -2,7 +2,12 @@
 //! Where the layers cannot be installed, set `VITRIC_TEST_WITHOUT_LAYERS`.
 
 mod barriers;
+mod cache;
+mod devices;
+mod faults;
 mod math;
 mod operators;
+mod resident;
 mod resources;
+mod shim;
 mod support;

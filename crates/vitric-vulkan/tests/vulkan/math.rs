@@ -32,7 +32,7 @@ fn operands(dtype: DType, operand: usize) -> Tensor {
 }
 
 /// What the device and the reference give for `op`, as `dtype`.
-fn both(gpu: &Validated, op: &Op, inputs: &[Tensor], dtype: DType) -> [Tensor; 2] {
+pub fn both(gpu: &Validated, op: &Op, inputs: &[Tensor], dtype: DType) -> [Tensor; 2] {
     let case = Case::new("function", Data::Real, |b| {
         let operands: Vec<_> = inputs.iter().map(|x| input(b, x.dtype(), x.shape())).try_collect()?;
         Ok(vec![b.op(op.clone(), &operands)?])

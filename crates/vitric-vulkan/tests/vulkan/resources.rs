@@ -38,8 +38,13 @@ const CHANNELS: usize = 16;
 
 /// Residual blocks over a batch of any size, of square images of this `side`.
 pub fn network(side: usize) -> Case {
+    bounded_network(side, i64::MAX)
+}
+
+/// The same, for a batch of up to `most`.
+pub fn bounded_network(side: usize, most: i64) -> Case {
     let case = Case::new("network", Data::Real, |b| {
-        let batch = b.symbol(0, i64::MAX);
+        let batch = b.symbol(0, most);
         let shape = vec![b.graph().symbol(batch), side.into(), side.into(), CHANNELS.into()];
         let (mut x, window) = (b.input("x", Type::new(DType::F32, shape))?, window(&Dim::from(side)));
         for _ in 0..3 {

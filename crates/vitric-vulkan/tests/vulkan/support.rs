@@ -5,15 +5,29 @@ use std::ops::Deref;
 use fastrand::Rng;
 use vitric_conform::{Case, Data, check_all};
 use vitric_ir::{Builder, DType, Dim, Executor, Result, Tensor, Type, Value, WindowAxis};
-use vitric_vulkan::{Gpu, Hardware, Options};
+use vitric_vulkan::{Gpu, Hardware, Messages, Options};
 
-/// A device that fails the test when it is dropped, if the validation layers have said anything.
-pub struct Validated(Gpu);
+/// A device under the validation layers.
+pub struct Validated(Gpu, #[expect(dead_code, reason = "it acts when it is dropped")] Silence);
+
+/// Fails the test when it is dropped, if the validation layers have said anything. That includes objects left over.
+#[derive(Default)]
+pub struct Silence(Messages);
+
+impl Silence {
+    /// The same options, with the layers.
+    pub fn over(&self, options: Options) -> Options {
+        Options {
+            validate: std::env::var_os("VITRIC_TEST_WITHOUT_LAYERS").is_none().then(|| self.0.clone()),
+            ..options
+        }
+    }
+}
 
 impl Validated {
     pub fn open(options: Options) -> Self {
-        let validate = std::env::var_os("VITRIC_TEST_WITHOUT_LAYERS").is_none();
-        Self(Gpu::open_with(0, Options { validate, ..options }).unwrap())
+        let silence = Silence::default();
+        Self(Gpu::open_with(0, silence.over(options)).unwrap(), silence)
     }
 
     /// The device as it is.
@@ -39,9 +53,9 @@ impl Deref for Validated {
     }
 }
 
-impl Drop for Validated {
+impl Drop for Silence {
     fn drop(&mut self) {
-        let messages = self.messages();
+        let messages = self.0.lock().unwrap();
         messages.iter().take(3).for_each(|message| eprintln!("{message}"));
         assert!(messages.is_empty() || std::thread::panicking(), "{} validation messages", messages.len());
     }

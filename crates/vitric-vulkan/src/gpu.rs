@@ -1,0 +1,150 @@
+//! Opening a device, and all that the models on it share.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use vitric_ir::{Graph, Program, Result};
+
+use crate::cache::Cache;
+use crate::driver::{Device, Instance};
+use crate::pipelines::Pipelines;
+use crate::resident::Courier;
+use crate::{Adapter, Compiled, Hardware, Limits, Messages, Storage, VulkanHandles, tune};
+
+/// How a device is opened.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Holds the device to a profile.
+    pub limits: Option<Limits>,
+    /// Where tensors are kept.
+    pub storage: Storage,
+    /// The folder for compiled pipelines and the results of tuning.
+    pub cache: Option<PathBuf>,
+    /// For tests: turns the validation layers on, and collects what they say here.
+    pub validate: Option<Messages>,
+    /// For tests: changes the description that kernels are generated from. It must not add what the device lacks.
+    pub restrict: Option<fn(&mut Hardware)>,
+    /// For tests: lowers the size of the largest allocation, and so of the largest tensor.
+    pub largest_allocation: Option<u64>,
+    /// For tests: lowers the multiply-adds that one submission may hold.
+    pub submission_work: Option<u64>,
+    /// For tests: stands in for the system's Vulkan loader.
+    pub loader: Option<ash::Entry>,
+}
+
+/// The system's Vulkan drivers. They take long to start, so all in the process share them.
+pub struct Driver(Arc<Instance>);
+
+pub(crate) struct Shared {
+    pub device: Arc<Device>,
+    pub pipelines: Pipelines,
+    /// The winners of tuning.
+    pub tuned: Option<Cache>,
+    pub courier: Mutex<Option<Courier>>,
+}
+
+/// An open device. A clone is another handle to it, and equal.
+#[derive(Clone)]
+pub struct Gpu(pub(crate) Arc<Shared>);
+
+impl Driver {
+    /// It is an error if there is no loader or no driver.
+    pub fn start() -> Result<Self> {
+        static STARTED: Mutex<Weak<Instance>> = Mutex::new(Weak::new());
+        let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+        let instance = started.upgrade().map_or_else(|| Instance::new(&Options::default()).map(Arc::new), Ok)?;
+        *started = Arc::downgrade(&instance);
+        Ok(Self(instance))
+    }
+
+    /// Every device, usable or not.
+    pub fn adapters(&self) -> Result<Vec<Adapter>> {
+        Ok(self.0.survey()?.into_iter().map(|physical| physical.adapter).collect())
+    }
+
+    /// Opens a device. If it is open with these settings already, and not lost, that is shared, so that tensors can
+    /// pass between all the models on it.
+    pub fn open(&self, index: usize, limits: Option<Limits>, storage: Storage, cache: Option<PathBuf>) -> Result<Gpu> {
+        type Settings = (usize, Option<Limits>, Storage, Option<PathBuf>);
+        static OPEN: Mutex<Vec<(Settings, Weak<Shared>)>> = Mutex::new(Vec::new());
+        let (mut open, settings) =
+            (OPEN.lock().unwrap_or_else(PoisonError::into_inner), (index, limits, storage, cache.clone()));
+        open.retain(|(_, gpu)| gpu.upgrade().is_some_and(|gpu| !gpu.device.is_lost()));
+        if let Some(gpu) = open.iter().filter(|(known, _)| *known == settings).find_map(|(_, gpu)| gpu.upgrade()) {
+            return Ok(Gpu(gpu));
+        }
+        let options = Options { limits, storage, cache, ..Options::default() };
+        let gpu = Gpu::new(Device::open(self.0.clone(), index, &options)?, &options);
+        open.push((settings, Arc::downgrade(&gpu.0)));
+        Ok(gpu)
+    }
+}
+
+impl Gpu {
+    fn new(device: Device, options: &Options) -> Self {
+        let physical = &device.physical;
+        let identity = (&physical.identity, physical.images, format!("{:?}", physical.hardware));
+        let cache = |kind| options.cache.as_ref().map(|folder| Cache::new(folder.join(kind), &identity));
+        let (pipelines, tuned) = (Pipelines::new(cache("pipelines")), cache("tuned"));
+        Self(Arc::new(Shared { device: Arc::new(device), pipelines, tuned, courier: Mutex::default() }))
+    }
+
+    /// Opens the device that [`crate::adapters`] lists with this index, apart from all other handles to it.
+    pub fn open(index: usize) -> Result<Self> {
+        Self::open_with(index, Options::default())
+    }
+
+    /// As [`Self::open`], with options.
+    pub fn open_with(index: usize, options: Options) -> Result<Self> {
+        Ok(Self::new(Device::open(Arc::new(Instance::new(&options)?), index, &options)?, &options))
+    }
+
+    /// Uses an application's own device.
+    ///
+    /// # Safety
+    /// The handles must be valid and belong together. The device must outlive all that is made from this, and nothing
+    /// else may use the queue while any of that is called.
+    #[allow(unsafe_code)]
+    pub unsafe fn borrow(handles: &VulkanHandles, options: &Options) -> Result<Self> {
+        // SAFETY: the caller vouches for the handles.
+        Ok(Self::new(unsafe { Device::borrow(handles, options) }?, options))
+    }
+
+    pub(crate) fn device(&self) -> &Arc<Device> {
+        &self.0.device
+    }
+
+    /// Which device this is.
+    pub fn adapter(&self) -> &Adapter {
+        &self.device().physical.adapter
+    }
+
+    /// The description that kernels are generated from.
+    pub fn hardware(&self) -> &Hardware {
+        &self.device().physical.hardware
+    }
+
+    /// How many pipelines have been compiled on this device, rather than shared or found in the cache.
+    pub fn pipelines_compiled(&self) -> usize {
+        self.0.pipelines.compiled.load(Ordering::Relaxed)
+    }
+
+    /// Plans a verified graph, compiles its kernels and uploads its weights.
+    pub fn compile(&self, graph: &Graph) -> Result<Arc<dyn Program>> {
+        Ok(self.load(graph, false)?)
+    }
+
+    /// As [`Self::compile`]. With `tune`, the candidates are timed for each kernel that has no winner yet.
+    pub fn load(&self, graph: &Graph, tune: bool) -> Result<Arc<Compiled>> {
+        let plan = vitric_plan::plan(graph, self.hardware())?;
+        let winners = tune::winners(self, &plan, tune)?;
+        Compiled::new(self, plan, &winners).map(Arc::new)
+    }
+}
+
+impl PartialEq for Gpu {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

@@ -1,0 +1,118 @@
+//! Tensors that stay on the device, apart from any model.
+
+use std::any::Any;
+use std::sync::{Arc, PoisonError};
+
+use vitric_ir::{DeviceMemory, Result, ensure, error};
+
+use crate::Gpu;
+use crate::driver::{Buffer, Commands, Side};
+use crate::memory::Growing;
+use crate::upload::STAGING;
+
+/// Some bytes of a buffer.
+pub struct Resident {
+    gpu: Gpu,
+    pub buffer: Buffer,
+    pub offset: u64,
+    pub size: u64,
+}
+
+/// Carries bytes between the host and buffers that it cannot reach.
+pub struct Courier {
+    staging: Growing,
+    commands: Commands,
+}
+
+impl Resident {
+    /// A tensor of `size` bytes, in a new buffer with `room` for at least as many.
+    pub fn new(gpu: &Gpu, size: u64, room: u64) -> Result<Self> {
+        Ok(Self { gpu: gpu.clone(), buffer: Buffer::new(gpu.device(), room, Side::Device)?, offset: 0, size })
+    }
+
+    /// The tensor behind a handle, which must be of this device.
+    pub fn of(gpu: &Gpu, memory: &Arc<dyn DeviceMemory>) -> Result<Arc<Self>> {
+        let resident = (memory.clone() as Arc<dyn Any + Send + Sync>).downcast::<Self>().ok();
+        resident
+            .filter(|resident| resident.gpu == *gpu)
+            .ok_or_else(|| error!(Argument, "the tensor is on another device"))
+    }
+
+    /// The buffer, and where the tensor starts in it.
+    pub fn start(&self) -> (&Buffer, u64) {
+        (&self.buffer, self.offset)
+    }
+}
+
+impl DeviceMemory for Resident {
+    fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    fn download(&self, bytes: &mut [u8]) -> Result<()> {
+        let mut read =
+            |buffer: &Buffer| buffer.invalidate().map(|()| bytes.copy_from_slice(&buffer.bytes()[..self.size()]));
+        if self.buffer.is_mapped() {
+            return read(&self.buffer);
+        }
+        self.gpu.with_courier(self.size, |staging, commands| {
+            commands.record(|recorder| recorder.copy(self.start(), (staging, 0), self.size))?;
+            commands.run(None, None)?;
+            read(staging)
+        })
+    }
+}
+
+impl Gpu {
+    /// Lends a staging buffer of `bytes`, and commands. They are kept for the next time, unless the buffer is large.
+    fn with_courier(&self, bytes: u64, carry: impl FnOnce(&mut Buffer, &mut Commands) -> Result<()>) -> Result<()> {
+        let idle = || self.0.courier.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = idle().take();
+        let mut courier = match known {
+            Some(courier) => courier,
+            None => Courier { staging: Growing::default(), commands: Commands::new(self.device())? },
+        };
+        courier.staging.reserve(self.device(), bytes, Side::Host)?;
+        courier.staging.get_mut().map_or(Ok(()), |staging| carry(staging, &mut courier.commands))?;
+        if bytes <= STAGING {
+            *idle() = Some(courier);
+        }
+        Ok(())
+    }
+
+    /// A tensor on this device, whose `bytes` are written by `fill`.
+    pub fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Arc<dyn DeviceMemory>> {
+        let mut resident = Resident::new(self, bytes as u64, bytes as u64)?;
+        let mut write = |buffer: &mut Buffer| {
+            fill(&mut buffer.bytes_mut()[..bytes]);
+            buffer.flush()
+        };
+        if resident.buffer.is_mapped() {
+            write(&mut resident.buffer)?;
+        } else {
+            self.with_courier(resident.size, |staging, commands| {
+                write(staging)?;
+                commands.record(|recorder| recorder.copy((staging, 0), resident.start(), resident.size))?;
+                commands.run(None, None)
+            })?;
+        }
+        Ok(Arc::new(resident))
+    }
+
+    /// A tensor of `bytes` at an offset in an application's `VkBuffer`.
+    ///
+    /// # Safety
+    /// That must be a bound buffer of this device that holds those bytes and allows transfers from and to it, for as
+    /// long as the tensor is used.
+    #[allow(unsafe_code)]
+    pub unsafe fn borrow_buffer(&self, buffer: u64, offset: u64, bytes: usize) -> Result<Arc<dyn DeviceMemory>> {
+        ensure!(self.device().lent, Argument, "an application's buffer needs a device that the application opened");
+        ensure!(buffer != 0, Argument, "the Vulkan buffer is null");
+        let size = bytes as u64;
+        let end =
+            offset.checked_add(size).ok_or_else(|| error!(Argument, "the offset {offset} is beyond any buffer"))?;
+        // SAFETY: the caller vouches for it.
+        let buffer = unsafe { Buffer::lent(self.device(), buffer, end) };
+        Ok(Arc::new(Resident { gpu: self.clone(), buffer, offset, size }))
+    }
+}
