@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use clap::{Parser, Subcommand};
 use vitric::{ErrorKind, Result};
 
-use crate::commands::{bench, devices, inspect, lower, ops, profile, run};
+use crate::commands::{bench, compile, devices, inspect, lower, ops, profile, run};
 
 /// Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
 #[derive(Parser)]
@@ -33,6 +33,8 @@ enum Command {
     Profile(profile::Profile),
     /// Show a model's inputs, outputs, sizes and operators, and all that is unsupported
     Inspect(inspect::Inspect),
+    /// Write a model as one .vitric file, which loads quickly and needs no other
+    Compile(compile::Compile),
     /// Write a model as TOSA
     Lower(lower::Lower),
     /// List the devices of this machine
@@ -63,6 +65,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Bench(command) => command.execute(),
         Command::Profile(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
+        Command::Compile(command) => command.execute(),
         Command::Lower(command) => command.execute(),
         Command::Devices => devices::execute(),
         Command::Ops(command) => command.execute(),

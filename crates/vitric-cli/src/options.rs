@@ -18,8 +18,8 @@ use crate::files::inputs::{self, Array};
 /// Which model.
 #[derive(Args)]
 pub struct ModelOptions {
-    /// The model: .pt2 from torch.export.save, .mlir of the Torch or TOSA dialect, .tosa or .json. `-` reads MLIR
-    /// from standard input
+    /// The model: .pt2 from torch.export.save, .mlir of the Torch or TOSA dialect, .tosa, .json or .vitric. `-`
+    /// reads MLIR from standard input
     pub model: PathBuf,
     /// The function to take from Torch-dialect MLIR [default: the only one, or main]
     #[arg(long, value_name = "NAME")]
@@ -27,6 +27,9 @@ pub struct ModelOptions {
     /// The limits that a TOSA file is held to
     #[arg(long, value_enum, ignore_case = true, default_value = "8k")]
     level: LevelName,
+    /// Do not compare the checksums of a .vitric file's weights. That of its graph is always compared
+    #[arg(long)]
+    no_verify_weights: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -44,7 +47,8 @@ impl ModelOptions {
             LevelName::EightK => TosaLevel::EightK,
             LevelName::None => TosaLevel::None,
         };
-        self.function.iter().fold(LoadOptions::default().level(level), LoadOptions::function)
+        let options = LoadOptions::default().level(level).verify_weights(!self.no_verify_weights);
+        self.function.iter().fold(options, LoadOptions::function)
     }
 
     /// The bytes of the model's file, or of standard input.
@@ -122,12 +126,16 @@ impl TargetOptions {
         Ok(device)
     }
 
-    pub fn prepare(&self, model: &Model, device: &Device) -> Result<Function> {
+    pub fn compile_options(&self) -> CompileOptions {
         let precision = match self.precision {
             PrecisionName::Model => Precision::Model,
             PrecisionName::Half => Precision::Half,
         };
-        model.compile_with(device, &CompileOptions::default().precision(precision).tune(self.tune))?.instantiate()
+        CompileOptions::default().precision(precision).tune(self.tune)
+    }
+
+    pub fn prepare(&self, model: &Model, device: &Device) -> Result<Function> {
+        model.compile_with(device, &self.compile_options())?.instantiate()
     }
 }
 

@@ -27,6 +27,12 @@ impl Walk {
         self.axes.iter().map(|axis| axis.0).product()
     }
 
+    /// The least and the greatest offset.
+    pub fn reach(&self) -> (i128, i128) {
+        let ends = self.axes.iter().map(|&(extent, stride)| extent.saturating_sub(1) as i128 * stride as i128);
+        ends.fold((0, 0), |(low, high), end| (low + end.min(0), high + end.max(0)))
+    }
+
     /// The distance between neighbours, if that is the same everywhere.
     pub fn stride(&self) -> Option<isize> {
         match self.axes[..] {

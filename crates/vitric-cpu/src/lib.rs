@@ -14,6 +14,7 @@ mod loops;
 #[allow(unsafe_code)]
 mod memory;
 mod number;
+mod packed;
 #[allow(unsafe_code)]
 mod pool;
 mod program;
@@ -26,6 +27,7 @@ mod vm;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use pool::Pool;
 use program::Compiled;
 pub use simd::Isa;
@@ -67,12 +69,20 @@ impl Cpu {
 
     /// Plans a verified graph, and packs its weights.
     pub fn compile(&self, graph: &Graph) -> Result<Arc<dyn Program>> {
-        self.compile_releasing(graph, &|_| {})
+        self.compile_releasing(graph, &Bytes::new(), &|_| {})
     }
 
     /// As [`Self::compile`]. `release` is told of weights as they get packed, so that a mapped file's pages can go
     /// before the packed copy is complete. Some may be read again.
-    pub fn compile_releasing(&self, graph: &Graph, release: &dyn Fn(&[u8])) -> Result<Arc<dyn Program>> {
-        Ok(Arc::new(Compiled::new(self, graph, release)?))
+    ///
+    /// If `saved` is what [`Self::pack`] gave for this graph, and has the layout that this instruction set and number
+    /// of threads want, it is used in place and nothing is packed. The caller must know that the same build made it.
+    pub fn compile_releasing(&self, graph: &Graph, saved: &Bytes, release: &dyn Fn(&[u8])) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(Compiled::new(self, graph, saved, release)?))
+    }
+
+    /// The packed weights of a graph, for saving.
+    pub fn pack(&self, graph: &Graph, release: &dyn Fn(&[u8])) -> Result<Bytes> {
+        Compiled::new(self, graph, &Bytes::new(), release).map(|program| program.packed.0)
     }
 }

@@ -3,20 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use itertools::Itertools;
 use vitric_ir::{Atom, DType, Dim, Executor, Graph, Program, Result, Tensor, ensure};
 use vitric_plan::{Anchor, Body, Expr, Home, Kernel, Plan, Segment, Slot, Target};
 
 use crate::Cpu;
 use crate::instance::Instance;
-use crate::memory::Memory;
+use crate::packed::Packed;
 use crate::tuned::{Packer, Weights, packed_slots};
 
 pub struct Compiled {
     pub cpu: Cpu,
     /// Constants that are only read packed have been emptied.
     pub plan: Plan,
-    pub packed: Memory,
+    pub packed: Packed,
     /// For each kernel of each segment, its right operand if that is in `packed`.
     pub weights: Vec<Vec<Option<Weights>>>,
     /// The symbols that each segment depends on.
@@ -82,7 +83,7 @@ fn symbols(plan: &Plan, segment: &Segment) -> Vec<usize> {
 }
 
 impl Compiled {
-    pub fn new(cpu: &Cpu, graph: &Graph, release: &dyn Fn(&[u8])) -> Result<Self> {
+    pub fn new(cpu: &Cpu, graph: &Graph, saved: &Bytes, release: &dyn Fn(&[u8])) -> Result<Self> {
         let mut plan = vitric_plan::plan(graph, cpu)?;
         let (mut packer, mut needed) =
             (Packer::new(cpu.isa, cpu.pool.threads(), &plan), vec![false; plan.buffers.len()]);
@@ -95,7 +96,7 @@ impl Compiled {
             (slot, *weights) = packer.add(kernel).unzip();
             read_in_place(&kernel.body, slot).for_each(|slot| needed[kernel.buffers[slot]] = true);
         }
-        let packed = packer.pack(&cpu.pool, release)?;
+        let packed = packer.pack(&cpu.pool, saved, release)?;
         for (buffer, _) in plan.buffers.iter_mut().zip(needed).filter(|&(_, needed)| !needed) {
             if let Home::Constant(tensor) = &mut buffer.home {
                 *tensor = Tensor::filled(tensor.dtype(), vec![0], |_| {});

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use vitric_ir::{Program, Result};
+use bytes::Bytes;
+use vitric_file::Prepared;
+use vitric_ir::{Graph, Program, Result};
 
 use crate::binder::Binder;
 use crate::device::Backend;
@@ -43,6 +45,31 @@ impl CompileOptions {
         self.tune = tune;
         self
     }
+
+    /// Names all that the optimised graph for a device depends on. The reference device has none.
+    pub(crate) fn key(&self, device: &Device) -> Option<String> {
+        let kind = match device.backend {
+            Backend::Cpu(_) => "cpu",
+            Backend::Vulkan(_) => "vulkan",
+            Backend::Reference => return None,
+        };
+        let precision = if self.precision == Precision::Half { "half" } else { "model" };
+        Some(format!("{kind}, precision {precision}, vitric {}", env!("VITRIC_BUILD")))
+    }
+}
+
+impl Model {
+    /// The graph that a device gets.
+    pub(crate) fn optimised(&self, device: &Device, options: &CompileOptions) -> Result<Graph> {
+        let graph = &self.import.graph;
+        let halved =
+            (options.precision == Precision::Half).then(|| vitric_passes::halve_products(graph)).transpose()?;
+        // The reference device runs the graph as it was read, so it checks the passes too.
+        if matches!(device.backend, Backend::Reference) {
+            return Ok(halved.unwrap_or_else(|| graph.clone()));
+        }
+        vitric_passes::optimise(halved.as_ref().unwrap_or(graph), &|constants| device.host()?.compile(constants))
+    }
 }
 
 /// A model that is ready for one device, with its weights there. It is immutable, and a clone is cheap.
@@ -55,20 +82,24 @@ pub struct Compiled {
 
 impl Compiled {
     pub(crate) fn new(model: &Model, device: &Device, options: &CompileOptions) -> Result<Self> {
-        let graph = &model.import.graph;
-        let binder = Arc::new(Binder::new(graph, model.signature.clone())?);
-        let halved =
-            (options.precision == Precision::Half).then(|| vitric_passes::halve_products(graph)).transpose()?;
-        let graph = halved.as_ref().unwrap_or(graph);
-        // The reference device runs the graph as it was read, so it checks the passes too.
-        let optimised = || vitric_passes::optimise(graph, &|constants| device.host()?.compile(constants));
-        let release = |bytes: &[u8]| model.file.iter().for_each(|file| file.release(bytes));
-        let program = match &device.backend {
-            Backend::Cpu(cpu) => cpu.compile_releasing(&optimised()?, &release)?,
-            Backend::Vulkan(gpu) => gpu.load(&optimised()?, options.tune)?,
-            Backend::Reference => vitric_reference::compile(graph.clone())?,
+        let binder = Arc::new(Binder::new(&model.import.graph, model.signature.clone())?);
+        let prepared = match (&model.rider, options.key(device)) {
+            (Some(rider), Some(key)) => rider.prepared(&key, &model.import.graph)?,
+            _ => None,
         };
-        model.file.iter().for_each(|file| file.release(file.as_ref()));
+        let (graph, packed) = match prepared {
+            Some(Prepared { graph, packed, .. }) => (graph, packed),
+            None => (model.optimised(device, options)?, Bytes::new()),
+        };
+        let program = match &device.backend {
+            Backend::Cpu(cpu) => cpu.compile_releasing(&graph, &packed, &|bytes| model.release(bytes))?,
+            Backend::Vulkan(gpu) => gpu.load(&graph, options.tune)?,
+            Backend::Reference => vitric_reference::compile(graph)?,
+        };
+        // Packed weights that run where they lie in the file would only have to be brought back.
+        if packed.is_empty() {
+            model.file.iter().for_each(|file| file.release(file.as_ref()));
+        }
         Ok(Self { program, binder, device: device.clone() })
     }
 

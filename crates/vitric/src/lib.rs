@@ -31,6 +31,7 @@ mod host;
 mod mapped;
 mod model;
 mod owned;
+mod save;
 mod shared;
 mod signature;
 mod tensor;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use vitric_ir::{Import, Result, ensure};
+use vitric_file::Rider;
+use vitric_ir::{Graph, Import, Result, ensure};
 
-use crate::format::{self, TosaFile};
+use crate::format::{self, Contents, TosaFile};
 use crate::mapped::Mapped;
-use crate::{CompileOptions, Compiled, Device, Signature, TosaForm, TosaLevel};
+use crate::{CompileOptions, Compiled, Device, Signature, TosaLevel};
 
 const NAMELESS: &str = "model";
 
@@ -22,6 +23,9 @@ pub struct Model {
     pub(crate) tosa: Option<TosaFile>,
     pub(crate) level: TosaLevel,
     pub(crate) file: Option<Mapped>,
+    pub(crate) rider: Option<Rider>,
+    /// What a `.vitric` file says it was prepared for.
+    prepared: Option<String>,
 }
 
 /// Settings for [`Model::load_with`].
@@ -30,6 +34,7 @@ pub struct LoadOptions {
     pub(crate) level: TosaLevel,
     pub(crate) function: Option<String>,
     name: Option<String>,
+    pub(crate) trust_weights: bool,
 }
 
 impl LoadOptions {
@@ -44,6 +49,14 @@ impl LoadOptions {
     #[must_use]
     pub fn function(mut self, name: impl Into<String>) -> Self {
         self.function = Some(name.into());
+        self
+    }
+
+    /// Sets whether the checksums of a `.vitric` file's weights are compared, which reads them all. By default they
+    /// are. That of its graph always is.
+    #[must_use]
+    pub fn verify_weights(mut self, verify: bool) -> Self {
+        self.trust_weights = !verify;
         self
     }
 
@@ -62,7 +75,7 @@ pub fn supported_operators() -> Vec<String> {
 
 impl Model {
     /// Reads a `.pt2` file that `torch.export.save` wrote, a TOSA graph whose name ends in `.tosa`, `.json` or
-    /// `.mlir`, or an `.mlir` file of the Torch dialect.
+    /// `.mlir`, an `.mlir` file of the Torch dialect, or a `.vitric` file.
     ///
     /// The weights are mapped, not read, so the file must not be changed in place while the model or anything made
     /// from it is in use. Replacing or deleting it is harmless.
@@ -75,38 +88,46 @@ impl Model {
     /// As [`Self::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let load = |file: Mapped| {
-            let model = Self::new(file.bytes(), TosaForm::of_path(path), &stem, options)?;
-            file.release(file.as_ref());
-            Ok(Self { file: Some(file), ..model })
+            let contents = format::read(file.bytes(), path, Some(&file), options)?;
+            if contents.rider.is_none() {
+                file.release(file.as_ref());
+            }
+            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+            Ok(Self { file: Some(file), ..Self::new(contents, &stem, options) })
         };
         Mapped::open(path).and_then(load).map_err(|error| error.at(path.display()))
     }
 
     /// Reads MLIR text, of the Torch or the TOSA dialect.
     pub fn from_mlir(text: impl Into<Vec<u8>>, options: &LoadOptions) -> Result<Self> {
-        Self::new(text.into().into(), Some(TosaForm::Mlir), NAMELESS, options)
+        let contents = format::read(text.into().into(), Path::new("text.mlir"), None, options)?;
+        Ok(Self::new(contents, NAMELESS, options))
     }
 
-    /// Reads a `.pt2` file that is in memory. The model keeps `bytes`, and does not copy its weights out of them.
+    /// Reads a `.vitric` or `.pt2` file that is in memory. The model keeps `bytes`, and does not copy its weights out
+    /// of them.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static, options: &LoadOptions) -> Result<Self> {
-        Self::new(Bytes::from_owner(bytes), None, NAMELESS, options)
+        Ok(Self::new(format::read(Bytes::from_owner(bytes), Path::new(""), None, options)?, NAMELESS, options))
     }
 
-    fn new(bytes: Bytes, form: Option<TosaForm>, name: &str, options: &LoadOptions) -> Result<Self> {
-        let ((mut import, tosa), level) = (format::read(bytes, form, options)?, options.level);
-        if import.unsupported.is_empty() {
-            import.graph.verify()?;
-            import.graph.remove_unused();
-        }
-        Ok(Self {
-            signature: Arc::new(Signature::of(options.name.as_deref().unwrap_or(name).into(), &import)),
-            import: Arc::new(import),
-            tosa,
-            level,
-            file: None,
-        })
+    /// A model of a graph, for vitric's own test generators. It is not part of the public API.
+    #[doc(hidden)]
+    pub fn from_graph(graph: Graph) -> Result<Self> {
+        let import = Import { graph, format: "generated graph".into(), ..Import::default() };
+        Ok(Self::new(format::checked(import, None)?, NAMELESS, &LoadOptions::default()))
+    }
+
+    fn new(contents: Contents, default_name: &str, options: &LoadOptions) -> Self {
+        let Contents { import, tosa, name, rider } = contents;
+        let name = options.name.clone().or(name).unwrap_or_else(|| default_name.into());
+        let (signature, prepared) = (Arc::new(Signature::of(name, &import)), rider.as_ref().and_then(Rider::key));
+        Self { signature, import: Arc::new(import), tosa, level: options.level, file: None, rider, prepared }
+    }
+
+    /// Stops counting some of the file's bytes among the process's memory.
+    pub(crate) fn release(&self, bytes: &[u8]) {
+        self.file.iter().for_each(|file| file.release(bytes));
     }
 
     /// The model's inputs, outputs and dynamic sizes.
@@ -117,7 +138,10 @@ impl Model {
     /// What the file says of itself, as headings and texts: its format first. The wording is for people.
     pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
         let needs = self.import.needs.iter().map(|(heading, text)| (heading.as_str(), text.as_str()));
-        [("format", self.import.format.as_str())].into_iter().chain(needs)
+        let (compiled, source) = (self.rider.is_some(), self.import.format.as_str());
+        let formats = compiled.then_some(("format", ".vitric")).into_iter();
+        let prepared = self.prepared.as_deref().map(|key| ("prepared for", key));
+        formats.chain([(if compiled { "compiled from" } else { "format" }, source)]).chain(prepared).chain(needs)
     }
 
     /// Each operator in the file, and how often it occurs.

@@ -1,50 +1,13 @@
-//! Writes files so that each appears whole or not at all.
+//! Writes a call's outputs. Each file appears whole or not at all.
 
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self};
+use std::path::Path;
 
 use itertools::Itertools;
-use tempfile::TempPath;
 use vitric::{Error, ErrorKind, Result, TensorView};
+pub use vitric_file::Staged;
 
-use super::{failure, npy, spelling};
-
-/// A complete file under a temporary name, beside the place that it is meant for.
-pub struct Staged {
-    temporary: TempPath,
-    path: PathBuf,
-}
-
-fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {
-    failure(path.display(), format_args!("cannot be written: {cause}"))
-}
-
-impl Staged {
-    pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
-        // Renaming over a link would replace the link, and over a device the device.
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        if path.metadata().is_ok_and(|found| !found.is_file()) {
-            return Err(unwritable(&path, "it is a folder, pipe or device"));
-        }
-        let staged = || {
-            let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-            std::fs::create_dir_all(folder)?;
-            let file =
-                tempfile::Builder::new().prefix(".vitric-").make_in(folder, |path| std::fs::File::create_new(path))?;
-            let mut writer = BufWriter::new(file.as_file());
-            fill(&mut writer)?;
-            writer.into_inner()?.sync_all()?;
-            io::Result::Ok(file.into_temp_path())
-        };
-        // An error of vitric's own that `fill` passes on keeps its kind.
-        let explain = |cause: io::Error| cause.downcast().unwrap_or_else(|cause| unwritable(&path, cause));
-        Ok(Self { temporary: staged().map_err(explain)?, path })
-    }
-
-    pub fn publish(self) -> Result<()> {
-        self.temporary.persist(&self.path).map_err(|cause| unwritable(&self.path, cause))
-    }
-}
+use super::{npy, spelling};
 
 fn check_distinct(tensors: &[(&str, TensorView<'_>)]) -> Result<()> {
     match tensors.iter().map(|(name, _)| name).duplicates().next() {

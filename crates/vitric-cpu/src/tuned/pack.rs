@@ -80,6 +80,15 @@ impl Matrices {
         self.panel_start(isa, self.batches.count(), 0)
     }
 
+    /// Whether a buffer of so many elements holds them all.
+    pub fn lie_within(&self, elements: usize) -> bool {
+        let columns = Walk::new([(self.columns, self.column_stride)]);
+        let walks = [&self.batches, &self.depth, &columns];
+        let start = self.offset as i128;
+        let (low, high) = walks.iter().map(|walk| walk.reach()).fold((start, start), |a, b| (a.0 + b.0, a.1 + b.1));
+        walks.iter().any(|walk| walk.count() == 0) || (low >= 0 && high < elements as i128)
+    }
+
     /// The panels in all of the matrices.
     pub fn panels(&self, isa: Isa) -> usize {
         self.batches.count() * self.columns.div_ceil(isa.panel())

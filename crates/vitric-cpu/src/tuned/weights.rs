@@ -1,7 +1,9 @@
 //! Right operands: packed once if they are constant, and otherwise at each call.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
+use bytes::Bytes;
 use itertools::Itertools;
 use vitric_ir::{DType, Dim, Result, Rules, Tensor};
 use vitric_plan::{Anchor, Body, BufferId, Conv, Home, Kernel, Plan, Slot, Strided};
@@ -13,6 +15,7 @@ use super::winograd;
 use crate::frame::{Address, Binder, Frame, PACKED};
 use crate::grid::Walk;
 use crate::memory::{Memory, Reservations};
+use crate::packed::{Packed, TRAILER};
 use crate::pool::Pool;
 use crate::simd::Isa;
 
@@ -194,17 +197,32 @@ impl<'a> Packer<'a> {
     pub fn add(&mut self, kernel: &Kernel) -> Option<(Slot, Weights)> {
         let (slot, mut matrices) = describe(self.isa, &kernel.body)?;
         let buffers = packed_slots(&kernel.body, slot).map(|slot| kernel.buffers[slot]);
-        self.constant(buffers[0])?;
+        // A view can leave its constant if a guard on the way always fails, and no guard has run yet.
+        self.constant(buffers[0]).filter(|source| matrices.lie_within(source.len()))?;
         matrices.form = self.lasting_form(kernel, &matrices);
         let bytes = matrices.bytes(self.isa);
         let offset = *self.offsets.entry((buffers, matrices.clone())).or_insert_with(|| self.room.take::<u8>(bytes));
         Some((slot, Weights { matrices, packed: Address { buffer: PACKED, offset: offset as isize }, source: None }))
     }
 
-    pub fn pack(self, pool: &Pool, release: &dyn Fn(&[u8])) -> Result<Memory> {
+    /// Stands for all that decides where each weight goes. The number of threads acts only through the forms.
+    fn layout(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.isa.to_string().hash(&mut hasher);
+        let entries = self.offsets.iter().filter(|((_, matrices), _)| matrices.bytes(self.isa) > 0);
+        entries.sorted_by_key(|(_, offset)| **offset).for_each(|entry| entry.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// Packs the weights, unless `saved` has them already.
+    pub fn pack(self, pool: &Pool, saved: &Bytes, release: &dyn Fn(&[u8])) -> Result<Packed> {
         /// The packed bytes after which the sources so far are released.
         const ROUND: usize = 8 << 20;
-        let memory = Memory::new(self.room.bytes)?;
+        let (bytes, layout) = (self.room.bytes, self.layout());
+        if let Some(packed) = Packed::saved(saved, bytes, layout) {
+            return Ok(packed);
+        }
+        let memory = Memory::new(bytes.saturating_add(TRAILER))?;
         let panels = self.offsets.iter().flat_map(|((buffers, matrices), &offset)| {
             (0..matrices.panels(self.isa)).map(move |panel| (offset, panel, buffers, matrices))
         });
@@ -224,6 +242,6 @@ impl<'a> Packer<'a> {
             let sources = panels.iter().map(|(_, _, buffers, _)| buffers[0]).dedup();
             sources.filter_map(|buffer| self.constant(buffer)).for_each(|source| release(source.bytes()));
         }
-        Ok(memory)
+        Ok(Packed::new(memory, bytes, layout))
     }
 }

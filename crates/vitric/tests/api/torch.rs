@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use safetensors::{Dtype, SafeTensors};
-use vitric::{Argument, DType, Device, DeviceId, ErrorKind, Function, Model, TensorView};
+use vitric::{Argument, CompileOptions, DType, Device, DeviceId, ErrorKind, Function, Model, TensorView};
 
-fn path(fixture: &str, extension: &str) -> PathBuf {
+pub fn path(fixture: &str, extension: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/torch").join(fixture).with_extension(extension)
 }
 
@@ -87,7 +87,7 @@ impl Calls<'_> {
     }
 }
 
-fn check(fixture: &str, device: DeviceId) {
+fn check(fixture: &str, device: DeviceId, compiled: bool) {
     let bytes = std::fs::read(path(fixture, "safetensors")).unwrap();
     let stored = SafeTensors::deserialize(&bytes).unwrap().tensors();
     let tensors = stored
@@ -96,8 +96,16 @@ fn check(fixture: &str, device: DeviceId) {
     let refusals = SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap_or_default();
     let calls = Calls { tensors: tensors.collect(), refusals };
 
-    let compiled = Model::load(path(fixture, "pt2")).unwrap().compile(&Device::open(device).unwrap()).unwrap();
-    let mut function = compiled.instantiate().unwrap();
+    let (device, mut model) = (Device::open(device).unwrap(), Model::load(path(fixture, "pt2")).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    if compiled {
+        let file = folder.path().join("model.vitric");
+        model.save_for(&file, &device, &CompileOptions::default()).unwrap();
+        let saved = Model::load(file).unwrap();
+        assert_eq!(format!("{:?}", saved.signature()), format!("{:?}", model.signature()));
+        model = saved;
+    }
+    let mut function = model.compile(&device).unwrap().instantiate().unwrap();
     for round in ["at first", "after a reset"] {
         let faults = calls.faults(&mut function);
         assert!(faults.is_empty(), "{round}:\n{}", faults.join("\n"));
@@ -112,17 +120,22 @@ macro_rules! fixtures {
 
             #[test]
             fn reference() {
-                check(stringify!($fixture), DeviceId::Reference);
+                check(stringify!($fixture), DeviceId::Reference, false);
             }
 
             #[test]
             fn cpu() {
-                check(stringify!($fixture), DeviceId::Cpu);
+                check(stringify!($fixture), DeviceId::Cpu, false);
+            }
+
+            #[test]
+            fn compiled() {
+                check(stringify!($fixture), DeviceId::Cpu, true);
             }
 
             #[test]
             fn vulkan() {
-                check(stringify!($fixture), DeviceId::Vulkan(None));
+                check(stringify!($fixture), DeviceId::Vulkan(None), false);
             }
         }
     )+};

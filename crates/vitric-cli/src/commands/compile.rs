@@ -1,0 +1,33 @@
+//! `vitric compile`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use vitric::Result;
+
+use crate::options::{ModelOptions, TargetOptions};
+
+#[derive(Args)]
+#[command(after_help = "The file runs on every device, and is ready sooner on the one that it was compiled for.")]
+pub struct Compile {
+    #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
+    target: TargetOptions,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT.vitric")]
+    output: PathBuf,
+    /// Prepare for no device, which gives the smallest file
+    #[arg(long, conflicts_with_all = ["device", "threads", "precision"])]
+    neutral: bool,
+}
+
+impl Compile {
+    pub fn execute(&self) -> Result<()> {
+        let model = self.model.load_supported()?;
+        match self.neutral {
+            true => model.save(&self.output),
+            false => model.save_for(&self.output, &self.target.open()?, &self.target.compile_options()),
+        }
+    }
+}

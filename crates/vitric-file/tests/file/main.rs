@@ -1,0 +1,37 @@
+//! The `.vitric` file: what is written is read back, version 1 stays readable, and bad files are refused.
+
+mod damage;
+mod hostile;
+mod tour;
+mod version_1;
+
+use bytes::Bytes;
+use vitric_conform::{Case, check_all, operator_cases, random_case};
+use vitric_cpu::Cpu;
+use vitric_file::{Neutral, Rider, Weights};
+use vitric_ir::Result;
+
+const VERSION_1: &[u8] = include_bytes!("version_1.vitric");
+
+fn read(bytes: impl Into<Bytes>) -> Result<(Neutral, Rider)> {
+    vitric_file::read(&bytes.into(), Weights::Verified(&|_| {}))
+}
+
+#[test]
+fn stored_graphs_keep_their_results() {
+    let cpu = Cpu::new(Some(1)).unwrap();
+    // Some random graphs have a size that only the test itself supplies.
+    let callable = |case: &Case| {
+        !vitric_file::as_stored(&case.graph).is_err_and(|error| error.to_string().contains("no argument determines"))
+    };
+    let random: Vec<Case> = (0..300).map(random_case).filter(callable).collect();
+    assert!(random.len() > 250);
+    let cases = operator_cases().into_iter().step_by(7).chain(random);
+    check_all(cases, &|graph| cpu.compile(&vitric_file::as_stored(graph)?));
+}
+
+#[test]
+fn storing_a_stored_graph_changes_nothing() {
+    let once = vitric_file::as_stored(&tour::import().graph).unwrap();
+    assert_eq!(vitric_file::as_stored(&once).unwrap().to_string(), once.to_string());
+}
