@@ -6,15 +6,19 @@
 //!
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
-mod check;
+#[doc(hidden)]
+pub mod check;
 mod legalise;
-mod level;
+#[doc(hidden)]
+pub mod level;
 mod lower;
 mod manual;
 mod mlir;
-mod module;
+#[doc(hidden)]
+pub mod module;
 mod schema;
-mod table;
+#[doc(hidden)]
+pub mod table;
 mod target;
 
 use std::io::Write;
@@ -50,7 +54,8 @@ impl TosaForm {
     }
 }
 
-fn parse(bytes: &Bytes, form: TosaForm) -> Result<Module> {
+/// Reads a file, and checks only that its names resolve.
+pub fn parse(bytes: &Bytes, form: TosaForm) -> Result<Module> {
     match form {
         TosaForm::Flatbuffer => schema::decode(&schema::flatbuffer::read(bytes)?, bytes),
         TosaForm::Json => schema::decode(&schema::json::read(bytes)?, &Bytes::new()),
@@ -67,8 +72,20 @@ pub fn read(bytes: Bytes, form: TosaForm, level: TosaLevel) -> Result<Import> {
         TosaForm::Json => "JSON",
         TosaForm::Mlir => "MLIR",
     };
-    let import = lower::lower(&module, check::validate(&module, level)?)?;
+    let import = import(&module, level)?;
     Ok(Import { format: format!("TOSA {version}{form}"), ..import })
+}
+
+/// Validates a module that was not read from a file, or has been changed since.
+pub fn import(module: &Module, level: TosaLevel) -> Result<Import> {
+    lower::lower(module, check::validate(module, level)?)
+}
+
+/// The flatbuffer of a module whose sizes are all known, whatever rules it breaks. Negative tests are made of these.
+pub fn unchecked_flatbuffer(module: &Module) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let written = schema::flatbuffer::write(schema::encode(module, &Checked::as_declared(module))?, &mut bytes);
+    written.map(|()| bytes).map_err(|error| error!(File, "the graph cannot be written: {error}"))
 }
 
 /// Reads and validates a file, and writes the same graph in another form.

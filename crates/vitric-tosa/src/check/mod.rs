@@ -56,6 +56,13 @@ pub struct Checked {
 }
 
 impl Checked {
+    /// Takes a module's word for its types.
+    pub(crate) fn as_declared(module: &Module) -> Self {
+        let ty = |ty: &Declared| Some(Type::new(ty.dtype, ty.known_sizes()?.into_iter().map_into().collect()));
+        let types = module.values.iter().map(|value| ty(&value.ty)).collect();
+        Self { types, entries: vec![None; module.values.len()], ..Self::default() }
+    }
+
     pub fn ty(&self, id: Id) -> &Type {
         self.types[id].as_ref().expect("readers define each value before its uses")
     }
