@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use clap::{Parser, Subcommand};
 use vitric::{ErrorKind, Result};
 
-use crate::commands::{bench, compile, devices, inspect, lower, ops, profile, run};
+use crate::commands::{bench, compile, conform, devices, inspect, lower, ops, profile, run};
 
 /// Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
 #[derive(Parser)]
@@ -37,6 +37,9 @@ enum Command {
     Compile(compile::Compile),
     /// Write a model as TOSA
     Lower(lower::Lower),
+    /// Write, run and judge conformance tests
+    #[command(subcommand)]
+    Conform(conform::Conform),
     /// List the devices of this machine
     Devices,
     /// The PyTorch operators that vitric runs
@@ -67,6 +70,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Inspect(command) => command.execute(),
         Command::Compile(command) => command.execute(),
         Command::Lower(command) => command.execute(),
+        Command::Conform(command) => command.execute(),
         Command::Devices => devices::execute(),
         Command::Ops(command) => command.execute(),
     };

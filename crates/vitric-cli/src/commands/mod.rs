@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod compile;
+pub mod conform;
 pub mod devices;
 pub mod inspect;
 pub mod lower;

@@ -1,0 +1,26 @@
+//! `vitric conform`.
+
+use clap::Subcommand;
+use vitric::Result;
+
+use crate::print;
+
+#[derive(Subcommand)]
+pub enum Conform {
+    /// Write a suite of TOSA conformance tests
+    Gen(Box<vitric_suite::Generate>),
+    /// Run suites, ours or Arm's, on a device or on another implementation
+    Run(Box<vitric_suite::Run>),
+    /// Judge one result of a test
+    Verify(vitric_suite::Verify),
+}
+
+impl Conform {
+    pub fn execute(&self) -> Result<()> {
+        match self {
+            Self::Gen(command) => print(command.execute()?),
+            Self::Run(command) => command.execute(&print),
+            Self::Verify(command) => print(command.execute()?),
+        }
+    }
+}
