@@ -31,6 +31,10 @@ impl Physical {
     }
 
     pub(super) fn restrict(&mut self, options: &Options) {
+        // Lavapipe offers its matrices at any vector width, but its compiler can crash on them at others than this.
+        if self.hardware.software && self.hardware.subgroup != Some(8) {
+            self.hardware.matrix = None;
+        }
         if let Some(profile) = options.limits.map(crate::Limits::profile) {
             self.hardware = profile.restrict(&self.hardware);
             self.largest_allocation = self.largest_allocation.min(profile.largest_allocation);
