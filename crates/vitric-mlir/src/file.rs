@@ -5,7 +5,18 @@ use vitric_ir::{DType, Result, Tensor, bail, error};
 
 use crate::{Attribute, File, Operation, literal};
 
+/// The key of the resource that an input stands for, if its name came from [`File::stand_in`].
+pub fn absent_resource(name: &str) -> Option<&str> {
+    name.strip_prefix("dense_resource<")?.strip_suffix('>')
+}
+
 impl<'a> File<'a> {
+    /// MLIR may leave the data of a resource out. This is the name of the input that then stands for it.
+    pub fn stand_in(&self, attribute: &Attribute<'_>) -> Option<String> {
+        let Attribute::Resource { key, .. } = attribute else { return None };
+        (!self.resources.contains_key(key)).then(|| format!("dense_resource<{key}>"))
+    }
+
     /// The module that holds the whole file, if there is one.
     pub fn module(&self) -> Option<&Operation<'a>> {
         match &self.operations[..] {
@@ -19,18 +30,26 @@ impl<'a> File<'a> {
         self.module().map_or(&self.operations, |module| &module.regions[0].operations)
     }
 
-    /// The function with the given name. Without one it is the only function, or `main`.
-    pub fn function(&self, wanted: Option<&str>) -> Result<&Operation<'a>> {
+    /// The functions that have a body, with their names.
+    pub fn functions(&self) -> Vec<(String, &Operation<'a>)> {
         let name = |function: &Operation<'_>| match function.attribute("sym_name") {
             Some(Attribute::String(name)) => String::from_utf8_lossy(name).into_owned(),
             _ => String::new(),
         };
-        let functions = self.top().iter().filter(|operation| operation.name == "func.func").collect_vec();
+        let functions =
+            self.top().iter().filter(|operation| operation.name == "func.func" && !operation.regions.is_empty());
+        functions.map(|function| (name(function), function)).collect()
+    }
+
+    /// The function with the given name. Without one it is the only function, or `main`.
+    pub fn function(&self, wanted: Option<&str>) -> Result<&Operation<'a>> {
+        let functions = self.functions();
         let only = wanted.is_none() && functions.len() == 1;
-        functions.iter().copied().find(|function| only || name(function) == wanted.unwrap_or("main")).ok_or_else(|| {
+        let found = functions.iter().find(|(name, _)| only || name == wanted.unwrap_or("main"));
+        found.map(|&(_, function)| function).ok_or_else(|| {
             let expected =
                 wanted.map_or("one function, or one named `main`".into(), |name| format!("a function `{name}`"));
-            let names = functions.iter().map(|function| format!("`{}`", name(function))).join(", ");
+            let names = functions.iter().map(|(name, _)| format!("`{name}`")).join(", ");
             error!(
                 File,
                 "expected {expected}, found {}{}{names}",

@@ -15,6 +15,7 @@ mod syntax;
 mod types;
 
 pub use cursor::{Error, Position};
+pub use file::absent_resource;
 pub use syntax::{Argument, Attribute, Dictionary, File, Operation, Quoted, Region, Type};
 
 /// Reads a file. A custom form is tried only for operations of `dialects`.

@@ -67,12 +67,13 @@ impl<'a> Cursor<'a> {
             operation.name = match self.word("an operation")? {
                 "module" => "builtin.module",
                 "return" => "func.return",
+                "call" => "func.call",
                 name => name,
             };
             match operation.name.split_once('.') {
                 Some(("builtin", "module")) => self.module(&mut operation)?,
                 Some(("func", "func")) => self.function(&mut operation)?,
-                Some(("func", "return")) => self.custom(&mut operation)?,
+                Some(("func", "return" | "call")) => self.custom(&mut operation)?,
                 Some((dialect, _)) if self.dialects.contains(&dialect) => self.custom(&mut operation)?,
                 Some(_) => return Err(Error::Foreign(operation.position, operation.name.into())),
                 None => {
@@ -172,7 +173,10 @@ impl<'a> Cursor<'a> {
             ("res_attrs".into(), Attribute::List(result_attributes)),
         ]);
         self.name_and_attributes(operation)?;
-        self.region(arguments).map(|body| operation.regions.push(body))
+        if self.sees("{") && !self.sees("{-#") {
+            operation.regions.push(self.region(arguments)?);
+        }
+        Ok(())
     }
 
     fn custom(&mut self, operation: &mut Operation<'a>) -> Result<()> {
@@ -185,6 +189,9 @@ impl<'a> Cursor<'a> {
             if self.eat_word("attributes") || self.sees("{") {
                 operation.attributes.extend(self.dictionary()?);
             }
+            if self.sees(":") {
+                self.custom_signature(operation)?;
+            }
         }
         Ok(())
     }
@@ -195,7 +202,7 @@ impl<'a> Cursor<'a> {
         loop {
             let word = self.peek_word();
             let is_literal = self.rest().starts_with(|first: char| "\"-".contains(first) || first.is_ascii_digit());
-            if self.sees_operation(operation.position) {
+            if self.sees_operation(operation.position) || self.sees_block() {
                 return Ok(arguments);
             } else if self.sees("%") {
                 operation.operands.push(self.operand()?);
@@ -214,6 +221,8 @@ impl<'a> Cursor<'a> {
                 return Ok(arguments);
             } else if self.eat("(") {
                 arguments.extend(self.list(")", |cursor| cursor.parenthesised(operation))?.into_iter().flatten());
+            } else if matches!(word, "init" | "iter") && self.eat_word(word) {
+                self.expect("(").and_then(|()| self.typed_operands(operation))?;
             } else if word != "loc" && self.eat_word(word) {
                 let close = if self.eat("<") { ">" } else { self.expect("(").map(|()| ")")? };
                 operation.attributes.push((word.into(), self.attribute()?));
@@ -224,6 +233,20 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// `%a, %b : A, B)`, whose types may be left out.
+    fn typed_operands(&mut self, operation: &mut Operation<'a>) -> Result<()> {
+        while self.sees("%") {
+            operation.operands.push(self.operand()?);
+            self.eat(",");
+        }
+        if self.eat(":") { self.list(")", Self::ty).map(drop) } else { self.expect(")") }
+    }
+
+    /// Whether a region starts here that names its block. No dictionary looks so.
+    fn sees_block(&self) -> bool {
+        self.rest().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('^'))
+    }
+
     /// Whether the next operation starts here. Nothing else ends one that has no signature.
     fn sees_operation(&mut self, current: Position) -> bool {
         let word = self.peek_word();
@@ -231,7 +254,7 @@ impl<'a> Cursor<'a> {
             let is_name = |letter: char| letter.is_ascii_alphanumeric() || "%_$.-,: \t".contains(letter);
             self.sees("%") && self.rest().trim_start_matches(is_name).starts_with('=')
         };
-        let starts = word.contains('.') || word == "return" || self.sees("\"") || defines();
+        let starts = word.contains('.') || matches!(word, "return" | "call") || self.sees("\"") || defines();
         starts && self.position().line > current.line
     }
 

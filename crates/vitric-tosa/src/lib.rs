@@ -101,10 +101,7 @@ pub fn convert(bytes: Bytes, from: TosaForm, output: Output) -> Result<()> {
 /// can hold. With `state_as_io`, each variable is a further input and output, and each input that the graph changes is
 /// a further output.
 pub fn write(graph: &Graph, sizes: Option<&[i64]>, state_as_io: bool, output: Output) -> Result<Vec<String>> {
-    let (module, warnings) = match sizes {
-        Some(sizes) => legalise::legalise(graph, sizes, state_as_io)?,
-        None => legalise::legalise_dynamic(graph, state_as_io)?,
-    };
+    let (module, warnings) = legalise::legalise(graph, sizes, state_as_io)?;
     // The model itself is valid. It is TOSA, or its level, that has no room for it.
     let checked = check::validate(&module, output.level).map_err(|error| error!(Unsupported, "{error}"))?;
     output.write(&module, &checked).map(|()| warnings)
@@ -124,7 +121,7 @@ pub struct Output<'a> {
 
 impl Output<'_> {
     fn write(self, module: &Module, checked: &Checked) -> Result<()> {
-        self.target.admit(&checked.needs)?;
+        self.target.admit(checked)?;
         let written = match self.form {
             TosaForm::Flatbuffer => schema::flatbuffer::write(schema::encode(module, checked)?, self.writer),
             TosaForm::Json => schema::json::write(&schema::encode(module, checked)?, self.writer),

@@ -108,6 +108,9 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// The setting of a `CONST` that has no values, but the name of an MLIR resource.
+    pub const RESOURCE: &str = "resource";
+
     pub fn new(operator: Operator, inputs: Vec<Id>, outputs: Vec<Id>, place: String) -> Self {
         let (settings, blocks, location) = Default::default();
         Self { operator, inputs, outputs, settings, blocks, constant: None, variable: 0, location, place }

@@ -1,10 +1,9 @@
 //! The profiles and extensions that a written file may use.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 use vitric_ir::{Result, ensure, error};
 
+use crate::check::Checked;
 use crate::table::Need;
 
 /// What the reader of a file supports. Where there is no list, that is everything.
@@ -32,11 +31,15 @@ fn offered(names: Option<&[String]>, profiles: bool) -> Result<Vec<Need>> {
 }
 
 impl Target {
-    pub(crate) fn admit(&self, needs: &BTreeSet<Need>) -> Result<()> {
+    pub(crate) fn admit(&self, checked: &Checked) -> Result<()> {
         let offered = [offered(self.profiles.as_deref(), true)?, offered(self.extensions.as_deref(), false)?].concat();
-        let needs = needs.iter().flat_map(|&need| need.profile().into_iter().chain([need])).sorted().dedup();
-        let missing = needs.filter(|need| !offered.contains(need)).map(spelling).join(", ");
-        ensure!(missing.is_empty(), Unsupported, "the graph needs what the target lacks: {missing}");
+        let needs = checked.needs.iter().flat_map(|&need| need.profile().into_iter().chain([need])).sorted().dedup();
+        let missing = needs.filter(|need| !offered.contains(need)).collect_vec();
+        let first_use =
+            |need: &Need| Some(format!("\n  {} is needed by {}", spelling(*need), checked.first_uses.get(need)?));
+        let (names, uses) =
+            (missing.iter().copied().map(spelling).join(", "), missing.iter().filter_map(first_use).join(""));
+        ensure!(missing.is_empty(), Unsupported, "the graph needs what the target lacks: {names}{uses}");
         Ok(())
     }
 }

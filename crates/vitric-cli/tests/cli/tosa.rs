@@ -52,7 +52,7 @@ fn the_level_can_be_lifted() {
 #[test]
 fn each_kind_of_failure_has_its_status() {
     unary("clz", "f32").fails("run model.mlir --input absent.npy", 3, "CLZ `output0` at line 2, column 1: ERROR_IF");
-    unary("dim", "f32").fails("run model.mlir", 4, "the operator tosa.dim");
+    unary("argmin", "f32").fails("run model.mlir", 4, "the operator tosa.argmin");
     unary("abs", "2xx").fails("run model.mlir", 4, "the type x");
     unary("abs", "2").fails("run model.mlir", 1, "line 1, column 29: expected `x`");
     let folder = unary("abs", "i32");

@@ -50,6 +50,8 @@ pub struct Checked {
     /// Expressions that must not be negative in any call.
     pub guards: Vec<(Origin, Dim, Message)>,
     pub needs: BTreeSet<Need>,
+    /// For each need of an operation, the first that has it, with its source.
+    pub first_uses: BTreeMap<Need, String>,
     /// The strictest level that the graph meets.
     pub level: TosaLevel,
     pub operators: BTreeMap<String, usize>,
@@ -172,8 +174,15 @@ impl Checker<'_> {
         *self.found.operators.entry(operation.operator.name().into()).or_default() += 1;
         let allowed = !operation.operator.is_draft() || self.module.admits_draft();
         ensure!(allowed, Unsupported, "this operator is of the 1.1 draft, but the file is TOSA 1.0");
+        let earlier = std::mem::take(&mut self.found.needs);
         let mut site = Site { checker: self, operation };
         site.fits_signature()?;
-        (operation.operator.signature().rule.check)(&mut site)
+        (operation.operator.signature().rule.check)(&mut site)?;
+        for &need in &self.found.needs {
+            let source = if operation.location.is_empty() { &operation.place } else { &operation.location };
+            self.found.first_uses.entry(need).or_insert_with(|| format!("{} of {source}", operation.operator.name()));
+        }
+        self.found.needs.extend(earlier);
+        Ok(())
     }
 }

@@ -1,13 +1,15 @@
 //! TOSA's elementwise operators as methods, with broadcasting at any rank, and the casts between any two dtypes.
 
 use itertools::Itertools;
-use vitric_ir::{DType, Nan, Op, Rounding};
+use vitric_ir::{DType, Dim, Nan, Op, Rounding};
 
-use super::emit::{MAX_RANK, Val};
+use super::emit::{MAX_RANK, Settings, Val};
+use super::moves::product;
+use crate::lower::elementwise::plain_op;
 use crate::module::Setting;
 use crate::table::Operator;
 
-/// The other operand of a method: a tensor, or a number that takes the dtype of the first.
+/// The other operand of a method: a tensor, a size, or a number that takes the dtype of the first.
 pub trait Other<'e> {
     fn beside(self, first: &Val<'e>) -> Val<'e>;
 }
@@ -21,6 +23,24 @@ impl<'e> Other<'e> for &Val<'e> {
 impl<'e> Other<'e> for f64 {
     fn beside(self, first: &Val<'e>) -> Val<'e> {
         first.like(self)
+    }
+}
+
+impl<'e> Other<'e> for &Dim {
+    fn beside(self, first: &Val<'e>) -> Val<'e> {
+        first.e.tabulate(self, &[])
+    }
+}
+
+/// The input that an operator gives back unchanged, because another is a number that does nothing.
+fn unchanged<'a, 'e>(operator: Operator, inputs: &'a [Val<'e>]) -> Option<&'a Val<'e>> {
+    let beside = |number: f64| (0..2).find(|&own| inputs[own].as_number() == Some(number)).map(|own| &inputs[1 - own]);
+    match operator {
+        Operator::Add | Operator::LogicalOr => beside(0.0),
+        Operator::Mul | Operator::LogicalAnd => beside(1.0),
+        Operator::Sub => (inputs[1].as_number() == Some(0.0)).then(|| &inputs[0]),
+        Operator::Select => inputs[0].as_number().map(|holds| &inputs[if holds == 0.0 { 2 } else { 1 }]),
+        _ => None,
     }
 }
 
@@ -47,14 +67,22 @@ impl<'e> Val<'e> {
     }
 
     /// An elementwise operator with this as its first input.
-    pub fn map(&self, operator: Operator, others: &[&Self], settings: &[(&'static str, Setting)]) -> Self {
+    pub fn map(&self, operator: Operator, others: &[&Self], settings: Settings) -> Self {
         let rank = others.iter().map(|other| other.rank()).fold(self.rank(), usize::max);
         let mut inputs = [&[self], others].concat().into_iter().map(|input| input.with_rank(rank)).collect_vec();
-        let shape =
-            (0..rank).map(|axis| inputs.iter().map(|input| input.shape[axis]).fold(1, usize::max)).collect_vec();
+        let size = |axis: usize| inputs.iter().map(|input| &input.shape[axis]).find(|size| **size != 1).cloned();
+        let shape = (0..rank).map(|axis| size(axis).unwrap_or(Dim::ONE)).collect_vec();
+        if let Some(same) = unchanged(operator, &inputs) {
+            return same.expand(&shape);
+        }
+        let nan = if settings.contains(&nan_setting(Nan::Ignore)) { Nan::Ignore } else { Nan::Propagate };
+        let op = plain_op(operator, nan).filter(|_| inputs.iter().any(|input| input.shape == shape));
+        if let Some(folded) = op.and_then(|op| self.e.fold(op, &inputs.iter().collect_vec())) {
+            return folded;
+        }
         if rank > MAX_RANK {
             let flat = |x: &Self| {
-                if x.len() == 1 { x.reshape(&[]) } else { x.expand(&shape).reshape(&[shape.iter().product()]) }
+                if x.len() == 1 { x.reshape(&[]) } else { x.expand(&shape).reshape(&[product(&shape)]) }
             };
             let inputs = inputs.iter().map(flat).collect_vec();
             return inputs[0].map(operator, &inputs[1..].iter().collect_vec(), settings).reshape(&shape);
@@ -86,8 +114,7 @@ impl<'e> Val<'e> {
 
     /// TOSA has no division of floats.
     pub fn over(&self, divisor: &Self) -> Self {
-        let folded = self.e.fold(vitric_ir::Unary::Reciprocal.into(), &[divisor]);
-        self.times(&folded.unwrap_or_else(|| divisor.reciprocal()))
+        self.times(&divisor.reciprocal())
     }
 
     /// Converts as CAST does, by way of other dtypes where it has no row for these two.
@@ -101,10 +128,12 @@ impl<'e> Val<'e> {
         }
         match (self.dtype, to) {
             (from, _) if has_row(from) => {
-                let x = if self.rank() > MAX_RANK { self.reshape(&[self.len()]) } else { self.clone() };
+                let x = if self.rank() > MAX_RANK { self.flattened() } else { self.clone() };
                 self.e.op(Operator::Cast, &[&x], &[], to, &x.shape).reshape(&self.shape)
             }
-            (DType::Bool, _) => self.cast(DType::I8).cast(to),
+            (DType::Bool, DType::F16 | DType::BF16 | DType::F32) => {
+                self.select(&self.e.constant(vitric_ir::Tensor::scalar(to, 1)), 0.0)
+            }
             (_, DType::Bool) => self.computable().equals(0.0).not(),
             _ => self.cast(DType::F32).cast(to),
         }

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use vitric_ir::{Node, Op, Region, Result, Value};
+use vitric_ir::{Atom, Node, Op, Region, Result, Value};
 
 use super::emit::Val;
+use super::shapes::determines;
 use super::{Legaliser, held_as};
 use crate::module::{Block, Id, Operation};
 use crate::table::Operator;
@@ -22,12 +23,25 @@ impl<'e> Legaliser<'e> {
         let own: HashSet<_> =
             regions().flat_map(|r| &r.parameters).chain(inner.iter().flat_map(|n| &n.results)).collect();
         let used = inner.iter().flat_map(|node| &node.operands).chain(regions().flat_map(|region| &region.results));
-        used.filter(|value| !own.contains(value) && !self.exact.contains_key(value)).copied().unique().collect()
+        let outside = used.filter(|value| !own.contains(value) && !self.exact.contains_key(value)).copied();
+        let is_dynamic = inner.iter().any(|node| self.symbols.matter_to(self.graph, node));
+        outside.chain(self.measures().filter(|_| is_dynamic)).unique().collect()
+    }
+
+    /// For each dynamic size, an input that it can be read from.
+    fn measures(&self) -> impl Iterator<Item = Value> {
+        (0..self.graph.symbols.len() as u32).filter_map(|id| {
+            let symbol: Atom = self.graph.symbol(id).as_atom()?.clone();
+            let has_it = |&input: &Value| self.shape(input).iter().any(|size| determines(size, &symbol));
+            self.graph.main.parameters.iter().copied().filter(|input| self.values.contains_key(input)).find(has_it)
+        })
     }
 
     /// With `returned`, the block also gives back the captured values, as the body of a loop must.
     fn block(&mut self, region: &'e Region, captured: &[Value], returned: bool) -> Result<Block> {
         let outside = captured.iter().map(|value| (*value, self.values[value].clone())).collect_vec();
+        // Nothing of the graph outside can be looked at from inside.
+        let seen = (std::mem::take(&mut self.tracked), std::mem::take(&mut self.producers));
         self.e.open();
         for &value in region.parameters.iter().chain(captured) {
             self.values.insert(value, self.e.input(held_as(self.dtype(value)), &self.shape(value)));
@@ -36,9 +50,10 @@ impl<'e> Legaliser<'e> {
         results.extend(captured.iter().filter(|_| returned).map(|&value| self.value(value)));
         // Arm's tools need each output of a graph to be a tensor of its own.
         let mut taken: HashSet<Id> = region.parameters.iter().chain(captured).map(|&x| self.value(x).id()).collect();
-        let own = |x: &Val| if taken.insert(x.id()) { x.id() } else { x.map(Operator::Identity, &[], &[]).id() };
+        let own = |x: &Val| if taken.insert(x.id()) { x.id() } else { x.copy() };
         let outputs = results.iter().map(own).collect();
         self.values.extend(outside);
+        (self.tracked, self.producers) = seen;
         Ok(self.e.close(outputs))
     }
 

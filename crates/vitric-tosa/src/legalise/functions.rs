@@ -8,6 +8,8 @@ use super::arithmetic::nan_setting;
 use super::emit::Val;
 use crate::table::Operator;
 
+const DIVISIONS: [&str; 5] = ["div", "divide", "floor_divide", "fmod", "remainder"];
+
 impl<'e> Val<'e> {
     pub fn unary(&self, function: Unary) -> Self {
         let native = |operator| self.computable().map(operator, &[], &[]);
@@ -129,12 +131,15 @@ impl<'e> Val<'e> {
         }
     }
 
-    fn is_always(&self, test: impl Fn(f64) -> bool) -> bool {
+    pub fn is_always(&self, test: impl Fn(f64) -> bool) -> bool {
         self.as_constant().is_some_and(|constant| constant.iter().all(|element| test(element.float())))
     }
 
     fn divided(&self, divisor: &Self, remainder: bool) -> Self {
-        if !divisor.is_always(|divisor| divisor != 0.0) {
+        // PyTorch's own divisions fail on a zero, so nothing is asked of them there. Other rules count on getting 0.
+        let operator = self.e.origin.borrow().operator.clone();
+        let fails = operator.split('.').any(|part| DIVISIONS.contains(&part.trim_end_matches('_')));
+        if !fails && !divisor.is_always(|divisor| divisor != 0.0) {
             let zero = divisor.equals(0.0);
             return zero.select(&self.like(0), &self.by_nonzero(&zero.select(&self.like(1), divisor), remainder));
         }
@@ -171,13 +176,17 @@ impl<'e> Val<'e> {
 
     /// POW takes only a finite, positive base and a finite exponent. The rest of C's `pow` is added around it.
     fn power(&self, exponent: &Self) -> Self {
-        let number =
-            exponent.as_constant().filter(|constant| constant.len() == 1).map(|constant| constant.get(0).float());
+        let number = exponent.as_number();
         if let Some(whole) = number.filter(|number| number.fract() == 0.0 && (1.0..=8.0).contains(&number.abs())) {
             let product = (1..whole.abs() as usize).fold(self.clone(), |product, _| product.times(self));
             return if whole < 0.0 { product.reciprocal() } else { product };
         }
         let size = self.abs();
+        if number.is_some_and(|number| number.fract() > 0.0) {
+            let plain = self.at_least(0.0).and(&self.below(f64::INFINITY));
+            let beyond = size.equals(f64::INFINITY).select(&size, f64::NAN);
+            return plain.select(&plain.select(self, 1.0).map(Operator::Pow, &[exponent], &[]), &beyond);
+        }
         let finite = size.below(f64::INFINITY);
         let plain = size.above(0.0).and(&finite).and(&exponent.abs().below(f64::INFINITY));
         let inside = plain.select(&size, 1.0).map(Operator::Pow, &[&plain.select(exponent, 1.0)], &[]);

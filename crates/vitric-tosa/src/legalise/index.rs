@@ -1,13 +1,15 @@
 //! Gathers and scatters. TOSA's take whole rows of a matrix, so any other is flattened to that.
 
 use itertools::Itertools;
-use vitric_ir::{Atom, Combine, Coordinate, DType, Dim, Tensor};
+use vitric_ir::{Combine, Coordinate, DType, Dim};
 
-use super::emit::Val;
+use super::emit::{Val, dims};
+use super::moves::product;
+use super::shapes::most;
 use crate::table::Operator;
 
 /// A plain scatter of more rows than this is not searched for repeated indices, which takes their square.
-const MOST_SEARCHED: usize = 4096;
+const MOST_SEARCHED: i64 = 4096;
 
 /// The data as `[1, K, C]`, and the `[1, W]` rows of it that a gather reads or a scatter writes.
 pub struct Rows<'e> {
@@ -16,12 +18,12 @@ pub struct Rows<'e> {
 }
 
 impl<'e> Rows<'e> {
-    /// `shape` is that of the gather's result or of the scatter's updates. Mapped coordinates have no symbols.
-    pub fn new(data: &Val<'e>, coordinates: &[Coordinate], indices: &[Val<'e>], shape: &[usize]) -> Self {
+    /// `shape` is that of the gather's result or of the scatter's updates.
+    pub fn new(data: &Val<'e>, coordinates: &[Coordinate], indices: &[Val<'e>], shape: &[Dim]) -> Self {
         // A row is as many last axes as are simply copied.
         let is_copied = |(own, axis): (usize, usize)| {
             let uses = |other: &Coordinate| matches!(other, Coordinate::Mapped(map) if map.uses_var(axis));
-            coordinates[own] == Coordinate::Mapped(Dim::var(axis, &shape[axis].into()))
+            coordinates[own] == Coordinate::Mapped(Dim::var(axis, &shape[axis]))
                 && data.shape[own] == shape[axis]
                 && !coordinates[..own].iter().any(uses)
                 && indices.iter().all(|index| index.shape[axis] == 1)
@@ -32,50 +34,47 @@ impl<'e> Rows<'e> {
 
         let (mut mapped, mut terms, mut indices) = (Dim::ZERO, Vec::new(), indices.iter());
         for (axis, coordinate) in coordinates[..outer.len()].iter().enumerate() {
-            let stride: usize = outer[axis + 1..].iter().product();
+            let stride = product(&outer[axis + 1..]);
             match coordinate {
                 Coordinate::Mapped(map) => mapped = mapped + map * stride,
                 Coordinate::Indexed { wrap } => terms.extend(indices.next().map(|index| {
                     let index = index.widened().reshape(&index.shape[..places.len()]);
-                    let index =
-                        if *wrap { index.below(0.0).select(&index.plus(outer[axis] as f64), &index) } else { index };
-                    if stride == 1 { index } else { index.times(stride as f64) }
+                    let wrapped = || index.below(0.0).select(&index.plus(&outer[axis]), &index);
+                    (if *wrap { wrapped() } else { index.clone() }).times(&stride)
                 })),
             }
         }
-        let fixed = data.e.constant(tabulate(&mapped, places));
-        terms.extend((mapped != 0).then(|| fixed.clone()));
-        let sum = terms.into_iter().reduce(|sum, term| sum.plus(&term)).unwrap_or(fixed);
+        let sum = terms.iter().fold(data.e.tabulate(&mapped, places), |sum, term| term.plus(&sum));
         // Neither operator takes bools.
         let data = if data.dtype == DType::Bool { data.cast(DType::I8) } else { data.clone() };
         Self {
-            data: data.reshape(&[1, outer.iter().product(), row.iter().product()]),
-            indices: sum.expand(places).reshape(&[1, places.iter().product()]),
+            data: data.reshape(&dims![1, product(outer), product(row)]),
+            indices: sum.expand(places).reshape(&dims![1, product(places)]),
         }
     }
 
     pub fn gather(&self) -> Val<'e> {
         let Self { data, indices } = self;
-        data.e.op(Operator::Gather, &[data, indices], &[], data.dtype, &[1, indices.len(), data.shape[2]])
+        data.e.op(Operator::Gather, &[data, indices], &[], data.dtype, &dims![1, indices.len(), data.shape[2]])
     }
 
     /// SCATTER cannot combine, and may not write a row twice. So each update is first combined with all others of its
     /// row, and all but the last of those are sent to spare rows.
     pub fn scatter(&self, updates: &Val<'e>, combine: Option<Combine>) -> Val<'e> {
         let Self { data, indices } = self;
-        let (count, size, width) = (indices.len(), data.shape[1], data.shape[2]);
-        let mut updates = updates.cast(data.dtype).reshape(&[1, count, width]);
+        let (count, size, width) = (indices.len(), &data.shape[1], &data.shape[2]);
+        let mut updates = updates.cast(data.dtype).reshape(&dims![1, count, width]);
         let distinct = count == 1 || indices.as_constant().is_some_and(|indices| indices.iter().all_unique());
-        let assumed = !distinct && combine.is_none() && count > MOST_SEARCHED;
+        let assumed = !distinct && combine.is_none() && most(&count) > MOST_SEARCHED;
         if assumed {
             data.e.warn("the indices of a scatter are taken to be distinct");
         }
-        let same = (!distinct && !assumed).then(|| indices.reshape(&[count, 1]).equals(indices));
+        let same = (!distinct && !assumed).then(|| indices.reshape(&dims![count, 1]).equals(indices));
         if let Some(combine) = combine {
             let mut totals = updates.combinable(combine);
             if let Some(same) = &same {
                 let nothing = totals.like(combine.identity(totals.dtype));
-                totals = same.reshape(&[count, count, 1]).select(&totals, &nothing).reduce(combine, 1);
+                totals = same.reshape(&dims![count, count, 1]).select(&totals, &nothing).reduce(combine, 1);
             }
             updates =
                 self.gather().combinable(combine).joined(combine, &totals.reshape(&updates.shape)).cast(data.dtype);
@@ -84,19 +83,9 @@ impl<'e> Rows<'e> {
             data.e.op(Operator::Scatter, &[data, indices, &updates], &[], data.dtype, &data.shape)
         };
         let Some(same) = same else { return write(data, indices) };
-        let (own, other) = (data.counting(&[count, 1]), data.counting(&[1, count]));
+        let [own, other] = [dims![count, 1], dims![1, count]].map(|shape| data.e.counting(&count).reshape(&shape));
         let overwritten = same.and(&other.above(&own)).reduce(Combine::Max(vitric_ir::Nan::Propagate), 1);
-        let indices = overwritten.reshape(&[1, count]).select(&other.plus(size as f64), indices);
-        write(&data.pad(1, [0, count], 0.into()), &indices).slice(1, 0, size)
+        let indices = overwritten.reshape(&dims![1, count]).select(&other.plus(size), indices);
+        write(&data.pad(1, dims![0, count], 0.into()), &indices).slice(1, &Dim::ZERO, size)
     }
-}
-
-/// The value of an index map at each place of `shape`. An axis that it does not depend on gets the size 1.
-fn tabulate(map: &Dim, shape: &[usize]) -> Tensor {
-    let shape = shape.iter().enumerate().map(|(axis, &size)| if map.uses_var(axis) { size } else { 1 }).collect_vec();
-    Tensor::from_fn(DType::I32, shape.clone(), |position| {
-        let coordinate = |axis: usize| position / shape[axis + 1..].iter().product::<usize>() % shape[axis];
-        map.evaluate_with(&|atom| if let Atom::Var { id, .. } = atom { coordinate(*id as usize) as i64 } else { 0 })
-            .into()
-    })
 }

@@ -1,33 +1,37 @@
-//! Turns any graph into a module of strict TOSA 1.0.
+//! Turns any graph into a module of strict TOSA 1.0, with the shape operators of the 1.1 draft for dynamic sizes.
 //!
-//! Sizes are fixed first. Whatever depends on constants alone is computed exactly, in the graph's own dtypes. The rest
-//! is narrowed to TOSA's dtypes and composed of its operators.
+//! Whatever depends on constants alone is computed exactly, in the graph's own dtypes. The rest is narrowed to TOSA's
+//! dtypes and composed of its operators. Where a later node finds a better way to a value, what was written for the
+//! earlier ones is left unused, and pruned at the end.
 
 mod arithmetic;
+mod boundary;
+mod constants;
 mod control;
-mod dynamic;
 mod emit;
 mod functions;
 mod index;
+mod integer;
 mod moves;
 mod node;
 mod patterns;
 mod products;
+mod prune;
 mod range;
 mod reduce;
-mod requantise;
+mod shapes;
+mod symbols;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use itertools::Itertools;
-use vitric_ir::{DType, Graph, Node, Numeric, Op, Origin, Region, Result, Tensor, Value, byte_size, ensure};
+use vitric_ir::{DType, Dim, Graph, Node, Numeric, Op, Region, Result, Tensor, Value, byte_size, ensure};
 
-pub use self::dynamic::legalise_dynamic;
-use self::emit::{Emitter, Remarks, Val};
+use self::emit::{Emitter, Remarks, Val, known};
+use self::integer::Tracked;
 use self::range::Range;
-use crate::module::{Id, Module, Variable, Version};
-use crate::table::Operator;
+use self::symbols::Symbols;
+use crate::module::{Module, Version};
 
 /// A result of up to this many bytes is folded even if it is larger than its operands.
 const SMALL: usize = 1 << 20;
@@ -35,7 +39,7 @@ const SMALL: usize = 1 << 20;
 struct Legaliser<'e> {
     e: &'e Emitter,
     graph: &'e Graph,
-    sizes: Vec<i64>,
+    symbols: Symbols,
     /// The values that depend on constants alone, and the empty ones, in the graph's dtypes.
     exact: HashMap<Value, Tensor>,
     values: HashMap<Value, Val<'e>>,
@@ -43,6 +47,12 @@ struct Legaliser<'e> {
     uses: Vec<usize>,
     /// The node that uses a value, if that is its only use. It is known once the node's region has been entered.
     only_users: HashMap<Value, &'e Node>,
+    /// The nodes of the current region that have been legalised, by their first results.
+    producers: HashMap<Value, &'e Node>,
+    /// How the values of the current region follow from quantised integers.
+    tracked: Tracked<'e>,
+    /// Whether anything can come of tracking.
+    is_quantised: bool,
     /// The current value of each variable, if they are inputs and outputs.
     state: Option<Vec<Val<'e>>>,
 }
@@ -70,17 +80,43 @@ fn lines(remarks: Remarks) -> Vec<String> {
     remarks.into_iter().map(|(what, places)| format!("{what} ({})", places.iter().format(", "))).collect()
 }
 
+/// Fails with all that has been refused, if anything has.
+fn refusal(e: &Emitter) -> Result<()> {
+    let lacks = lines(e.lacks.take());
+    ensure!(lacks.is_empty(), Unsupported, "TOSA cannot express:\n  {}", lacks.join("\n  "));
+    Ok(())
+}
+
 /// Gives the module, and what could not be proved to keep the results. `sizes` has the value of each symbol that the
-/// inputs determine. With `state_as_io`, variables and inputs that the graph changes become further outputs.
-pub fn legalise(graph: &Graph, sizes: &[i64], state_as_io: bool) -> Result<(Module, Vec<String>)> {
-    let (graph, e) = (&graph.expand_composites(&|_, _| false)?, Emitter::default());
-    let ((exact, values, ranges, only_users), uses, sizes) = (Default::default(), graph.use_counts(), sizes.to_vec());
-    let mut legaliser = Legaliser { e: &e, graph, sizes, exact, values, ranges, uses, only_users, state: None };
+/// inputs determine, unless they stay dynamic. With `state_as_io`, variables and inputs that the graph changes become
+/// further outputs.
+pub fn legalise(graph: &Graph, sizes: Option<&[i64]>, state_as_io: bool) -> Result<(Module, Vec<String>)> {
+    let (graph, e) = (&graph.expand_composites(&|_, _| false)?, &Emitter::default());
+    let (symbols, uses) = (sizes.map_or_else(|| Symbols::dynamic(graph), Symbols::fixed), graph.use_counts());
+    let is_quantised = graph.main.all_nodes().into_iter().any(integer::has_use_for_integers);
+    let (exact, values, ranges, only_users, producers, tracked, state) = Default::default();
+    let mut legaliser = Legaliser {
+        e,
+        graph,
+        symbols,
+        exact,
+        values,
+        ranges,
+        uses,
+        only_users,
+        producers,
+        tracked,
+        is_quantised,
+        state,
+    };
     e.open();
     let outputs = legaliser.main(state_as_io)?;
-    let (main, lacks) = (e.close(outputs), lines(e.lacks.take()));
-    ensure!(lacks.is_empty(), Unsupported, "TOSA 1.0 cannot express:\n  {}", lacks.join("\n  "));
-    Ok((Module { main, version: Some(Version::RELEASE), ..e.module.take() }, lines(e.warnings.take())))
+    let (mut main, module) = (e.close(outputs), e.module.take());
+    refusal(e)?;
+    prune::prune(&mut main, &mut vec![false; module.values.len()]);
+    let is_fixed = main.inputs.iter().all(|&input| module.values[input].ty.known_sizes().is_some());
+    let version = Some(if is_fixed { Version::RELEASE } else { Version::NEXT });
+    Ok((Module { main, version, ..module }, lines(e.warnings.take())))
 }
 
 impl<'e> Legaliser<'e> {
@@ -88,89 +124,9 @@ impl<'e> Legaliser<'e> {
         self.graph.ty(value).dtype
     }
 
-    fn shape(&self, value: Value) -> Vec<usize> {
-        self.graph.ty(value).shape.iter().map(|size| size.evaluate(&self.sizes).max(0) as usize).collect()
-    }
-
-    /// Remarks are about this input, output or variable from now on.
-    fn turn_to(&self, what: &str, name: &str) {
-        self.e.origin.replace(Arc::new(Origin {
-            operator: format!("{what} `{name}`"),
-            name: name.into(),
-            ..Origin::default()
-        }));
-    }
-
-    /// The dtype that the caller sees in place of the graph's.
-    fn outer(&self, dtype: DType) -> DType {
-        let outer = if dtype == DType::U8 { DType::I8 } else { held_as(dtype) };
-        if outer != dtype {
-            self.e
-                .warn(&format!("{dtype} is passed as {}{outer}", if dtype == DType::U8 { "the bits of " } else { "" }));
-        }
-        outer
-    }
-
-    fn input(&self, what: &str, name: &str, dtype: DType, shape: &[usize]) -> Val<'e> {
-        self.turn_to(what, name);
-        if shape.contains(&0) {
-            self.e.refuse("an empty tensor");
-        }
-        let input = self.e.input(self.outer(dtype), shape);
-        self.turn_to(what, &format!("{name}.bits"));
-        settled(&input, dtype)
-    }
-
-    /// A value has one name, so one that has its name already is copied.
-    fn output(&self, name: &str, x: &Val<'e>, dtype: DType, named: &[Id]) -> Id {
-        self.turn_to("output", name);
-        let x = x.cast(self.outer(dtype));
-        let id = if named.contains(&x.id()) { x.map(Operator::Identity, &[], &[]).id() } else { x.id() };
-        self.e.module.borrow_mut().values[id].name = name.into();
-        id
-    }
-
-    fn main(&mut self, state_as_io: bool) -> Result<Vec<Id>> {
-        let graph = self.graph;
-        for (input, &parameter) in graph.inputs.iter().zip(&graph.main.parameters) {
-            self.values
-                .insert(parameter, self.input("input", &input.name, self.dtype(parameter), &self.shape(parameter)));
-        }
-        let variables = || graph.variables.iter().map(|variable| (&*variable.name, &variable.initial));
-        if state_as_io {
-            self.state = Some(variables().map(|(name, x)| self.input("state", name, x.dtype(), x.shape())).collect());
-        } else {
-            variables().for_each(|(name, initial)| self.variable(name, initial));
-        }
-        // So far only the inputs have been declared.
-        let mut named = (0..self.e.module.borrow().values.len()).collect_vec();
-        let (first, results) = (named.len(), self.region(&graph.main)?);
-        for ((output, &result), x) in graph.outputs.iter().zip(&graph.main.results).zip(results) {
-            match output.updates {
-                None => named.push(self.output(&output.name, &x, self.dtype(result), &named)),
-                Some(_) if state_as_io => {
-                    named.push(self.output(&format!("{}.next", output.name), &x, self.dtype(result), &named))
-                }
-                Some(_) => {
-                    self.turn_to("input", &output.name);
-                    self.e.warn("a change in place is left out, unless state is passed as inputs and outputs");
-                }
-            }
-        }
-        for ((name, initial), x) in variables().zip(self.state.iter().flatten()) {
-            named.push(self.output(&format!("{name}.next"), x, initial.dtype(), &named));
-        }
-        Ok(named.split_off(first))
-    }
-
-    fn variable(&self, name: &str, initial: &Tensor) {
-        self.turn_to("state", name);
-        let dtype = initial.dtype();
-        if !Operator::Variable.signature().rows().any(|row| row.types == [dtype]) {
-            self.e.refuse(&format!("a variable of {dtype}; pass the state as inputs and outputs"));
-        }
-        let ty = emit::declared(dtype, initial.shape());
-        self.e.module.borrow_mut().variables.push(Variable { name: name.into(), ty, initial: Some(initial.clone()) });
+    fn shape(&self, value: Value) -> Vec<Dim> {
+        let bound = self.graph.ty(value).shape.iter().map(|size| self.symbols.bind(size));
+        bound.map(|size| if size.at_most(-1) { Dim::ZERO } else { size }).collect()
     }
 
     /// A value as it is held in the module.
@@ -200,11 +156,13 @@ impl<'e> Legaliser<'e> {
             self.only_users.extend(node.operands.iter().filter(|x| self.uses[x.index()] == 1).map(|&x| (x, node)));
         }
         for node in &region.nodes {
+            self.e.origin.replace(node.origin.clone());
             let done = |result: &Value| self.exact.contains_key(result) || self.values.contains_key(result);
             if node.results.is_empty() || !node.results.iter().all(done) {
-                self.e.origin.replace(node.origin.clone());
                 self.node(node)?;
             }
+            self.track(node);
+            self.producers.extend(node.results.first().map(|&result| (result, node)));
         }
         Ok(region.results.iter().map(|&result| self.value(result)).collect())
     }
@@ -212,28 +170,29 @@ impl<'e> Legaliser<'e> {
     fn fold(&mut self, node: &Node) -> Result<()> {
         let operands: Option<Vec<Tensor>> =
             node.operands.iter().map(|operand| self.exact.get(operand).cloned()).collect();
-        match (&node.op, operands, &node.results[..]) {
-            (Op::ReadSize(id), Some(operands), _) => self.sizes[*id as usize] = operands[0].get(0).int(),
+        let operands = operands.filter(|_| !self.symbols.matter_to(self.graph, node));
+        let shape = node.results.first().and_then(|&result| known(&self.shape(result)));
+        match (&node.op, operands, shape) {
+            (Op::ReadSize(id), Some(operands), _) => self.symbols.set(*id, operands[0].get(0).int().into()),
             (Op::ReadSize(_), None, _) => {
-                let origin = &node.origin;
-                vitric_ir::bail!(Unsupported, "TOSA 1.0 cannot express a size that depends on data ({origin})");
+                self.e.refuse("a size that depends on data");
+                return refusal(self.e);
             }
-            (Op::Guard { holds, message }, ..) if holds.evaluate(&self.sizes) < 0 => {
-                return Err(node.origin.failure(message, &self.sizes));
+            (Op::Guard { holds, message }, ..) if self.symbols.bind(holds).at_most(-1) => {
+                return Err(node.origin.failure(message, &self.symbols.numbers()));
             }
             (Op::If | Op::While | Op::VariableRead(_), ..) => {}
-            (_, _, &[result]) if self.shape(result).contains(&0) => {
-                self.exact.insert(result, Tensor::filled(self.dtype(result), self.shape(result), |_| ()));
+            (_, _, Some(shape)) if shape.contains(&0) => {
+                self.exact.insert(node.results[0], Tensor::filled(self.dtype(node.results[0]), shape, |_| ()));
             }
-            (op, Some(operands), &[result]) => {
+            (op, Some(operands), Some(shape)) => {
                 let most = operands.iter().map(|operand| operand.bytes().len() * 8).fold(SMALL, usize::max);
-                let grows = byte_size(self.dtype(result), &self.shape(result)).is_none_or(|bytes| bytes > most);
-                if !grows
-                    || operands.is_empty()
-                    || operands.iter().any(Tensor::is_empty)
-                    || matches!(op, Op::Bitcast(_))
-                {
-                    self.exact.insert(result, vitric_reference::evaluate(self.graph, node, &operands, &self.sizes)?);
+                let grows = byte_size(self.dtype(node.results[0]), &shape).is_none_or(|bytes| bytes > most);
+                let only_way =
+                    operands.is_empty() || operands.iter().any(Tensor::is_empty) || matches!(op, Op::Bitcast(_));
+                if !grows || only_way {
+                    let result = constants::evaluate(self.graph, node, &operands, &self.symbols.numbers())?;
+                    self.exact.insert(node.results[0], result);
                 }
             }
             _ => {}

@@ -3,17 +3,17 @@
 use itertools::Itertools;
 use vitric_ir::{Dim, Op, Scalar};
 
-use super::emit::{MAX_RANK, Val, ints};
+use super::emit::{MAX_RANK, Settings, Val, dims, ints};
 use crate::module::Setting;
 use crate::table::Operator;
 
-fn dims(sizes: &[usize]) -> Vec<Dim> {
-    sizes.iter().map(|&size| size.into()).collect()
+/// `all`, except for `own` at `axis`.
+pub fn with(all: &[Dim], axis: usize, own: impl Into<Dim>) -> Vec<Dim> {
+    [&all[..axis], &[own.into()], &all[axis + 1..]].concat()
 }
 
-/// `all`, except for `own` at `axis`.
-pub fn with(all: &[usize], axis: usize, own: usize) -> Vec<usize> {
-    [&all[..axis], &[own], &all[axis + 1..]].concat()
+pub fn product(sizes: &[Dim]) -> Dim {
+    sizes.iter().product()
 }
 
 pub fn axis_setting(axis: usize) -> (&'static str, Setting) {
@@ -21,9 +21,13 @@ pub fn axis_setting(axis: usize) -> (&'static str, Setting) {
 }
 
 impl<'e> Val<'e> {
+    pub fn flattened(&self) -> Self {
+        self.reshape(&[self.len()])
+    }
+
     /// The same elements as `[before, axis, after]`.
     pub fn around(&self, axis: usize) -> Self {
-        self.reshape(&[self.shape[..axis].iter().product(), self.shape[axis], self.shape[axis + 1..].iter().product()])
+        self.reshape(&dims![product(&self.shape[..axis]), self.shape[axis], product(&self.shape[axis + 1..])])
     }
 
     /// Applies something that changes only one axis, at a rank that TOSA allows.
@@ -32,23 +36,17 @@ impl<'e> Val<'e> {
             return change(self, axis);
         }
         let changed = change(&self.around(axis), 1);
-        changed.reshape(&with(&self.shape, axis, changed.shape[1]))
+        changed.reshape(&with(&self.shape, axis, &changed.shape[1]))
     }
 
-    fn moved(
-        &self,
-        op: Op,
-        operator: Operator,
-        more: &[&Val],
-        settings: &[(&'static str, Setting)],
-        shape: &[usize],
-    ) -> Self {
+    fn moved(&self, op: Op, operator: Operator, more: &[&Val], settings: Settings, shape: &[Dim]) -> Self {
         let inputs = [&[self], more].concat();
         self.e.fold(op, &[self]).unwrap_or_else(|| self.e.op(operator, &inputs, settings, self.dtype, shape))
     }
 
     pub fn transpose(&self, order: &[usize]) -> Self {
-        let shape = order.iter().map(|&axis| self.shape[axis]).collect_vec();
+        let sizes = |axes: &[usize]| axes.iter().map(|&axis| self.shape[axis].clone()).collect_vec();
+        let shape = sizes(order);
         if order.iter().filter(|&&axis| self.shape[axis] != 1).is_sorted() {
             return self.reshape(&shape);
         }
@@ -60,54 +58,77 @@ impl<'e> Val<'e> {
         let (mut x, mut now) = (self.clone(), (0..self.rank()).collect_vec());
         for (place, axis) in order.iter().enumerate() {
             let from = place + now[place..].iter().take_while(|&other| other != axis).count();
-            let size = |axes: &[usize]| axes.iter().map(|&axis| self.shape[axis]).product();
-            let parts = [size(&now[..place]), size(&now[place..from]), self.shape[*axis], size(&now[from + 1..])];
-            x = x.reshape(&parts).transpose(&[0, 2, 1, 3]);
+            let parts = [&now[..place], &now[place..from], &[*axis], &now[from + 1..]];
+            x = x.reshape(&parts.map(|axes| product(&sizes(axes)))).transpose(&[0, 2, 1, 3]);
             now[place..=from].rotate_right(1);
         }
         x.reshape(&shape)
     }
 
-    /// `length` neighbouring elements along one axis.
-    pub fn slice(&self, axis: usize, start: usize, length: usize) -> Self {
-        if length == self.shape[axis] {
+    /// Neighbouring elements along every axis.
+    pub fn block(&self, start: &[Dim], size: &[Dim]) -> Self {
+        if size == self.shape {
             return self.clone();
         }
+        if self.rank() > MAX_RANK {
+            return (0..self.rank()).fold(self.clone(), |x, axis| x.slice(axis, &start[axis], &size[axis]));
+        }
+        let inputs = [&self.e.shape(start), &self.e.shape(size)];
+        let is_fixed = start.iter().all(|start| start.known().is_some());
+        let op = Op::Slice { start: start.to_vec(), step: vec![1; self.rank()], size: size.to_vec() };
+        let folded = is_fixed.then(|| self.e.fold(op, &[self])).flatten();
+        folded.unwrap_or_else(|| self.e.op(Operator::Slice, &[self, inputs[0], inputs[1]], &[], self.dtype, size))
+    }
+
+    /// `length` neighbouring elements along one axis.
+    pub fn slice(&self, axis: usize, start: &Dim, length: &Dim) -> Self {
         self.along(axis, |x, axis| {
-            let (start, size) = (with(&vec![0; x.rank()], axis, start), with(&x.shape, axis, length));
-            let op = Op::Slice { start: dims(&start), step: vec![1; x.rank()], size: dims(&size) };
-            x.moved(op, Operator::Slice, &[&x.e.shape(&start), &x.e.shape(&size)], &[], &size)
+            x.block(&with(&vec![Dim::ZERO; x.rank()], axis, start), &with(&x.shape, axis, length))
         })
     }
 
     /// Elements `step` apart are the first column of a matrix with `step` columns.
-    pub fn strided(&self, axis: usize, start: usize, step: usize, length: usize) -> Self {
-        if step == 1 || length == 1 {
+    pub fn strided(&self, axis: usize, start: &Dim, step: usize, length: &Dim) -> Self {
+        if step == 1 || *length == 1 {
             return self.slice(axis, start, length);
         }
         let (whole, x) = (length * step, self.around(axis));
-        let x = x.slice(1, start, whole.min(x.shape[1] - start));
-        let x = x.pad(1, [0, whole - x.shape[1]], 0.into());
-        x.reshape(&[x.shape[0], length, step, x.shape[2]]).slice(2, 0, 1).reshape(&with(&self.shape, axis, length))
+        let x = x.slice(1, start, &whole.lesser(&(&x.shape[1] - start)));
+        let x = x.pad(1, dims![0, &whole - &x.shape[1]], 0.into());
+        let column = x.reshape(&dims![x.shape[0], length, step, x.shape[2]]).slice(2, &Dim::ZERO, &Dim::ONE);
+        column.reshape(&with(&self.shape, axis, length))
     }
 
-    pub fn pad(&self, axis: usize, amounts: [usize; 2], fill: Scalar) -> Self {
+    pub fn pad(&self, axis: usize, amounts: [Dim; 2], fill: Scalar) -> Self {
         self.pad_with(axis, amounts, &self.like(fill))
     }
 
-    pub fn pad_with(&self, axis: usize, [before, after]: [usize; 2], fill: &Self) -> Self {
-        if fill.as_constant().is_none() || before + after == 0 {
-            let side = |length| fill.expand(&with(&self.shape, axis, length));
-            return Self::concat(&[side(before), self.clone(), side(after)], axis);
+    fn pad_with(&self, axis: usize, amounts: [Dim; 2], fill: &Self) -> Self {
+        if fill.as_constant().is_none() {
+            let [before, after] = amounts.map(|length| fill.expand(&with(&self.shape, axis, length)));
+            return Self::concat(&[before, self.clone(), after], axis);
         }
         self.along(axis, |x, axis| {
-            let mut padding = vec![0; 2 * x.rank()];
-            padding[2 * axis..][..2].copy_from_slice(&[before, after]);
-            let (e, shape) = (x.e, with(&x.shape, axis, before + x.shape[axis] + after));
-            let folded = e.fold(Op::Pad(dims(&padding).as_chunks().0.to_vec()), &[x, &fill.reshape(&[])]);
-            folded.unwrap_or_else(|| {
-                e.op(Operator::Pad, &[x, &e.shape(&padding), &fill.reshape(&[1])], &[], x.dtype, &shape)
-            })
+            let mut padding = vec![dims![0, 0]; x.rank()];
+            padding[axis] = amounts;
+            x.padded(&padding, fill)
+        })
+    }
+
+    /// `padding` has the amounts before and after each axis.
+    pub fn padded(&self, padding: &[[Dim; 2]], fill: &Self) -> Self {
+        let (e, amounts) = (self.e, padding.as_flattened());
+        if amounts.iter().all(|amount| *amount == 0) {
+            return self.clone();
+        }
+        if self.rank() > MAX_RANK || fill.as_constant().is_none() {
+            return padding.iter().enumerate().fold(self.clone(), |x, (axis, own)| x.pad_with(axis, own.clone(), fill));
+        }
+        let shape = self.shape.iter().zip(padding).map(|(size, [before, after])| size + before + after).collect_vec();
+        let is_fixed = amounts.iter().all(|amount| amount.known().is_some());
+        let folded = is_fixed.then(|| e.fold(Op::Pad(padding.to_vec()), &[self, &fill.reshape(&[])])).flatten();
+        folded.unwrap_or_else(|| {
+            e.op(Operator::Pad, &[self, &e.shape(amounts), &fill.reshape(&[Dim::ONE])], &[], self.dtype, &shape)
         })
     }
 
@@ -116,32 +137,33 @@ impl<'e> Val<'e> {
     }
 
     /// A constant is not folded, since that would make it larger.
-    pub fn tile(&self, times: &[usize]) -> Self {
+    pub fn tile(&self, times: &[Dim]) -> Self {
         let shape = self.shape.iter().zip(times).map(|(size, times)| size * times).collect_vec();
-        if shape == self.shape || shape.contains(&0) {
+        if shape == self.shape || shape.contains(&Dim::ZERO) {
             return self.reshape(&shape);
         }
         if self.rank() <= MAX_RANK {
             return self.e.op(Operator::Tile, &[self, &self.e.shape(times)], &[], self.dtype, &shape);
         }
-        (0..self.rank()).fold(self.clone(), |x, axis| x.along(axis, |x, _| x.tile(&[1, times[axis], 1])))
+        (0..self.rank()).fold(self.clone(), |x, axis| x.along(axis, |x, _| x.tile(&dims![1, times[axis], 1])))
     }
 
     /// Adds leading axes of size 1.
     pub fn with_rank(&self, rank: usize) -> Self {
-        self.reshape(&[&vec![1; rank - self.rank()], &self.shape[..]].concat())
+        self.reshape(&[&vec![Dim::ONE; rank - self.rank()], &self.shape[..]].concat())
     }
 
-    pub fn expand(&self, shape: &[usize]) -> Self {
+    pub fn expand(&self, shape: &[Dim]) -> Self {
         let x = self.with_rank(shape.len());
-        x.tile(&shape.iter().zip(&x.shape).map(|(to, from)| to / from.max(&1)).collect_vec())
+        let times = shape.iter().zip(&x.shape).map(|(to, from)| if *from == 1 { to.clone() } else { Dim::ONE });
+        x.tile(&times.collect_vec())
     }
 
     /// Joins the parts that are not empty, in as many steps as the longest list of level 8K makes necessary.
     pub fn concat(parts: &[Self], axis: usize) -> Self {
         const LONGEST: usize = 64;
-        let (first, parts) = (&parts[0], parts.iter().filter(|part| part.shape[axis] > 0).cloned().collect_vec());
-        let shape = with(&first.shape, axis, parts.iter().map(|part| part.shape[axis]).sum());
+        let (first, parts) = (&parts[0], parts.iter().filter(|part| part.shape[axis] != 0).cloned().collect_vec());
+        let shape = with(&first.shape, axis, parts.iter().map(|part| &part.shape[axis]).sum::<Dim>());
         match parts.len() {
             0 => first.clone(),
             1 => parts[0].clone(),
@@ -149,7 +171,9 @@ impl<'e> Val<'e> {
                 Self::concat(&parts.iter().map(|x| x.around(axis)).collect_vec(), 1).reshape(&shape)
             }
             2..=LONGEST => {
-                first.e.op(Operator::Concat, &parts.iter().collect_vec(), &[axis_setting(axis)], first.dtype, &shape)
+                let (e, parts) = (first.e, parts.iter().collect_vec());
+                let folded = e.fold(Op::Concat(axis), &parts);
+                folded.unwrap_or_else(|| e.op(Operator::Concat, &parts, &[axis_setting(axis)], first.dtype, &shape))
             }
             _ => Self::concat(&parts.chunks(LONGEST).map(|some| Self::concat(some, axis)).collect_vec(), axis),
         }

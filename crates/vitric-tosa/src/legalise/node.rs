@@ -1,12 +1,14 @@
 //! One node of the graph, in TOSA's operators.
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 use vitric_ir::{Binary, Coordinate, DType, Dim, Node, Numeric, Op, Product, Result, Rounding, Value, WindowAxis};
 
-use super::emit::Val;
+use super::emit::{Val, known};
 use super::index::Rows;
-use super::products::{self, Factor, Window};
+use super::moves::{product, with};
+use super::products::{self, Factor};
 use super::range::Range;
+use super::shapes::most;
 use super::{Legaliser, held_as, settled};
 
 impl<'e> Legaliser<'e> {
@@ -19,13 +21,21 @@ impl<'e> Legaliser<'e> {
             Op::VariableRead(variable) | Op::VariableWrite(variable) => self.access(node, *variable),
             // Sizes have been settled. What PyTorch checks of the data, TOSA leaves unpredictable.
             Op::ReadSize(_) | Op::Guard { .. } | Op::Check(_) => {}
+            Op::Size(size) | Op::Iota(size) => {
+                let size = self.symbols.bind(size);
+                let x =
+                    if matches!(node.op, Op::Iota(_)) { self.e.counting(&size) } else { self.e.tabulate(&size, &[]) };
+                self.ranges.insert(node.results[0], Range::of_size(&size));
+                self.values.insert(node.results[0], x);
+            }
             Op::Conv { window, groups, product } => {
                 self.bound(node);
                 self.convolution(node, window, *groups, *product);
             }
             _ => {
                 self.bound(node);
-                let (result, x) = (node.results[0], self.pure(node));
+                let operands = node.operands.iter().map(|&operand| self.value(operand)).collect_vec();
+                let (result, x) = (node.results[0], self.pure(node, &operands));
                 let x = if node.op.is_view() {
                     x.cast(held_as(self.dtype(result)))
                 } else {
@@ -38,7 +48,7 @@ impl<'e> Legaliser<'e> {
     }
 
     /// Warns if narrowing may change the result, or if TOSA would call unpredictable what wraps in PyTorch.
-    fn bound(&mut self, node: &Node) {
+    pub(super) fn bound(&mut self, node: &Node) {
         let (result, dtype) = (node.results[0], self.dtype(node.results[0]));
         if dtype == DType::F64 {
             self.e.warn("f64 is computed as f32");
@@ -46,13 +56,14 @@ impl<'e> Legaliser<'e> {
         if !dtype.is_integer() {
             return;
         }
-        let count = |value: &Value| self.shape(*value).iter().product::<usize>();
+        let count = |value: &Value| product(&self.shape(*value));
         let terms = match (&node.op, &node.operands[..]) {
-            (Op::MatMul(_), [a, _]) => self.shape(*a).pop().unwrap_or(1),
-            (Op::Conv { .. }, [_, weights]) => self.shape(*weights)[1..].iter().product(),
+            (Op::MatMul(_), [a, _]) => self.shape(*a).pop().unwrap_or(Dim::ONE),
+            (Op::Conv { .. }, [_, weights]) => product(&self.shape(*weights)[1..]),
             (_, operands) => operands.iter().map(count).sum(),
         };
-        let range = Range::of_result(&node.op, &node.operands.iter().map(|&x| self.range(x)).collect_vec(), terms);
+        let range =
+            Range::of_result(&node.op, &node.operands.iter().map(|&x| self.range(x)).collect_vec(), most(&terms));
         let wraps_alike = matches!(
             node.op,
             Op::Cast(..) | Op::Bitcast(_) | Op::Binary(Binary::Mul | Binary::ShiftLeft | Binary::ShiftRightLogical)
@@ -64,30 +75,25 @@ impl<'e> Legaliser<'e> {
         }
     }
 
-    fn size(&self, size: &Dim) -> usize {
-        size.evaluate(&self.sizes) as usize
+    fn sizes(&self, sizes: &[Dim]) -> Vec<Dim> {
+        sizes.iter().map(|size| self.symbols.bind(size)).collect()
     }
 
-    fn windows(&self, axes: &[WindowAxis]) -> Vec<Window> {
-        let fixed = |&WindowAxis { taps, stride, dilation, before, ref output }| Window {
-            taps,
-            stride,
-            dilation,
-            before,
-            output: self.size(output),
-        };
-        axes.iter().map(fixed).collect()
+    pub(super) fn windows(&self, axes: &[WindowAxis]) -> Vec<WindowAxis> {
+        axes.iter().map(|axis| WindowAxis { output: self.symbols.bind(&axis.output), ..*axis }).collect()
     }
 
-    fn factors(&self, node: &Node, product: Product) -> [Factor<'e>; 2] {
+    pub(super) fn factors(&self, node: &Node, product: Product) -> [Factor<'e>; 2] {
         [0, 1].map(|side| {
-            Factor::new(self.value(node.operands[side]), self.dtype(node.operands[side]), product.zero_points[side])
+            let (operand, zero) = (node.operands[side], product.zero_points[side]);
+            let widened = self.bytes_behind(operand).filter(|_| self.dtype(operand).is_integer() && zero == 0);
+            widened.unwrap_or_else(|| Factor::new(self.value(operand), zero, self.range(operand).ends()))
         })
     }
 
-    fn rows(&self, coordinates: &[Coordinate], data: &Val<'e>, indices: &[Val<'e>], shape: &[usize]) -> Rows<'e> {
+    fn rows(&self, coordinates: &[Coordinate], data: &Val<'e>, indices: &[Val<'e>], shape: &[Dim]) -> Rows<'e> {
         let bound = |coordinate: &Coordinate| match coordinate {
-            Coordinate::Mapped(map) => Coordinate::Mapped(map.bind(&self.sizes)),
+            Coordinate::Mapped(map) => Coordinate::Mapped(self.symbols.bind(map)),
             indexed => indexed.clone(),
         };
         Rows::new(data, &coordinates.iter().map(bound).collect_vec(), indices, shape)
@@ -100,8 +106,7 @@ impl<'e> Legaliser<'e> {
     }
 
     /// The result, perhaps in a wider dtype and another shape.
-    fn pure(&self, node: &Node) -> Val<'e> {
-        let operands = node.operands.iter().map(|&operand| self.value(operand)).collect_vec();
+    pub(super) fn pure(&self, node: &Node, operands: &[Val<'e>]) -> Val<'e> {
         let (x, from, shape) = (&operands[0], self.dtype(node.operands[0]), self.shape(node.results[0]));
         match &node.op {
             Op::Unary(function) => x.unary(*function),
@@ -127,16 +132,17 @@ impl<'e> Legaliser<'e> {
             Op::Bitcast(_) => self.refused(node, "the bits of a float"),
 
             Op::Transpose(order) => x.transpose(order),
-            Op::Slice { start, step, .. } => izip!(0.., start, step, shape)
-                .fold(x.clone(), |x, (axis, start, &step, length)| x.strided(axis, self.size(start), step, length)),
+            Op::Slice { start, step, .. } if step.iter().all(|&step| step == 1) => x.block(&self.sizes(start), &shape),
+            Op::Slice { start, step, .. } => {
+                let start = self.sizes(start);
+                (0..x.rank()).fold(x.clone(), |x, axis| x.strided(axis, &start[axis], step[axis], &shape[axis]))
+            }
             Op::Expand(_) => x.expand(&shape),
             Op::Reverse(axis) => x.reverse(*axis),
-            Op::Tile(times) => x.tile(&times.iter().map(|times| self.size(times)).collect_vec()),
+            Op::Tile(times) => x.tile(&self.sizes(times)),
             Op::Pad(_) if x.len() == 0 => operands[1].expand(&shape),
-            Op::Pad(padding) => padding.iter().enumerate().fold(x.clone(), |x, (axis, amounts)| {
-                x.pad_with(axis, amounts.each_ref().map(|amount| self.size(amount)), &operands[1])
-            }),
-            Op::Concat(axis) => Val::concat(&operands, *axis),
+            Op::Pad(padding) => x.padded(self.sizes(padding.as_flattened()).as_chunks().0, &operands[1]),
+            Op::Concat(axis) => Val::concat(operands, *axis),
             Op::Gather { coordinates, .. } => self.rows(coordinates, x, &operands[1..], &shape).gather(),
             Op::Scatter { .. } if operands[1].len() == 0 => x.clone(),
             Op::Scatter { coordinates, combine } => {
@@ -156,54 +162,56 @@ impl<'e> Legaliser<'e> {
         }
     }
 
+    /// A constant of finite numbers as a vector, if it has one for all of `x` or one for each of its channels.
+    pub(super) fn for_channels(&self, constant: Value, x: Value) -> Option<Val<'e>> {
+        let (elements, shape) = (self.exact.get(&constant)?, self.shape(x));
+        let is_row = elements.shape().last() == Some(&elements.len()) && shape.last() == Some(&elements.len().into());
+        let fits = (elements.len() == 1 || is_row) && elements.iter().all(|element| element.float().is_finite());
+        fits.then(|| self.value(constant).flattened())
+    }
+
     /// The only use of a value, if that applies a constant for each channel: its function, constant and result.
-    pub(super) fn per_channel(&self, value: Value) -> Option<(Binary, Val<'e>, Value)> {
+    fn per_channel(&self, value: Value) -> Option<(Binary, Val<'e>, Value)> {
         let user = self.only_users.get(&value)?;
         let function = match user.op {
             Op::Binary(Binary::Sub) if user.operands[0] == value => Binary::Sub,
-            Op::Binary(function @ (Binary::Add | Binary::Mul | Binary::Max(_) | Binary::Min(_))) => function,
+            Op::Binary(function @ (Binary::Add | Binary::Mul)) => function,
             _ => return None,
         };
-        let constant = *user.operands.iter().find(|operand| self.exact.contains_key(operand))?;
-        let (constant, channels) = (self.value(constant), *self.shape(value).last()?);
-        let finite = constant.as_constant()?.iter().all(|element| element.float().is_finite());
-        let fits = finite
-            && Some(&constant.len()) == constant.shape.last()
-            && self.shape(user.results[0]) == self.shape(value);
-        let constant = self.e.fold(Op::Expand(vec![channels.into()]), &[&constant.reshape(&[constant.len()])]);
-        constant.filter(|_| fits).map(|constant| (function, constant, user.results[0]))
+        let constant = user.operands.iter().find_map(|&operand| self.for_channels(operand, value))?;
+        Some((function, self.e.fold(Op::Expand(vec![self.shape(value).pop()?]), &[&constant])?, user.results[0]))
     }
 
-    /// Takes in the bias, the batch norm or the quantisation that follow, if there are any.
+    /// Takes in the bias and the batch norm that follow, if there are any.
     fn convolution(&mut self, node: &Node, window: &[WindowAxis], groups: usize, product: Product) {
         let (e, mut result, [mut x, mut weights]) = (self.e, node.results[0], self.factors(node, product));
         let dtype = held_as(product.output);
-        if !x.is_native() || !weights.is_native() || window.len() > 3 {
-            let what = format!("a convolution of {} over {} axes", self.dtype(node.operands[0]), window.len());
-            self.values.insert(result, self.refused(node, &what));
+        let Some(filters) = known(&weights.values.shape).map(|shape| shape[0]) else {
+            self.values.insert(result, self.refused(node, "weights whose size is dynamic"));
             return;
-        }
-        if let Some(requantiser) = self.after_convolution(result) {
-            let sums = products::convolution(&x, &weights, &requantiser.bias(&x.values), &self.windows(window), groups);
-            return self.finish(&requantiser.chain, &requantiser.apply(&sums, 0));
-        }
+        };
         let native = dtype == DType::I32 || (dtype == x.values.dtype && dtype.size() > 1 && dtype.is_float());
         if !native && dtype.is_float() {
             (x.values, weights.values) = (x.values.widened(), weights.values.widened());
         }
-        let (filters, sums) = (weights.values.shape[0], if native { dtype } else { x.accumulator() });
-        let mut bias = e.constant(vitric_ir::Tensor::filled(sums, vec![filters], |_| ()));
+        let mut bias = e.vector(if native { dtype } else { x.accumulator() }, &vec![0.0; filters]);
+        // The scales are gathered, so that the weights are gone through once.
+        let mut scales = e.vector(bias.dtype, &vec![1.0; filters]);
+        let can_scale = dtype == DType::F32 && weights.values.as_constant().is_some();
         while let Some((function, constant, next)) = self.per_channel(result).filter(|_| native) {
-            let scale = constant.reshape(&[&[filters], &vec![1; window.len() + 1][..]].concat());
-            let scaled = match function {
-                Binary::Add | Binary::Sub => Some(weights.values.clone()),
-                Binary::Max(_) | Binary::Min(_) => None,
-                _ => (dtype == DType::F32).then(|| e.fold(Binary::Mul.into(), &[&weights.values, &scale])).flatten(),
-            };
-            let (Some(scaled), Some(moved)) = (scaled, e.fold(function.into(), &[&bias, &constant])) else { break };
+            match function {
+                Binary::Mul if !can_scale => break,
+                Binary::Mul => scales = scales.times(&constant),
+                _ => {}
+            }
+            bias = bias.binary(function, &constant, dtype);
             // This marks the node that has been taken in as done. Nothing else reads its result.
-            self.values.insert(next, moved.clone());
-            (weights.values, bias, result) = (scaled, moved, next);
+            self.values.insert(next, bias.clone());
+            result = next;
+        }
+        if !scales.is_always(|scale| scale == 1.0) {
+            weights.values =
+                weights.values.times(&scales.reshape(&with(&vec![Dim::ONE; window.len() + 2], 0, filters)));
         }
         let sums = products::convolution(&x, &weights, &bias, &self.windows(window), groups);
         self.values.insert(result, settled(&sums, product.output));

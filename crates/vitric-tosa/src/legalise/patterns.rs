@@ -1,9 +1,10 @@
 //! Chains of nodes that TOSA has a shorter way for, or the only way.
 
-use vitric_ir::{Binary, Compare, DType, Nan, Node, Numeric, Op, Scalar, Unary, Value};
+use vitric_ir::{Binary, Combine, Compare, DType, Nan, Node, Numeric, Op, Scalar, Unary, Value};
 
 use super::arithmetic::nan_setting;
 use super::emit::Val;
+use super::integer::Quantiser;
 use super::{Legaliser, settled};
 use crate::module::Setting;
 use crate::table::Operator;
@@ -17,7 +18,7 @@ impl<'e> Legaliser<'e> {
     }
 
     /// Gives the last value of a chain its result. Nothing else reads the others, so they only need to count as done.
-    pub(super) fn finish(&mut self, chain: &[Value], result: &Val<'e>) {
+    fn finish(&mut self, chain: &[Value], result: &Val<'e>) {
         self.values.extend(chain.iter().map(|&value| (value, result.clone())));
     }
 
@@ -25,7 +26,8 @@ impl<'e> Legaliser<'e> {
     pub(super) fn pattern(&mut self, node: &Node) -> Option<()> {
         match node.op {
             Op::Bitcast(_) => self.sign_bit(node),
-            Op::Cast(..) => self.requantise(node),
+            Op::Cast(to @ (DType::F16 | DType::BF16), _) => self.narrow_arithmetic(node, to),
+            Op::Pool { combine: Combine::Sum, .. } => self.mean(node),
             Op::Unary(Unary::Round) => self.quantise(node),
             Op::Binary(Binary::Max(nan)) => self.bounds(node, nan),
             _ => None,
@@ -43,23 +45,75 @@ impl<'e> Legaliser<'e> {
     }
 
     /// The values from a rounded one on, if a zero point, two bounds and a cast follow it, and those three numbers.
-    pub(super) fn quantiser(&self, rounded: Value) -> Option<([Value; 5], [f64; 3])> {
+    fn quantiser(&self, rounded: Value) -> Option<([Value; 5], [f64; 3])> {
         let (moved, zero) = self.with_number(rounded, |op| *op == Binary::Add.into()).unwrap_or((rounded, 0.0));
         let (raised, least) = self.with_number(moved, |op| matches!(op, Op::Binary(Binary::Max(_))))?;
         let (lowered, greatest) = self.with_number(raised, |op| matches!(op, Op::Binary(Binary::Min(_))))?;
         let cast = self.only_users.get(&lowered).filter(|user| matches!(user.op, Op::Cast(..)))?.results[0];
         let (numbers, to) = ([zero, least, greatest], self.dtype(cast));
-        let whole = numbers.iter().all(|number| number.fract() == 0.0 && number.abs() <= 65536.0);
-        let fits = whole && least <= greatest && self.dtype(rounded) == DType::F32 && to.is_integer() && to.bits() >= 8;
+        let whole = numbers.iter().all(|number| number.fract() == 0.0 && (number.abs() <= 65536.0 || zero == 0.0));
+        let fits = whole
+            && least <= greatest
+            && self.dtype(rounded) == DType::F32
+            && to.is_integer()
+            && (8..=32).contains(&to.bits());
         fits.then_some(([rounded, moved, raised, lowered, cast], numbers))
     }
 
     /// CAST rounds by itself, which else takes a dozen operators.
     fn quantise(&mut self, node: &Node) -> Option<()> {
         let (chain @ [.., cast], [zero, least, greatest]) = self.quantiser(node.results[0])?;
-        let whole = self.value(node.operands[0]).clamped([least - zero, greatest - zero], Nan::Ignore).cast(DType::I32);
-        let whole = if zero == 0.0 { whole } else { whole.plus(zero) };
-        self.finish(&chain, &settled(&whole, self.dtype(cast)));
+        let (x, dtype) = (node.operands[0], self.dtype(cast));
+        let result = self.requantised(x, Quantiser { dtype, zero, bounds: [least, greatest] }).unwrap_or_else(|| {
+            let whole = self.value(x).clamped([least - zero, greatest - zero], Nan::Ignore).cast(DType::I32);
+            settled(&whole.plus(zero), dtype)
+        });
+        self.finish(&chain, &result);
+        Some(())
+    }
+
+    /// PyTorch widens half-precision operands and rounds the result. For one exactly rounded operation, that is the
+    /// same as doing it in half precision.
+    fn narrow_arithmetic(&mut self, cast: &Node, dtype: DType) -> Option<()> {
+        use Binary::{Add, Max, Min, Mul, Sub};
+        let wide =
+            self.producers.get(&cast.operands[0]).copied().filter(|wide| self.uses[wide.results[0].index()] == 1)?;
+        let is_exact = matches!(
+            wide.op,
+            Op::Binary(Add | Sub | Mul | Max(_) | Min(_))
+                | Op::Unary(Unary::Neg | Unary::Abs | Unary::Floor | Unary::Ceil)
+        );
+        let operands = wide.operands.iter().filter(|_| is_exact).map(|&operand| self.narrow(operand, dtype));
+        let operands = operands.collect::<Option<Vec<_>>>().filter(|_| is_exact)?;
+        self.finish(&cast.results, &self.pure(wide, &operands));
+        Some(())
+    }
+
+    /// A value in `dtype`, if it was only widened from that, or is a number that `dtype` holds.
+    fn narrow(&self, value: Value, dtype: DType) -> Option<Val<'e>> {
+        if self.exact.contains_key(&value) {
+            let wide = self.value(value);
+            return wide
+                .as_number()
+                .and_then(|number| Some(wide.cast(dtype)).filter(|x| x.as_number() == Some(number)));
+        }
+        let node = self.producers.get(&value)?;
+        let source = *node.operands.first()?;
+        match node.op {
+            Op::Cast(DType::F32, _) if self.dtype(source) == dtype => Some(self.value(source)),
+            Op::Reshape(_) => self.narrow(source, dtype).map(|x| x.reshape(&self.shape(value))),
+            _ => None,
+        }
+    }
+
+    /// The sum of each window, divided by its size.
+    fn mean(&mut self, node: &Node) -> Option<()> {
+        let (Op::Pool { window, .. }, sums) = (&node.op, node.results[0]) else { return None };
+        let (mean, count) = self.with_number(sums, |op| *op == Binary::Div.into())?;
+        let taps: usize = window.iter().map(|axis| axis.taps).product();
+        let fits = count == taps as f64 && self.only_users[&sums].operands[0] == sums && self.dtype(sums) == DType::F32;
+        let pooled = fits.then(|| self.value(node.operands[0]).mean_pool(&self.windows(window)))??;
+        self.finish(&[sums, mean], &pooled);
         Some(())
     }
 
@@ -78,6 +132,10 @@ impl<'e> Legaliser<'e> {
 
 impl Val<'_> {
     pub fn clamped(&self, bounds: [f64; 2], nan: Nan) -> Self {
+        let (lowest, highest) = self.dtype.limits();
+        if self.dtype.is_integer() && bounds[0] <= lowest.float() && highest.float() <= bounds[1] {
+            return self.clone();
+        }
         let [least, greatest] = bounds.map(|bound| Setting::Element(Scalar::Float(bound).to(self.dtype)));
         self.map(Operator::Clamp, &[], &[("min_val", least), ("max_val", greatest), nan_setting(nan)])
     }

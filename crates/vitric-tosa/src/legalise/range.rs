@@ -1,8 +1,10 @@
 //! Bounds on integers, which show where computing in `i32` is safe.
 
-use vitric_ir::{Binary, Combine, DType, Numeric, Op, Tensor, Unary};
+use vitric_ir::{Binary, Combine, DType, Dim, Numeric, Op, Tensor, Unary};
 
-/// The least and the greatest value that the elements of a tensor can have.
+use super::shapes::MOST_ELEMENTS;
+
+/// The least and the greatest value that the elements of a tensor can have. It always holds 0.
 #[derive(Clone, Copy)]
 pub struct Range(i128, i128);
 
@@ -29,8 +31,14 @@ impl Range {
         Self::of(dtype).0 <= self.0 && self.1 <= Self::of(dtype).1
     }
 
-    pub fn is_within(self, magnitude: i128) -> bool {
-        -magnitude <= self.0 && self.1 <= magnitude
+    /// No size is beyond `i32`, since no tensor of level 8K is.
+    pub fn of_size(size: &Dim) -> Self {
+        let (least, greatest) = size.interval();
+        Self::hull([least, greatest].map(|end| end.clamp(-MOST_ELEMENTS, MOST_ELEMENTS).into()))
+    }
+
+    pub fn ends(self) -> [f64; 2] {
+        [self.0 as f64, self.1 as f64]
     }
 
     fn times(self, other: Self) -> Self {
@@ -38,9 +46,9 @@ impl Range {
     }
 
     /// The range of an integer result, before any wrapping. No sum has more than `terms` terms.
-    pub fn of_result(op: &Op, operands: &[Self], terms: usize) -> Self {
+    pub fn of_result(op: &Op, operands: &[Self], terms: i64) -> Self {
         let hull = |ranges: &[Self]| Self::hull(ranges.iter().flat_map(|range| [range.0, range.1]));
-        let (all, many) = (hull(operands), Self(0, terms as i128));
+        let (all, many) = (hull(operands), Self(0, terms.into()));
         let combined = |combine| match combine {
             Combine::Sum => all.times(many),
             Combine::Product if all.0 < -1 || all.1 > 1 => Self::ANY,
@@ -49,6 +57,8 @@ impl Range {
         match (op, operands) {
             (Op::Binary(Binary::Add), [a, b]) => Self(a.0 + b.0, a.1 + b.1),
             (Op::Binary(Binary::Sub), [a, b]) => Self(a.0 - b.1, a.1 - b.0),
+            (Op::Binary(Binary::Max(_)), [a, b]) => Self(a.0.max(b.0), a.1.max(b.1)),
+            (Op::Binary(Binary::Min(_)), [a, b]) => Self(a.0.min(b.0), a.1.min(b.1)),
             (Op::Binary(Binary::Mul), [a, b]) => a.times(*b),
             (Op::Binary(Binary::ShiftLeft), [a, count]) => a.times(Self(1, 1 << count.1.clamp(0, 63))),
             (Op::Binary(Binary::ShiftRightLogical), [a, _]) if a.0 < 0 => Self::ANY,
@@ -62,7 +72,7 @@ impl Range {
             (Op::Scatter { combine: Some(combine), .. }, _) => combined(*combine),
             (Op::Scatter { .. }, _) => hull(&operands[..2]),
             (Op::Gather { .. }, _) => operands[0],
-            (Op::ArgReduce { .. } | Op::ArgSort { .. } | Op::Iota(_), _) => many,
+            (Op::ArgReduce { .. } | Op::ArgSort { .. }, _) => many,
             (Op::MatMul(product) | Op::Conv { product, .. }, [a, b]) => {
                 let [a, b] = [(a, 0), (b, 1)].map(|(range, side)| {
                     let zero = i128::from(product.zero_points[side]);

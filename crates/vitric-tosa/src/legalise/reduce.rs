@@ -1,12 +1,13 @@
 //! Reductions, scans, sorting and pools.
 
 use itertools::Itertools;
-use vitric_ir::{Combine, DType, Nan, Tensor};
+use vitric_ir::{Combine, DType, Dim, Nan, WindowAxis};
 
 use super::arithmetic::nan_setting;
-use super::emit::{Val, ints};
+use super::emit::{Val, dims, ints};
 use super::moves::{axis_setting, with};
-use super::products::Window;
+use super::products::windowed;
+use super::shapes::most;
 use crate::module::Setting;
 use crate::table::Operator;
 
@@ -25,14 +26,15 @@ impl<'e> Val<'e> {
     }
 
     pub fn reduce(&self, combine: Combine, axis: usize) -> Self {
-        let (x, length) = (self.combinable(combine), self.shape[axis]);
+        let (x, length) = (self.combinable(combine), &self.shape[axis]);
         let (operator, settings) = match (combine, x.dtype) {
-            _ if length == 1 => return x,
+            _ if *length == 1 => return x,
             // There is no product of integers, so the two halves are multiplied until one element is left.
-            (Combine::Product, DType::I32) => {
-                let (x, half) = (x.pad(axis, [0, length % 2], 1.into()), length.div_ceil(2));
-                return x.slice(axis, 0, half).times(&x.slice(axis, half, half)).reduce(combine, axis);
+            (Combine::Product, DType::I32) if length.known().is_some() => {
+                let (x, half) = (x.pad(axis, dims![0, length % 2], 1.into()), length.div_ceil(2));
+                return x.slice(axis, &Dim::ZERO, &half).times(&x.slice(axis, &half, &half)).reduce(combine, axis);
             }
+            (Combine::Product, DType::I32) => return x.scan(combine, axis).slice(axis, &(length - 1), &Dim::ONE),
             (Combine::Product, _) => (Operator::ReduceProduct, None),
             (Combine::Sum, _) => (Operator::ReduceSum, None),
             (Combine::Max(_), DType::Bool) => (Operator::ReduceAny, None),
@@ -64,23 +66,19 @@ impl<'e> Val<'e> {
 
     /// Each step doubles how many elements every result covers.
     pub fn scan(&self, combine: Combine, axis: usize) -> Self {
-        let (x, length) = (self.combinable(combine), self.shape[axis]);
-        let distances = (0..usize::BITS).map(|step| 1 << step).take_while(|&distance| distance < length);
+        let (x, length) = (self.combinable(combine), &self.shape[axis]);
+        let distances = (0..i32::BITS).map(|step| 1i64 << step).take_while(|&distance| distance < most(length));
         distances.fold(x, |x, distance| {
-            x.slice(axis, 0, length - distance).pad(axis, [distance, 0], combine.identity(x.dtype)).joined(combine, &x)
+            let moved = x.pad(axis, dims![length.lesser(&distance.into()), 0], combine.identity(x.dtype));
+            moved.slice(axis, &Dim::ZERO, length).joined(combine, &x)
         })
-    }
-
-    /// 0, 1, 2 and so on, in the given shape.
-    pub fn counting(&self, shape: &[usize]) -> Self {
-        self.e.constant(Tensor::from_fn(DType::I32, shape.to_vec(), |position| (position as i64).into()))
     }
 
     /// The place of each element is the number of those that come before it, so every pair is compared.
     pub fn arg_sort(&self, axis: usize, descending: bool) -> Self {
         let lines = self.computable().around(axis).transpose(&[0, 2, 1]);
-        let (count, length) = (lines.shape[0] * lines.shape[1], lines.shape[2]);
-        let (own, other) = (lines.reshape(&[count, length, 1]), lines.reshape(&[count, 1, length]));
+        let (count, length) = (&lines.shape[0] * &lines.shape[1], &lines.shape[2]);
+        let (own, other) = (lines.reshape(&dims![count, length, 1]), lines.reshape(&dims![count, 1, length]));
         let exceeds = |a: &Self, b: &Self| match a.dtype.is_float() {
             // This also holds where only `a` is NaN.
             true => b.at_least(a).not().and(&b.equals(b)),
@@ -88,45 +86,65 @@ impl<'e> Val<'e> {
         };
         let (later, sooner) = (exceeds(&own, &other), exceeds(&other, &own));
         let (later, sooner) = if descending { (sooner, later) } else { (later, sooner) };
-        let positions = self.counting(&[length, 1]);
-        let follows = later.or(&sooner.not().and(&positions.above(&self.counting(&[length]))));
-        let places = follows.cast(DType::I32).reduce(Combine::Sum, 2).reshape(&[count, length]);
+        let positions = self.e.counting(length).reshape(&dims![length, 1]);
+        let follows = later.or(&sooner.not().and(&positions.above(&self.e.counting(length))));
+        let places = follows.cast(DType::I32).reduce(Combine::Sum, 2).reshape(&dims![count, length]);
         let positions = positions.expand(&own.shape);
         let sorted = self.e.op(Operator::Scatter, &[&positions, &places, &positions], &[], DType::I32, &own.shape);
         sorted.reshape(&lines.shape).transpose(&[0, 2, 1]).reshape(&self.shape)
     }
 
-    pub fn pool(&self, windows: &[Window], combine: Combine) -> Self {
-        let dense = windows.len() == 2 && windows.iter().all(|window| window.dilation == 1);
-        let shape = [&self.shape[..1], &windows.iter().map(|w| w.output).collect_vec(), &self.shape[self.rank() - 1..]]
-            .concat();
-        let pool = |operator, x: &Self, pads: Vec<usize>, more: &[&Self], last| {
-            let (kernel, stride) = (windows.iter().map(|w| w.taps), windows.iter().map(|w| w.stride));
-            let settings = [("kernel", ints(kernel)), ("stride", ints(stride)), ("pad", ints(pads)), last];
-            self.e.op(operator, &[&[x], more].concat(), &settings, x.dtype, &shape)
-        };
+    fn pooled(
+        &self,
+        operator: Operator,
+        windows: &[WindowAxis],
+        pads: Vec<usize>,
+        last: (&'static str, Setting),
+    ) -> Self {
+        let (kernel, stride) = (windows.iter().map(|w| w.taps), windows.iter().map(|w| w.stride));
+        let settings = [("kernel", ints(kernel)), ("stride", ints(stride)), ("pad", ints(pads)), last];
+        let zero = self.e.number(self.dtype, 0);
+        let inputs = &[self, &zero, &zero][..operator.signature().inputs.len()];
+        self.e.op(operator, inputs, &settings, self.dtype, &windowed(&self.shape, windows, &self.shape[3]))
+    }
+
+    /// The mean of each window of floats, counting its padding, which AVG_POOL2D would not do for its own.
+    pub fn mean_pool(&self, windows: &[WindowAxis]) -> Option<Self> {
+        (is_dense(windows) && self.dtype.is_float()).then(|| {
+            let x = self.widened().framed(windows, 0.into());
+            x.pooled(Operator::AvgPool2d, windows, vec![0; 4], ("acc_type", Setting::Type(DType::F32)))
+        })
+    }
+
+    pub fn pool(&self, windows: &[WindowAxis], combine: Combine) -> Self {
+        if let [line] = windows {
+            let row = WindowAxis { taps: 1, stride: 1, dilation: 1, before: 0, output: Dim::ONE };
+            let image = self.reshape(&dims![self.shape[0], 1, self.shape[1], self.shape[2]]);
+            return image.pool(&[row, line.clone()], combine).reshape(&with(&self.shape, 1, &line.output));
+        }
         match combine {
-            Combine::Max(nan) if dense && (self.dtype.is_float() || self.dtype == DType::I8) => {
-                let (x, pads) = self.fitted(windows);
+            Combine::Max(nan) if is_dense(windows) && (self.dtype.is_float() || self.dtype == DType::I8) => {
+                let (x, pads) = self.fitted(windows, combine.identity(self.dtype));
                 if pads.iter().enumerate().all(|(side, &pad)| pad < windows[side / 2].taps) {
-                    return pool(Operator::MaxPool2d, &x, pads, &[], nan_setting(nan));
+                    return x.pooled(Operator::MaxPool2d, windows, pads, nan_setting(nan));
                 }
             }
-            // AVG_POOL2D would not count its own padding.
-            Combine::Sum if dense && self.dtype.is_float() => {
-                let ((x, pads), zero) = (self.widened().fitted(windows), self.e.number(DType::F32, 0));
-                let x = x.pad(1, [pads[0], pads[1]], 0.into()).pad(2, [pads[2], pads[3]], 0.into());
-                let mean =
-                    pool(Operator::AvgPool2d, &x, vec![0; 4], &[&zero, &zero], ("acc_type", Setting::Type(DType::F32)));
-                return mean.times((windows[0].taps * windows[1].taps) as f64);
+            Combine::Sum => {
+                if let Some(mean) = self.mean_pool(windows) {
+                    return mean.times((windows[0].taps * windows[1].taps) as f64);
+                }
             }
             _ => {}
         }
-        let (x, pads) = self.combinable(combine).fitted(windows);
-        windows.iter().zip(1..).fold(x, |x, (window, axis)| {
-            let x = x.pad(axis, [pads[2 * axis - 2], pads[2 * axis - 1]], combine.identity(x.dtype));
-            let tap = |tap: usize| x.strided(axis, tap * window.dilation, window.stride, window.output);
+        let x = self.combinable(combine);
+        windows.iter().zip(1..).fold(x.framed(windows, combine.identity(x.dtype)), |x, (window, axis)| {
+            let tap = |tap: usize| x.tap(axis, window, tap);
             (1..window.taps).fold(tap(0), |total, next| total.joined(combine, &tap(next)))
         })
     }
+}
+
+/// Whether TOSA's pools have such windows.
+fn is_dense(windows: &[WindowAxis]) -> bool {
+    windows.len() == 2 && windows.iter().all(|window| window.dilation == 1)
 }

@@ -6,8 +6,8 @@ use super::quantised::{plus_zero_point, saturate, zero_point};
 use super::{Site, is_zero, number, require_all, require_within};
 use crate::table::Operator as O;
 
-pub fn lower(b: &mut Builder, site: &Site) -> Result<Value> {
-    let op: Op = match site.operation.operator {
+pub(super) fn lower(b: &mut Builder, site: &Site) -> Result<Value> {
+    let op = match site.operation.operator {
         O::Clamp => {
             let bounds = ["min_val", "max_val"].map(|name| site.operation.element(name));
             return clamp(b, site.inputs[0], bounds.into(), site.nan());
@@ -20,6 +20,14 @@ pub fn lower(b: &mut Builder, site: &Site) -> Result<Value> {
         O::Pow => return power(b, site),
         O::Cast if b.dtype(site.inputs[0]) == site.result.dtype => return Ok(site.inputs[0]),
         O::Cast => Op::Cast(site.result.dtype, Rounding::Nearest),
+        other => plain_op(other, site.nan()).expect("every other operator is elementwise"),
+    };
+    b.op(op, site.inputs)
+}
+
+/// The graph's operator for one of TOSA's that has no shift, zero point or change of dtype.
+pub fn plain_op(operator: O, nan: Nan) -> Option<Op> {
+    Some(match operator {
         O::Select => Op::Select,
 
         O::Abs => Unary::Abs.into(),
@@ -31,6 +39,7 @@ pub fn lower(b: &mut Builder, site: &Site) -> Result<Value> {
         O::Exp => Unary::Exp.into(),
         O::Floor => Unary::Floor.into(),
         O::Log => Unary::Log.into(),
+        O::Negate => Unary::Neg.into(),
         O::Reciprocal => Unary::Reciprocal.into(),
         O::Rsqrt => Unary::Rsqrt.into(),
         O::Sigmoid => Unary::Sigmoid.into(),
@@ -45,16 +54,16 @@ pub fn lower(b: &mut Builder, site: &Site) -> Result<Value> {
         O::IntDiv => Binary::Div.into(),
         O::LogicalLeftShift => Binary::ShiftLeft.into(),
         O::LogicalRightShift => Binary::ShiftRightLogical.into(),
-        O::Maximum => Binary::Max(site.nan()).into(),
-        O::Minimum => Binary::Min(site.nan()).into(),
+        O::Maximum => Binary::Max(nan).into(),
+        O::Minimum => Binary::Min(nan).into(),
+        O::Mul => Binary::Mul.into(),
         O::Sub => Binary::Sub.into(),
 
         O::Equal => Compare::Equal.into(),
         O::Greater => Compare::Greater.into(),
         O::GreaterEqual => Compare::GreaterEqual.into(),
-        other => unreachable!("{} is not elementwise", other.name()),
-    };
-    b.op(op, site.inputs)
+        _ => return None,
+    })
 }
 
 pub fn clamp(b: &mut Builder, x: Value, (least, greatest): (Scalar, Scalar), nan: Nan) -> Result<Value> {

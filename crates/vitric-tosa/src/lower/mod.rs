@@ -3,7 +3,7 @@
 //! What TOSA has and the graph lacks is composed of the graph's primitives, which the planner fuses again. Integer
 //! overflow, shift counts and indices are REQUIREs by [`vitric_ir::Rules::Tosa`]. Any other is an [`Op::Check`].
 
-mod elementwise;
+pub mod elementwise;
 mod fft;
 mod layout;
 mod quantised;

@@ -117,6 +117,9 @@ impl Writer<'_> {
         if let Some(constant) = &operation.constant {
             let ty = tensor_type(&self.module.values[outputs[0]].ty);
             write!(self.out, " <{{values = dense<{}> : {ty}}}>", Dense(constant))?;
+        } else if operation.setting(Operation::RESOURCE).is_some() {
+            let (key, ty) = (operation.text(Operation::RESOURCE), tensor_type(&self.module.values[outputs[0]].ty));
+            write!(self.out, " <{{values = dense_resource<{}> : {ty}}}>", Quoted(key.as_bytes()))?;
         } else if !properties.is_empty() {
             write!(self.out, " <{{{properties}}}>")?;
         }

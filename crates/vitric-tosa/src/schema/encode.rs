@@ -151,6 +151,8 @@ impl Encoder<'_> {
     }
 
     fn operator(&mut self, scope: &mut Scope, operation: &Operation) -> Result<()> {
+        let resource = operation.text(Operation::RESOURCE);
+        ensure!(resource.is_empty(), File, "the file lacks the data of the resource `{resource}`");
         operation.outputs.iter().try_for_each(|&output| self.declare(scope, output, operation.constant.as_ref()))?;
         let (mut inputs, mut outputs) = (self.names(scope, &operation.inputs)?, self.names(scope, &operation.outputs)?);
         // Arm's tools know a read or a write only as an IDENTITY with the attribute table of the real operator.

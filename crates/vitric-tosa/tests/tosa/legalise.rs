@@ -3,8 +3,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use vitric_conform::{Case, Data, operator_cases, random_case};
 use vitric_ir::{
-    Binary, Builder, Combine, Compare, DType, Graph, Nan, Node, Op, Result, Rounding, Tensor, Type, Unary, Value,
-    WindowAxis,
+    Binary, Builder, Compare, DType, Graph, Nan, Node, Op, Result, Rounding, Tensor, Type, Unary, Value, WindowAxis,
 };
 use vitric_tosa::{Output, Target, TosaForm, TosaLevel};
 
@@ -160,33 +159,4 @@ fn a_quantised_convolution_stays_in_integers() {
     });
     assert!(legalised(&case.graph, false).unwrap().0.types.iter().all(|ty| !ty.dtype.is_float()));
     check([case], 1);
-}
-
-#[test]
-fn a_dynamic_batch_stays_dynamic_unless_it_is_computed_with() {
-    let lowered = |last: &dyn Fn(&mut Builder, Value) -> Result<Value>| {
-        let mut b = Builder::new();
-        let batch = b.symbol(1, 1000);
-        let batch = b.graph().symbol(batch);
-        let x = b.input("x", Type::new(DType::F32, vec![batch.clone(), 3.into(), 2.into()]))?;
-        let x = b.slice(x, 1, 0.into(), 2, 2.into()).and_then(|x| b.reshape(x, vec![batch, 4.into()]))?;
-        let y = last(&mut b, x)?;
-        b.output("y", y);
-        let (mut writer, form, level) = (Vec::new(), TosaForm::Mlir, TosaLevel::EightK);
-        vitric_tosa::write(
-            &b.finish(),
-            None,
-            false,
-            Output { form, level, target: &Target::default(), writer: &mut writer },
-        )?;
-        vitric_tosa::read(writer.into(), form, level)
-    };
-    let mut sums = crate::Running::new(lowered(&|b, x| b.reduce(Combine::Sum, x, &[1])).unwrap());
-    for batch in [1, 7] {
-        let x = Tensor::from_fn(DType::F32, vec![batch, 6], |at| (at as i64).into());
-        let expected = (0..batch).map(|row| 24.0 * row as f64 + 10.0).collect_vec();
-        assert_eq!(sums.call(&[x], &mut [batch as i64]).unwrap(), [expected]);
-    }
-    let error = lowered(&|b, x| b.op(Op::Scan { combine: Combine::Sum, axis: 0 }, &[x])).unwrap_err();
-    assert!(error.to_string().contains("needs arithmetic on a dynamic size"), "{error}");
 }

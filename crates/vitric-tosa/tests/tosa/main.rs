@@ -1,10 +1,12 @@
 //! TOSA files from their text to their results on the reference device.
 
 mod damage;
+mod dynamic;
 mod errors;
 mod forms;
 mod legalise;
 mod manual;
+mod quantised;
 mod results;
 mod shapes;
 
