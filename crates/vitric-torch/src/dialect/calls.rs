@@ -1,16 +1,16 @@
 //! Turns an operation into a call of a rule, or handles it here if it only builds or passes on a value.
 
 use itertools::Itertools;
-use vitric_ir::{DType, Dim, Result, bail, ensure, error};
+use vitric_ir::{DType, Dim, Numeric, Result, Scalar, Type, bail, ensure, error};
 use vitric_mlir::{Attribute, Operation, literal};
 
 use super::types::Kind;
-use super::{Item, Reader, numbers, spelt};
+use super::{Item, Reader, numbers, scaled, spelt};
 use crate::argument::{Argument, Parameter};
 use crate::rules;
 use crate::tensor::Tensor;
 
-/// The operators whose tensor operands are first cast to the declared result type, which need not be the one that
+/// The operators whose operands and scalars are first cast to the declared result type, which need not be the one that
 /// PyTorch's promotion would give.
 const CAST_FIRST: &str = "add sub rsub mul div pow remainder fmod maximum minimum clamp clamp_min clamp_max \
     bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift";
@@ -46,6 +46,10 @@ impl<'a> Reader<'a> {
                 } else {
                     self.call("aten.alias", arguments, kinds)?
                 }
+            }
+            ("aten._scaled_mm", _) => {
+                let by_blocks = operation.operand_types.iter().any(|ty| scaled::as_bits(ty).is_some());
+                self.scaled_product(&arguments, by_blocks, kinds)?
             }
             ("runtime.assert", [holds]) => {
                 let message = spelt(operation, "value").or(spelt(operation, "message"))?;
@@ -87,9 +91,14 @@ impl<'a> Reader<'a> {
     fn cast_first(&self, operator: &str, arguments: Vec<Argument>, kinds: &[Kind]) -> Vec<Argument> {
         let listed = operator.split('.').nth(1).is_some_and(|name| CAST_FIRST.split_whitespace().contains(&name));
         let (true, &[Kind::Tensor { dtype, .. }]) = (listed, kinds) else { return arguments };
+        // Wider floats need nothing: their rules compute in the result's type anyway.
+        let rounded = |number: Scalar| number.to(dtype).float().into();
+        let is_narrow = dtype.is_float() && dtype.bits() < 32;
         let cast = |argument| match argument {
             Argument::Tensor(handle) => self.argument(self.cx.read(handle).cast(dtype)),
             Argument::Float(value) if !dtype.is_float() => (value as i64).into(),
+            Argument::Float(value) if is_narrow => rounded(value.into()),
+            Argument::Int(value) if is_narrow && value.known().is_some() => rounded(value.offset().into()),
             other => other,
         };
         arguments.into_iter().map(cast).collect()
@@ -101,19 +110,31 @@ impl<'a> Reader<'a> {
             bail!(File, "it lacks its elements")
         };
         let (Kind::Tensor { dtype, sizes: Some(sizes), .. }, [Kind::Tensor { dtype: declared, .. }]) =
-            (Kind::of(ty)?, kinds)
+            (scaled::as_bits(ty).unwrap_or_else(|| Kind::of(ty))?, kinds)
         else {
             bail!(File, "it is not a tensor")
         };
         let shape: Option<Vec<usize>> = sizes.iter().map(|size| size.as_ref()?.size()).collect();
         let shape = shape.ok_or_else(|| error!(File, "its sizes are not fixed"))?;
-        let constant = self.file.constant(value, dtype, &shape)?;
+        let sizes = shape.iter().copied().map(Dim::from).collect_vec();
         ensure!(
             dtype.is_float() == declared.is_float(),
             File,
             "its elements are {dtype}, but it is declared {declared}"
         );
-        let constant = self.cx.tensor(self.cx.build(|b| b.constant(constant)));
-        Ok(self.argument(constant.cast(*declared).expand(shape.into_iter().map(Dim::from).collect())))
+        let (stand_in, are_exponents) = (self.file.stand_in(value), scaled::as_bits(ty).is_some());
+        let constant = self.cx.build(|b| match stand_in.as_deref() {
+            Some(name) => match b.graph().inputs.iter().position(|input| input.name == name) {
+                Some(earlier) => Ok(b.graph().main.parameters[earlier]),
+                None => b.input(name, Type::new(dtype, sizes.clone())),
+            },
+            None if are_exponents && matches!(value, Attribute::Dense { body, .. } if body.contains('.')) => {
+                self.file.constant(value, DType::F64, &shape).map(|numbers| b.constant(scaled::encoded(&numbers)))
+            }
+            None => self.file.constant(value, dtype, &shape).map(|constant| b.constant(constant)),
+        });
+        let constant = self.cx.tensor(constant?).cast(*declared);
+        let constant = if are_exponents { scaled::decoded(constant) } else { constant };
+        Ok(self.argument(constant.expand(sizes)))
     }
 }

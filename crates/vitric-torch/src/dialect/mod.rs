@@ -2,12 +2,14 @@
 
 mod affine;
 mod calls;
+mod control;
 mod numbers;
 mod quantized;
+mod scaled;
 mod spellings;
 mod types;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -42,6 +44,11 @@ struct Reader<'a> {
     cx: &'a Context,
     file: &'a File<'a>,
     items: HashMap<Name<'a>, Item>,
+    /// The names that are operands of anything.
+    used: HashSet<Name<'a>>,
+    /// How many regions are open, and how many operations all calls have stood for.
+    depth: usize,
+    called: usize,
     operators: BTreeMap<String, usize>,
     unsupported: BTreeMap<String, Vec<String>>,
 }
@@ -62,6 +69,9 @@ pub fn read_dialect(text: &[u8], function: Option<&str>) -> Result<Import> {
         cx: &cx,
         file: &file,
         items: HashMap::new(),
+        used: control::used_names(&function.regions),
+        depth: 0,
+        called: 0,
         operators: BTreeMap::new(),
         unsupported: BTreeMap::new(),
     };
@@ -88,24 +98,18 @@ fn place(operation: &Operation<'_>) -> String {
 impl<'a> Reader<'a> {
     fn function(&mut self, function: &'a Operation<'a>) -> Result<()> {
         let [body] = &function.regions[..] else { bail!(File, "{}: it needs one body", place(function)) };
-        let Some((end @ Operation { name: "func.return", .. }, operations)) = body.operations.split_last() else {
+        let shapes = self.bound_shapes(body)?;
+        let inputs = body.arguments.iter().enumerate().map(|(position, argument)| {
+            let input = self.input(position, argument, shapes.get(argument.name)).map(Item::from);
+            input.map_err(|error| error.at(format_args!("%{} of {}", argument.name, place(function))))
+        });
+        let (inputs, mut results) = (inputs.try_collect()?, Vec::new());
+        let Some(end @ Operation { name: "func.return", .. }) = body.operations.last() else {
             bail!(File, "{}: it does not end with a return", place(function))
         };
-        let shapes = self.bound_shapes(body)?;
-        for (position, argument) in body.arguments.iter().enumerate() {
-            let input = self.input(position, argument, shapes.get(argument.name));
-            let input = input.map_err(|error| error.at(format_args!("%{} of {}", argument.name, place(function))))?;
-            self.items.insert((argument.name, 0), input.into());
+        for item in self.region(body, inputs, end.name)? {
+            self.flatten(&item.argument, &mut results).map_err(|error| error.at(place(end)))?;
         }
-        operations
-            .iter()
-            .try_for_each(|operation| self.operation(operation).map_err(|error| error.at(place(operation))))?;
-
-        let mut results = Vec::new();
-        let returned = self
-            .operands(end)
-            .and_then(|items| items.iter().try_for_each(|item| self.flatten(&item.argument, &mut results)));
-        returned.map_err(|error| error.at(place(end)))?;
         for (position, result) in results.into_iter().enumerate() {
             self.cx.build(|b| b.output(format!("output{position}").as_str(), result.value));
         }
@@ -157,7 +161,9 @@ impl<'a> Reader<'a> {
         bound: Option<&Vec<Dim>>,
     ) -> Result<Argument> {
         let declare = |ty| self.cx.build(|b| b.input(format!("arg{position}").as_str(), ty));
-        Ok(match argument.ty.as_ref().map(Kind::of).transpose()? {
+        let exponents = argument.ty.as_ref().and_then(scaled::as_bits);
+        let is_plain = exponents.is_none();
+        Ok(match exponents.or_else(|| argument.ty.as_ref().map(Kind::of)).transpose()? {
             Some(Kind::Tensor { quantized: true, .. }) => {
                 bail!(Unsupported, "a quantised argument, whose scale is not known")
             }
@@ -171,7 +177,7 @@ impl<'a> Reader<'a> {
                     size.or_else(|| Some(bound?[axis].clone())).unwrap_or_else(|| self.cx.symbol(0, i64::MAX).1)
                 };
                 let input = declare(Type::new(dtype, sizes.into_iter().enumerate().map(size).collect()))?;
-                Argument::Tensor(self.cx.allocate(self.cx.tensor(input), None))
+                self.argument(if is_plain { self.cx.tensor(input) } else { scaled::decoded(self.cx.tensor(input)) })
             }
             Some(Kind::Number(dtype)) => Argument::Computed(declare(Type::new(dtype, Vec::new()))?),
             _ => bail!(Unsupported, "an argument that is neither a number nor a tensor of known rank"),
@@ -201,8 +207,19 @@ impl<'a> Reader<'a> {
 
         let operands = self.operands(operation)?;
         let count = operation.results.iter().fold(0usize, |sum, (_, count)| sum.saturating_add(*count));
-        let kinds: Result<Vec<Kind>> = operation.result_types.iter().take(count).map(Kind::of).collect();
-        let results = kinds.clone().and_then(|kinds| self.lower(operator, operation, operands, &kinds));
+        let names = operation.results.iter().flat_map(|&(name, count)| (0..count).map(move |number| (name, number)));
+        // Hand-written files give any type to the further results that they do not use.
+        let kind =
+            |(position, (ty, name))| match position == 0 || !operator.starts_with("aten.") || self.used.contains(&name)
+            {
+                true => scaled::as_bits(ty).filter(|_| operator.ends_with(".literal")).unwrap_or_else(|| Kind::of(ty)),
+                false => Ok(Kind::Other),
+            };
+        let kinds: Result<Vec<Kind>> = operation.result_types.iter().zip(names.clone()).enumerate().map(kind).collect();
+        let results = kinds.clone().and_then(|kinds| match self.control(operation, &operands, &kinds)? {
+            Some(results) => Ok(results),
+            None => self.lower(operator, operation, operands, &kinds),
+        });
         let results = match self.cx.status().and(results) {
             Ok(results) => results,
             Err(error) if error.kind() == ErrorKind::File => return Err(error),
@@ -219,7 +236,6 @@ impl<'a> Reader<'a> {
             }
         };
         ensure!(results.len() >= count, File, "it names {count} results, but has {}", results.len());
-        let names = operation.results.iter().flat_map(|&(name, count)| (0..count).map(move |number| (name, number)));
         self.items.extend(names.zip(results));
         Ok(())
     }

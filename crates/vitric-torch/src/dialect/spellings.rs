@@ -1,11 +1,10 @@
 //! Operators that the dialect spells differently from an exported program.
 
-use vitric_ir::{DType, Dim, Op, Result, bail};
+use vitric_ir::{DType, Dim, Result, bail, ensure};
 
 use super::Reader;
 use super::types::Kind;
 use crate::argument::{Argument, Parameter};
-use crate::tensor::Tensor;
 
 /// The rule that takes the same arguments under another name.
 fn synonym(operator: &str) -> &str {
@@ -82,12 +81,23 @@ impl Reader<'_> {
                 arguments.push(Argument::List(vec![1.into(); sizes.len()]));
                 self.call("aten.reshape", arguments, kinds)
             }
-            ("aten._scaled_mm", [a, b, scale_a, scale_b, bias, Argument::None, ..]) => {
-                let [a, b, scale_a, scale_b] = [a, b, scale_a, scale_b].map(|argument| self.tensor(argument));
-                let product = a?.apply(Op::MatMul(DType::F32.into()), &[b?]) * (scale_a? * scale_b?);
-                let bias = Option::<Tensor>::bind(self.cx, bias)?;
-                let sum = bias.map_or(product, |bias| product + bias.cast(DType::F32));
-                self.call("aten._to_copy", vec![self.argument(sum)], kinds)
+            // A loop's counter is data, so it gathers, where a size would make a view.
+            ("aten.select.int", [x, axis, index @ Argument::Computed(_)]) => {
+                let (x, index) = (self.tensor(x)?, self.tensor(index)?);
+                let axis = x.axis(i64::bind(self.cx, axis)?)?;
+                let row = x.take(axis, index.unless(index.lt(0), index + &x.size(axis)));
+                self.call("aten.alias", vec![self.argument(row)], kinds)
+            }
+            // The importer of ONNX puts the dilations behind the strides.
+            (
+                "aten.avg_pool1d" | "aten.avg_pool2d" | "aten.avg_pool3d",
+                [_, Argument::List(taps), Argument::List(steps), ..],
+            ) if taps.len() * 2 == steps.len() && !operator.contains(&steps.len().to_string()) => {
+                let (strides, dilations) = steps.split_at(taps.len());
+                let is_dense = dilations.iter().all(|step| matches!(step, Argument::Int(step) if *step == 1));
+                ensure!(is_dense, Unsupported, "an average over a dilated window");
+                arguments[2] = Argument::List(strides.to_vec());
+                self.call(operator, arguments, kinds)
             }
             ("prims.split_dim", [x, axis, outer]) => {
                 let sizes = Argument::List(vec![outer.clone(), Argument::Int(Dim::new(-1))]);

@@ -1,10 +1,11 @@
 //! Torch-dialect MLIR, on every device.
 
-use vitric::{Argument, ErrorKind, LoadOptions, Model, TensorView};
+use vitric::{Argument, ErrorKind, LoadOptions, Model, TensorView, TosaForm, TosaOptions};
 
 use crate::devices;
 
 const FUNCTIONS: &str = include_str!("../fixtures/dialect.mlir");
+const CONTROL: &str = include_str!("../fixtures/control.mlir");
 
 fn function(text: &str, name: &str) -> vitric::Result<Model> {
     Model::from_mlir(text, &LoadOptions::default().function(name))
@@ -83,4 +84,53 @@ fn damaged_text_is_an_error_or_still_a_model() {
             usize::from(function(&text, name.unwrap_or("mixed")).and_then(|model| model.check_supported()).is_err());
     }
     assert!(refused > words.len() / 3, "only {refused} of {} were refused", words.len());
+}
+
+/// Runs a function of the control flow file, and then what it lowers to, which must have `operator`.
+fn check_control(name: &str, operator: &str, arguments: &[Argument], expected: &[&[f64]]) {
+    let (model, mut text) = (function(CONTROL, name).unwrap(), Vec::new());
+    model.write_tosa(TosaForm::Mlir, &TosaOptions::default(), &mut text).unwrap();
+    assert!(String::from_utf8_lossy(&text).contains(operator));
+    for model in [model, Model::from_mlir(text, &LoadOptions::default()).unwrap()] {
+        for device in devices().iter() {
+            let mut function = model.compile(device).unwrap().instantiate().unwrap();
+            let outputs: Vec<_> = function.call(arguments).unwrap().iter().map(|(_, tensor)| tensor.to_f64()).collect();
+            assert_eq!(outputs, expected, "{name} on {device}");
+        }
+    }
+}
+
+#[test]
+fn branches_loops_and_calls_run_and_lower() {
+    check_control("branch", "tosa.cond_if", &[tensor(&[1.0f32, -2.0], &[2])], &[&[-1.0, 2.0], &[7.0]]);
+    check_control("branch", "tosa.cond_if", &[tensor(&[3.0f32, -2.0], &[2])], &[&[3.0, -2.0], &[0.0]]);
+    let rows = [tensor(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[3, 2]), tensor(&[0.0f32, 1.0], &[2])];
+    check_control("rows", "tosa.while_loop", &rows, &[&[15.0, 30.0]]);
+    check_control("doubling", "tosa.while_loop", &[tensor(&[1.0f32, 2.0], &[2])], &[&[8.0, 16.0], &[3.0]]);
+    check_control("doubling", "tosa.while_loop", &[tensor(&[19.0f32, 2.0], &[2])], &[&[19.0, 2.0], &[0.0]]);
+    assert!(function(CONTROL, "endless").unwrap_err().to_string().contains("nested more than"));
+}
+
+#[test]
+fn each_block_has_its_own_scale() {
+    // In a folded tile, the scale of row 33 and block 1 is at 16 + 4 + 1. The 0x38 is 1.0.
+    for (shape, place) in [("512", 33 * 4 + 1), ("32,16", 21)] {
+        let text = format!(
+            "func.func @f(%scales: !torch.vtensor<[{shape}],f8E8M0FNU>) -> !torch.vtensor<[34,1],f32> {{
+               %none = torch.constant.none
+               %a = torch.vtensor.literal(dense<0x38> : tensor<34x64xf8E4M3FN>) : !torch.vtensor<[34,64],f8E4M3FN>
+               %b = torch.vtensor.literal(dense<0x38> : tensor<64x1xf8E4M3FN>) : !torch.vtensor<[64,1],f8E4M3FN>
+               %half = torch.vtensor.literal(dense<0.5> : tensor<512xf8E8M0FNU>) : !torch.vtensor<[512],f8E8M0FNU>
+               %0 = torch.aten._scaled_mm %a, %b, %scales, %half, %none, %none, %none, %none
+                 : !torch.vtensor<[512],f8E8M0FNU> -> !torch.vtensor<[34,1],f32>
+               return %0 : !torch.vtensor<[34,1],f32>
+             }}"
+        );
+        let (mut exponents, sizes) =
+            ([127u8; 512], shape.split(',').map(|size| size.parse().unwrap()).collect::<Vec<_>>());
+        exponents[place] = 130;
+        let mut product = function(&text, "f").unwrap().compile(&devices()[0]).unwrap().instantiate().unwrap();
+        let outputs = product.call(&[tensor(&exponents, &sizes)]).unwrap();
+        assert_eq!(outputs.iter().next().unwrap().1.to_f64()[32..], [32.0, 144.0]);
+    }
 }
