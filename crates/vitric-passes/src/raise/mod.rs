@@ -1,22 +1,37 @@
 //! Finds composites that a model spells out, and tells attention which heads share their keys.
 
-use vitric_ir::{Binary, Combine, Composite, DType, Dim, Graph, Nan, Node, Op, Result, Rewriter, Unary, Value};
+mod attention;
+mod gelu;
 
-/// A copy in which written-out norms and softmaxes are composites, nothing is multiplied by 1, and attention reads
-/// repeated key heads only once.
+use itertools::Itertools;
+use vitric_ir::{
+    Binary, Combine, Compare, Composite, DType, Dim, Graph, Nan, Node, Op, Result, Rewriter, Scalar, Tensor, Unary,
+    Value,
+};
+
+/// A constant of more elements is not searched for being one number throughout, which could mean reading weights.
+const SPELT_OUT: usize = 1 << 18;
+
+/// A copy in which written-out norms, softmaxes, GELUs and attention are single nodes, nothing is multiplied by 1, and
+/// attention reads repeated key heads only once.
 pub fn raise_composites(graph: &Graph) -> Result<Graph> {
-    graph.rewrite(&mut |rewriter, node| match node.op {
-        Op::Binary(Binary::Mul | Binary::Div) => {
-            let (matcher, result) = (Matcher(rewriter), node.results[0]);
-            if matcher.number(node.operands[1]) == Some(1.0) && graph.ty(node.operands[0]) == graph.ty(result) {
-                return Ok(Some(vec![rewriter.copy_of(node.operands[0])]));
+    let graph = graph.rewrite(&mut |rewriter, node| {
+        let (matcher, &[result]) = (Matcher(rewriter), &node.results[..]) else { return Ok(None) };
+        let raised = match node.op {
+            Op::Binary(Binary::Mul | Binary::Div) => {
+                if matcher.number(node.operands[1]) == Some(1.0) && graph.ty(node.operands[0]) == graph.ty(result) {
+                    return Ok(Some(vec![rewriter.copy_of(node.operands[0])]));
+                }
+                matcher.norm(node).or_else(|| matcher.softmax(node)).or_else(|| matcher.gelu(node))
             }
-            let raised = matcher.norm(node).or_else(|| matcher.softmax(node));
-            let Some((x, composite)) = raised.filter(|(x, _)| graph.ty(*x) == graph.ty(result)) else {
-                return Ok(None);
-            };
-            Ok(Some(vec![rewriter.new.op(composite, &[rewriter.copy_of(x)])?]))
-        }
+            Op::Binary(Binary::Sub) => matcher.log_softmax(node),
+            Op::Select => matcher.safe_softmax(node),
+            _ => None,
+        };
+        let Some((x, op)) = raised.filter(|(x, _)| graph.ty(*x) == graph.ty(result)) else { return Ok(None) };
+        Ok(Some(vec![rewriter.new.op(op, &[rewriter.copy_of(x)])?]))
+    })?;
+    attention::raise_attention(&graph)?.rewrite(&mut |rewriter, node| match node.op {
         Op::Composite(Composite::Attention { .. }) => share_heads(rewriter, node),
         _ => Ok(None),
     })
@@ -38,11 +53,17 @@ impl<'a> Matcher<'_, 'a> {
         self.node(value).filter(|node| node.op == op)?.operands[..].try_into().ok()
     }
 
-    /// The value of a constant of one element.
+    /// The constant behind `value`, past any broadcast.
+    fn constant(&self, value: Value) -> Option<&'a Tensor> {
+        if let Op::Const(tensor) = &self.node(value)?.op { Some(tensor) } else { None }
+    }
+
+    /// The value of a constant whose elements are all the same.
     fn number(&self, value: Value) -> Option<f64> {
         let node = self.node(value)?;
         match &node.op {
-            Op::Const(tensor) if tensor.len() == 1 => Some(tensor.get(0).float()),
+            Op::Const(tensor) if tensor.len() <= SPELT_OUT => tensor.iter().all_equal_value().ok().map(Scalar::float),
+            Op::Cast(DType::F32, _) => self.number(node.operands[0]).map(|number| (number as f32).into()),
             Op::Reshape(_) => self.number(node.operands[0]),
             Op::Unary(Unary::Reciprocal) => self.number(node.operands[0]).map(f64::recip),
             _ => None,
@@ -90,7 +111,7 @@ impl<'a> Matcher<'_, 'a> {
     }
 
     /// For `x * rsqrt(mean(x * x) + epsilon)` or `x / sqrt(..)`, where `x` may be centred: the norm and its operand.
-    fn norm(&self, node: &Node) -> Option<(Value, Composite)> {
+    fn norm(&self, node: &Node) -> Option<(Value, Op)> {
         let rooted = || self.quotient(node).and_then(|(x, root)| self.operands(root, Unary::Sqrt).map(|[y]| (x, y)));
         let (x, padded) = self.scaled(node, Unary::Rsqrt).or_else(rooted)?;
         let [variance, epsilon] = self.operands(padded, Binary::Add)?;
@@ -99,18 +120,52 @@ impl<'a> Matcher<'_, 'a> {
         let same =
             deviation == x || source.is_some_and(|y| self.uncentred(deviation).is_some_and(|z| self.uncast(z) == y));
         let norm = Composite::Norm { epsilon: self.number(epsilon)?.into(), centred: source.is_some() };
-        (same && deviation == again).then_some((source.unwrap_or(x), norm))
+        (same && deviation == again).then_some((source.unwrap_or(x), norm.into()))
+    }
+
+    /// `x`, the axis and `exp(x - max(x))`, where `total` is the sum of that.
+    fn total_of_powers(&self, total: Value) -> Option<(Value, usize, Value)> {
+        let sum = self.node(total)?;
+        let Op::Reduce { combine: Combine::Sum, axes } = &sum.op else { return None };
+        let [x, greatest] = self.operands(self.operands::<1>(sum.operands[0], Unary::Exp)?[0], Binary::Sub)?;
+        (axes.len() == 1 && self.greatest_of(greatest, axes[0])? == x).then(|| (x, axes[0], sum.operands[0]))
+    }
+
+    fn greatest_of(&self, value: Value, axis: usize) -> Option<Value> {
+        self.operands(value, Op::Reduce { combine: Combine::Max(Nan::Propagate), axes: vec![axis] }).map(|[x]| x)
     }
 
     /// For `exp(x - max(x))` over its own sum: the softmax and its operand.
-    fn softmax(&self, node: &Node) -> Option<(Value, Composite)> {
-        let (powers, total) = self.quotient(node)?;
-        let Op::Reduce { combine: Combine::Sum, axes } = &self.node(total)?.op else { return None };
-        let [x, greatest] = self.operands(self.operands::<1>(powers, Unary::Exp)?[0], Binary::Sub)?;
-        let maximum = Op::Reduce { combine: Combine::Max(Nan::Propagate), axes: axes.clone() };
-        let whole =
-            axes.len() == 1 && self.node(total)?.operands == [powers] && self.operands(greatest, maximum)? == [x];
-        whole.then(|| (x, Composite::Softmax { axis: axes[0], log: false, safe: false }))
+    fn softmax(&self, node: &Node) -> Option<(Value, Op)> {
+        let (dividend, total) = self.quotient(node)?;
+        let (x, axis, powers) = self.total_of_powers(total)?;
+        (powers == dividend).then(|| (x, Composite::Softmax { axis, log: false, safe: false }.into()))
+    }
+
+    /// For `x - max(x)` less the logarithm of the sum of its powers.
+    fn log_softmax(&self, node: &Node) -> Option<(Value, Op)> {
+        let (x, axis, powers) = self.total_of_powers(self.operands::<1>(node.operands[1], Unary::Log)?[0])?;
+        (self.node(powers)?.operands[0] == node.operands[0])
+            .then(|| (x, Composite::Softmax { axis, log: true, safe: false }.into()))
+    }
+
+    /// For a softmax that is replaced by 0 in the rows that hold nothing but negative infinity.
+    fn safe_softmax(&self, select: &Node) -> Option<(Value, Op)> {
+        let (softmax, condition) = (self.0.producer(select.operands[2])?, select.operands[0]);
+        let (x, axis) = match softmax.op {
+            Op::Composite(Composite::Softmax { axis, log: false, .. }) => (softmax.operands[0], axis),
+            _ => match self.softmax(softmax)? {
+                (x, Op::Composite(Composite::Softmax { axis, .. })) => (x, axis),
+                _ => return None,
+            },
+        };
+        let hidden =
+            |test| self.operands(test, Compare::Equal).filter(|&[_, y]| self.number(y) == Some(f64::NEG_INFINITY));
+        let not = |value| self.operands(value, Unary::Not).map(|[inner]| inner);
+        let by_maximum = || self.greatest_of(hidden(condition)?[0], axis);
+        let by_each = || Some(hidden(not(self.greatest_of(not(condition)?, axis)?)?)?[0]);
+        (self.number(select.operands[1]) == Some(0.0) && by_maximum().or_else(by_each) == Some(x))
+            .then(|| (x, Composite::Softmax { axis, log: false, safe: true }.into()))
     }
 
     /// The coordinates, behind all views of `value`, of its element `at`.
