@@ -1,12 +1,33 @@
-//! `--split-input-file` and `--verify-diagnostics`, which work as in `mlir-opt`.
+//! Diagnostics, `--split-input-file` and `--verify-diagnostics`, which work as in `mlir-opt`.
+
+use std::sync::LazyLock;
 
 use itertools::Itertools;
+use regex::Regex;
 use vitric::{Error, ErrorKind, Result};
+use vitric_mlir::Quoted;
 
 const MARKER: &str = "// -----";
 
-/// A message, or the part of one that a comment expects, and the line that it is about.
-type Diagnostic<'a> = (usize, &'a str);
+/// A message about a place in the file. Line 0 stands for no place.
+struct Diagnostic<'a> {
+    line: usize,
+    column: usize,
+    text: &'a str,
+}
+
+/// What a comment announces.
+struct Expected<'a> {
+    line: usize,
+    severity: &'a str,
+    text: &'a str,
+    pattern: Regex,
+}
+
+static POSITION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"line (\d{1,15}), column (\d{1,15})").expect("it is valid"));
+static DESIGNATOR: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"//.*?expected-(error|warning|remark|note)(-re)?(.*)").expect("it is valid"));
 
 /// The pieces between the markers. Each starts with empty lines, so that its lines keep their numbers.
 pub fn pieces(text: &str) -> Vec<String> {
@@ -25,56 +46,90 @@ pub fn join(results: &[Vec<u8>]) -> Vec<u8> {
     results.join(format!("{MARKER}\n").as_bytes())
 }
 
-/// Whether there is anything besides comments.
-pub fn has_code(piece: &str) -> bool {
-    piece.lines().map(str::trim).any(|line| !line.is_empty() && !line.starts_with("//"))
+/// The names of a piece's functions.
+pub fn functions(piece: &str) -> Result<Vec<String>> {
+    let file = vitric_mlir::parse(piece.as_bytes(), &["torch", "torch_c", "tosa"])?;
+    Ok(file.functions().into_iter().map(|(name, _)| name).collect())
 }
 
-/// What follows `expected-error` in a line's comment.
-fn designator(line: &str) -> Option<&str> {
-    Some(line.split_once("//")?.1.split_once("expected-error")?.1)
+/// A lowered function under the name of its source, which is what `CHECK-LABEL` looks for.
+pub fn renamed(lowered: &[u8], name: &str) -> String {
+    let function = |name: &str| format!("\"func.func\"() <{{sym_name = {}", Quoted(name.as_bytes()));
+    String::from_utf8_lossy(lowered).replacen(&function("main"), &function(name), 1)
 }
 
-fn expected(piece: &str) -> Result<Vec<Diagnostic<'_>>> {
-    let lines = piece.lines().collect_vec();
-    let parse = |own: usize, rest| {
-        let (place, text) = str::split_once(rest, "{{")?;
-        let is_plain = |line: &usize| designator(lines[*line]).is_none();
+/// Text to be found as it is, with regular expressions between `{{` and `}}` if `has_patterns`.
+fn pattern(text: &str, has_patterns: bool) -> Option<Regex> {
+    let (mut rest, mut pattern) = (text, String::new());
+    while let Some((plain, inner)) = rest.split_once("{{").filter(|_| has_patterns) {
+        let (expression, after) = inner.split_once("}}")?;
+        pattern += &format!("{}(?:{expression})", regex::escape(plain));
+        rest = after;
+    }
+    Regex::new(&(pattern + &regex::escape(rest))).ok()
+}
+
+fn expected(piece: &str) -> Result<Vec<Expected<'_>>> {
+    let lines = piece.lines().map(|line| DESIGNATOR.captures(line)).collect_vec();
+    let parse = |own: usize| {
+        let comment = lines[own].as_ref()?;
+        let (place, text) = comment.get(3)?.as_str().split_once("{{")?;
+        let is_plain = |line: &usize| lines[*line].is_none();
         let line = match place.trim() {
-            "" => own,
-            "@below" => (own..lines.len()).find(is_plain)?,
-            "@above" => (0..own).rfind(is_plain)?,
-            offset => own.checked_add_signed(offset.strip_prefix('@')?.parse().ok()?)?,
+            "" => own + 1,
+            "@below" => (own..lines.len()).find(is_plain)? + 1,
+            "@above" => (0..own).rfind(is_plain)? + 1,
+            "@unknown" => 0,
+            offset => own.checked_add_signed(offset.strip_prefix('@')?.parse().ok()?)? + 1,
         };
-        Some((line + 1, text.rsplit_once("}}")?.0))
+        let text = text.rsplit_once("}}")?.0;
+        Some(Expected {
+            line,
+            severity: comment.get(1)?.as_str(),
+            text,
+            pattern: pattern(text, comment.get(2).is_some())?,
+        })
     };
-    let comments = lines.iter().enumerate().filter_map(|(own, line)| Some((own, designator(line)?)));
     let form = "`expected-error`, then perhaps `@below`, `@above` or `@+N`, then `{{text}}`";
     let malformed = |own: usize| Error::new(ErrorKind::File, format!("line {}: expected {form}", own + 1));
-    comments.map(|(own, rest)| parse(own, rest).ok_or_else(|| malformed(own))).collect()
+    lines.iter().positions(Option::is_some).map(|own| parse(own).ok_or_else(|| malformed(own))).collect()
 }
 
 /// Each line of an error is one diagnostic for each position that it names.
 fn produced(message: &str) -> Vec<Diagnostic<'_>> {
-    let numbers = |text: &'_ str| -> Vec<usize> {
-        text.split("line ").skip(1).filter_map(|rest| rest.split_once(", column")?.0.parse().ok()).collect()
-    };
-    let placed =
-        message.lines().flat_map(|text| numbers(text).into_iter().map(move |line| (line, text.trim()))).collect_vec();
-    if placed.is_empty() && !message.is_empty() { vec![(0, message)] } else { placed }
+    let placed = message.lines().flat_map(|text| {
+        let numbers = POSITION.captures_iter(text).map(|found| found.extract().1.map(|n| n.parse().unwrap_or(0)));
+        numbers.map(|[line, column]| Diagnostic { line, column, text: text.trim() })
+    });
+    let placed = placed.collect_vec();
+    if placed.is_empty() && !message.is_empty() {
+        vec![Diagnostic { line: 0, column: 0, text: message }]
+    } else {
+        placed
+    }
 }
 
-/// Succeeds if a piece's comments and its error, if it has one, match one for one.
-pub fn verify(piece: &str, error: Option<&Error>) -> Result<()> {
-    let (mut expected, message) = (expected(piece)?, error.map(Error::to_string).unwrap_or_default());
-    let mut faults = Vec::new();
-    for (line, text) in produced(&message) {
-        match expected.iter().position(|&(own, part)| own == line && text.contains(part)) {
-            Some(found) => _ = expected.remove(found),
-            None => faults.push(format!("unexpected error: {text}")),
+/// An error's diagnostics as `FILE:LINE:COLUMN: error: TEXT`, which editors and FileCheck look for.
+pub fn located(file: impl std::fmt::Display, error: &Error) -> Vec<String> {
+    let message = error.to_string();
+    let placed = produced(&message).into_iter().filter(|diagnostic| diagnostic.line > 0);
+    placed.map(|Diagnostic { line, column, text }| format!("{file}:{line}:{column}: error: {text}")).collect()
+}
+
+/// Succeeds if a piece's comments and its errors match one for one.
+pub fn verify(piece: &str, errors: &[Error]) -> Result<()> {
+    let (mut expected, mut faults) = (expected(piece)?, Vec::new());
+    for message in errors.iter().map(Error::to_string).unique() {
+        for Diagnostic { line, text, .. } in produced(&message) {
+            let fits = |own: &Expected| own.line == line && own.severity == "error" && own.pattern.is_match(text);
+            match expected.iter().position(fits) {
+                Some(found) => _ = expected.remove(found),
+                None => faults.push(format!("unexpected error: {text}")),
+            }
         }
     }
-    faults
-        .extend(expected.iter().map(|(line, part)| format!("line {line}: expected error \"{part}\" was not produced")));
+    let missed =
+        |Expected { line, severity, text, .. }| format!("line {line}: expected {severity} \"{text}\" was not produced");
+    faults.extend(expected.into_iter().map(missed));
     if faults.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::File, faults.join("\n"))) }
 }

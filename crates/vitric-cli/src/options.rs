@@ -23,7 +23,7 @@ pub struct ModelOptions {
     pub model: PathBuf,
     /// The function to take from Torch-dialect MLIR [default: the only one, or main]
     #[arg(long, value_name = "NAME")]
-    function: Option<String>,
+    pub function: Option<String>,
     /// The limits that a TOSA file is held to
     #[arg(long, value_enum, ignore_case = true, default_value = "8k")]
     level: LevelName,

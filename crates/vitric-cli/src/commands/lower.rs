@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
-use vitric::{Error, Model, Result, TosaForm, TosaOptions};
+use vitric::{Error, ErrorKind, Model, Result, TosaForm, TosaOptions};
 
 use crate::files::failure;
 use crate::files::outputs::Staged;
@@ -71,7 +71,7 @@ impl Lower {
             usage_error("--split-input-file and --verify-diagnostics write only MLIR");
         }
         let write = |file: &mut dyn Write| {
-            let place = |error: Error| error.at(self.model.model.display());
+            let place = |error| self.report(error);
             if is_test {
                 self.write_pieces(file).map_err(place)
             } else {
@@ -86,6 +86,20 @@ impl Lower {
         Staged::write(&self.output, |file| write(file).map_err(io::Error::other))?.publish()
     }
 
+    /// Prints each operation that cannot be lowered at its line and column, if the model is text.
+    fn report(&self, error: Error) -> Error {
+        let path = self.model.model.display();
+        let name = if self.model.model == Path::new("-") { "<stdin>".into() } else { path.to_string() };
+        let lines = lit::located(name, &error);
+        if lines.is_empty() || error.kind() != ErrorKind::Unsupported {
+            return error.at(path);
+        }
+        lines.iter().for_each(|line| note(format_args!("{line}")));
+        let others =
+            error.to_string().lines().filter(|line| !lines.iter().any(|own| own.ends_with(line.trim()))).join("\n");
+        Error::new(error.kind(), format!("{path}: {}", others.trim_end_matches(':')))
+    }
+
     fn write(&self, model: &Model, form: TosaForm, file: &mut dyn Write) -> Result<()> {
         let warnings = model.write_tosa(form, &self.options(), file)?;
         if !warnings.is_empty() {
@@ -94,17 +108,37 @@ impl Lower {
         Ok(())
     }
 
+    /// Each function of a piece as a module of its own, and the errors of those that fail.
+    fn lower_functions(&self, piece: &str) -> (Vec<u8>, Vec<Error>) {
+        let names = match lit::functions(piece) {
+            Ok(names) => names,
+            Err(error) => return (Vec::new(), vec![error]),
+        };
+        let chosen = names.iter().filter(|&name| self.model.function.as_ref().is_none_or(|wanted| wanted == name));
+        let (lowered, errors): (Vec<String>, _) = chosen
+            .map(|name| {
+                let settings =
+                    if names.len() > 1 { self.model.settings().function(name) } else { self.model.settings() };
+                let mut text = Vec::new();
+                self.write(&Model::from_mlir(piece, &settings)?, TosaForm::Mlir, &mut text)?;
+                Ok(lit::renamed(&text, name))
+            })
+            .partition_result();
+        (lowered.concat().into(), errors)
+    }
+
     /// Writes what can be lowered of a test file, and then fails with all that went wrong.
     fn write_pieces(&self, file: &mut dyn Write) -> Result<()> {
         let text = String::from_utf8(self.model.text()?).map_err(|cause| failure("expected MLIR text", cause))?;
         let pieces = if self.split_input_file { lit::pieces(&text) } else { vec![text] };
         let (mut results, mut errors) = (Vec::new(), Vec::new());
         for piece in &pieces {
-            let mut result = Vec::new();
-            let mut lower =
-                || self.write(&Model::from_mlir(&**piece, &self.model.settings())?, TosaForm::Mlir, &mut result);
-            let error = if lit::has_code(piece) { lower().err() } else { None };
-            errors.extend(if self.verify_diagnostics { lit::verify(piece, error.as_ref()).err() } else { error });
+            let (result, failed) = self.lower_functions(piece);
+            errors.extend(if self.verify_diagnostics {
+                lit::verify(piece, &failed).err().into_iter().collect()
+            } else {
+                failed
+            });
             results.push(result);
         }
         file.write_all(&lit::join(&results)).map_err(|cause| failure(self.output.display(), cause))?;

@@ -40,7 +40,11 @@ fn errors_and_comments_must_match_one_for_one() {
         1,
         &format!("line {}: expected `expected-error`", line + 1),
     );
-    folder(LOWERING).fails("lower test.mlir --split-input-file -o -", 4, &format!("line {line}, column 3"));
+    folder(LOWERING).fails(
+        "lower test.mlir --split-input-file -o -",
+        4,
+        &format!("test.mlir:{line}:3: error: failed to"),
+    );
 }
 
 #[test]
