@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::dlpack::{DLTensor, RawTensor};
-use crate::{TensorView, TensorViewMut};
+use crate::{DeviceTensor, TensorView, TensorViewMut};
 
 /// One argument of a call. A plain number stands for an input of rank 0.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +23,8 @@ pub enum Argument<'a> {
     Text(&'a str),
     /// A DLPack tensor.
     Raw(RawTensor<'a>),
+    /// A tensor on the function's device.
+    Device(&'a DeviceTensor),
     /// A value from another language that is none of these, with a description such as `a list`. The call refuses it.
     Other(&'a str),
 }
@@ -35,6 +37,8 @@ pub enum Destination<'a> {
     Tensor(TensorViewMut<'a>),
     /// A DLPack tensor.
     Raw(RawTensor<'a>),
+    /// A tensor on the function's device.
+    Device(&'a mut DeviceTensor),
     /// As [`Argument::Other`].
     Other(&'a str),
 }
@@ -49,7 +53,8 @@ macro_rules! from_payloads {
     )+};
 }
 from_payloads!(Argument: Tensor(TensorView<'a>), Int(i64), Float(f64), Bool(bool), Text(&'a str), Raw(RawTensor<'a>));
-from_payloads!(Destination: Tensor(TensorViewMut<'a>), Raw(RawTensor<'a>));
+from_payloads!(Argument: Device(&'a DeviceTensor));
+from_payloads!(Destination: Tensor(TensorViewMut<'a>), Raw(RawTensor<'a>), Device(&'a mut DeviceTensor));
 
 impl Destination<'_> {
     /// The same value for reading.
@@ -57,6 +62,7 @@ impl Destination<'_> {
         match self {
             Self::Tensor(tensor) => tensor.view().into(),
             Self::Raw(raw) => (*raw).into(),
+            Self::Device(tensor) => Argument::Device(tensor),
             Self::Other(what) => Argument::Other(what),
         }
     }
@@ -76,6 +82,7 @@ impl fmt::Display for Argument<'_> {
                 (Ok(shape), DLTensor { dtype, .. }) => write!(f, "{dtype}{shape}"),
                 (Err(_), DLTensor { dtype, ndim, .. }) => write!(f, "a tensor of {dtype} and rank {ndim}"),
             },
+            Self::Device(tensor) => write!(f, "{tensor:?}"),
             Self::Other(what) => f.write_str(what),
         }
     }

@@ -1,9 +1,9 @@
-//! Arrays of the `ndarray` crate as arguments, destinations and results.
+//! Arrays of the `ndarray` crate as arguments and results.
 
 use ndarray::{ArrayRef, ArrayViewD, Dimension, ShapeBuilder};
-use vitric_ir::{Error, Result, ensure, error};
+use vitric_ir::{Error, Result, error};
 
-use crate::{Element, TensorView, TensorViewMut};
+use crate::{Element, TensorView};
 
 const SCATTERED: &str = "the array has gaps or negative strides; pass a copy from `as_standard_layout`";
 
@@ -27,17 +27,6 @@ impl<'a, T: Element, D: Dimension> TryFrom<&'a ArrayRef<T, D>> for TensorView<'a
         let elements = array.as_slice_memory_order().filter(|_| forwards);
         let elements = elements.ok_or_else(|| error!(Argument, "{SCATTERED}"))?;
         Self::strided(T::DTYPE, bytemuck::cast_slice(elements), array.shape(), bytemuck::cast_slice(array.strides()))
-    }
-}
-
-impl<'a> TensorViewMut<'a> {
-    /// Borrows the elements of a row-major array. The array cannot lend its shape at the same time, so that is given.
-    pub fn from_ndarray<T: Element + bytemuck::Pod, D: Dimension>(
-        array: &'a mut ArrayRef<T, D>,
-        shape: &'a [usize],
-    ) -> Result<Self> {
-        ensure!(array.shape() == shape, Argument, "the array has the shape {:?}, not {shape:?}", array.shape());
-        Self::new(array.as_slice_mut().ok_or_else(|| error!(Argument, "the array is not in row-major order"))?, shape)
     }
 }
 

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use vitric_cpu::Cpu;
-use vitric_ir::{DeviceMemory, Error, Result, bail, ensure, error};
+use vitric_ir::{Error, Result, bail, ensure, error};
 use vitric_vulkan::{Adapter, AdapterKind, Driver, Gpu, Limits, Storage};
 
 /// Names a device. As text it is `auto`, `cpu`, `vulkan`, `vulkan:N` or `reference`.
@@ -201,18 +200,6 @@ impl Device {
             Backend::Vulkan(gpu) => DeviceId::Vulkan(Some(gpu.adapter().index)),
             Backend::Reference => DeviceId::Reference,
         }
-    }
-
-    /// Memory of this device, whose `bytes` are written by `fill`.
-    pub(crate) fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Arc<dyn DeviceMemory>> {
-        if let Backend::Vulkan(gpu) = &self.backend {
-            return gpu.upload(bytes, fill);
-        }
-        let mut memory = Vec::new();
-        memory.try_reserve_exact(bytes).map_err(|_| error!(Device, "cannot allocate {bytes} bytes"))?;
-        memory.resize(bytes, 0);
-        fill(&mut memory);
-        Ok(Arc::new(memory))
     }
 
     /// The processor that prepares a model for this device.

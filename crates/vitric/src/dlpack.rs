@@ -158,18 +158,30 @@ impl<'a> RawTensor<'a> {
         Ok(Axes::Signed(shape))
     }
 
+    fn strides(self) -> Result<Option<Axes<'a>>> {
+        ensure!(self.0.strides.is_aligned(), Argument, "the strides are misaligned");
+        self.shape().map(|_| self.numbers(self.0.strides).map(Axes::Signed))
+    }
+
+    pub(crate) fn is_row_major(self) -> Result<bool> {
+        let (shape, Some(strides)) = (self.shape()?, self.strides()?) else { return Ok(true) };
+        let follow = |step: i64, (size, stride)| (size == 1 || stride == step).then(|| step.saturating_mul(size));
+        Ok(shape.contains_zero() || shape.iter().zip(strides.iter()).rev().try_fold(1, follow).is_some())
+    }
+
     /// The elements, taken as `dtype`, for a function on `device`.
     pub(crate) fn on_host(self, dtype: DType, device: DeviceId) -> Result<HostTensor<'a>> {
-        let (shape, &DLTensor { data, device: place, strides, byte_offset, .. }) = (self.shape()?, self.0);
+        let (shape, &DLTensor { data, device: place, byte_offset, .. }) = (self.shape()?, self.0);
         if place != DLDevice::CPU {
             bail!(Argument, "it is on {place}, but the function runs on {device}");
         }
-        ensure!(strides.is_aligned(), Argument, "the strides are misaligned");
         ensure!(!data.is_null() || shape.contains_zero(), Argument, "the data is null");
-        let offset = usize::try_from(byte_offset).ok().filter(|&offset| data.addr().checked_add(offset).is_some());
+        let offset = usize::try_from(byte_offset)
+            .ok()
+            .filter(|&offset| offset <= isize::MAX as usize && data.addr().checked_add(offset).is_some());
         let Some(offset) = offset else { bail!(Argument, "the byte offset {byte_offset} leads outside memory") };
         let first = data.cast::<u8>().wrapping_add(offset);
         // SAFETY: `new`'s caller vouches for the elements, and the binder has compared the dtype.
-        unsafe { HostTensor::new(dtype, shape, self.numbers(strides).map(Axes::Signed), first) }
+        unsafe { HostTensor::new(dtype, shape, self.strides()?, first) }
     }
 }

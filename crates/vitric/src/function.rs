@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vitric_ir::interrupt::{self, Watch};
-use vitric_ir::{DType, Executor, Result, Transfer, bail, ensure, error};
+use vitric_ir::{Executor, Result, Transfer, ensure, error};
 
 use crate::binder::{Binder, Inputs, Source, Target, blame};
+use crate::host::check_narrow;
 use crate::signature::names;
-use crate::{Argument, Compiled, Destination, Device, Signature, TensorView};
+use crate::{Argument, Compiled, Destination, Device, DeviceId, DeviceTensor, Signature, TensorView};
 
 /// One instance of a compiled model, with its own working memory and state. It can move between threads.
 pub struct Function {
@@ -22,7 +23,16 @@ pub struct Function {
     shapes: Vec<Vec<usize>>,
     /// Whether the device holds the inputs of a call that succeeded.
     called: bool,
+    /// Whether the results of that call came to the host.
+    on_host: bool,
     interrupt: Option<interrupt::Test>,
+}
+
+/// Where a call's results go.
+enum Wanted<'c, 'a> {
+    OnHost,
+    OnDevice,
+    In(&'c mut [Destination<'a>]),
 }
 
 /// The results of a call. They lie in the function's memory, until its next call.
@@ -53,7 +63,7 @@ impl Function {
     pub(crate) fn new(compiled: Compiled, executor: Box<dyn Executor>) -> Self {
         let Signature { sizes, results, .. } = compiled.signature();
         let (sizes, shapes) = (vec![0; sizes.len()], results.iter().map(|info| vec![0; info.ty.rank()]).collect());
-        Self { executor, compiled, sizes, shapes, called: false, interrupt: None }
+        Self { executor, compiled, sizes, shapes, called: false, on_host: false, interrupt: None }
     }
 
     /// The model's inputs, outputs and dynamic sizes.
@@ -72,21 +82,30 @@ impl Function {
     /// There is one argument for each of [`Signature::inputs`]. Or there is one for each leaf of
     /// [`Signature::parameters`], and those that were fixed at export must have their values.
     pub fn call(&mut self, arguments: &[Argument<'_>]) -> Result<Outputs<'_>> {
-        self.perform(arguments, None).map_err(|error| error.at(self.signature().name()))?;
+        self.perform(arguments, Wanted::OnHost).map_err(|error| error.at(self.signature().name()))?;
         Ok(Outputs { function: self })
     }
 
     /// As [`Self::call`], and writes each of [`Signature::outputs`] to a destination of its dtype and shape.
     ///
     /// The memory from a destination's lowest element to its highest must not overlap that of an input or of another
-    /// destination. A call that is refused changes no destination.
+    /// destination. A call that is refused changes no destination. If every destination is on a GPU and the model
+    /// changes no input, nothing comes to the host, and the result is empty.
     pub fn call_into(
         &mut self,
         arguments: &[Argument<'_>],
         destinations: &mut [Destination<'_>],
     ) -> Result<Outputs<'_>> {
-        self.perform(arguments, Some(destinations)).map_err(|error| error.at(self.signature().name()))?;
+        self.perform(arguments, Wanted::In(destinations)).map_err(|error| error.at(self.signature().name()))?;
         Ok(Outputs { function: self })
+    }
+
+    /// As [`Self::call`], but the results stay on the device: [`Signature::outputs`], and then the new values of
+    /// [`Signature::updated_inputs`]. Later calls leave them as they are.
+    pub fn call_on_device(&mut self, arguments: &[Argument<'_>]) -> Result<Vec<DeviceTensor>> {
+        let done = self.perform(arguments, Wanted::OnDevice);
+        let kept = done.and_then(|()| (0..self.shapes.len()).map(|position| self.keep(position)).collect());
+        kept.map_err(|error| error.at(self.signature().name()))
     }
 
     /// Checks the arguments and gives the shape of each output, without running. One that depends on data has none.
@@ -107,17 +126,22 @@ impl Function {
         self.interrupt = Some(Arc::new(stop));
     }
 
-    fn perform(&mut self, arguments: &[Argument<'_>], destinations: Option<&mut [Destination<'_>]>) -> Result<()> {
+    fn perform(&mut self, arguments: &[Argument<'_>], wanted: Wanted<'_, '_>) -> Result<()> {
         self.called = false;
         let (binder, device) = (&*self.compiled.binder, self.compiled.device());
         let inputs = binder.bind(arguments, device, &mut self.sizes)?;
-        let destinations = match destinations {
-            Some(given) => binder.check_destinations(given, inputs, device, &self.sizes).map(|()| given)?,
-            None => &mut [],
+        let (download, destinations) = match wanted {
+            Wanted::OnHost => (true, &mut [][..]),
+            Wanted::OnDevice => (false, &mut [][..]),
+            Wanted::In(given) => {
+                let on_host = binder.check_destinations(given, inputs, device, &self.sizes)?;
+                (on_host || !binder.signature.updated_inputs().is_empty(), given)
+            }
         };
+        self.on_host = download || !matches!(device.id(), DeviceId::Vulkan(_));
         load(&mut *self.executor, binder, inputs, device)?;
         let _watch = self.interrupt.as_ref().map(Watch::new);
-        self.executor.run(&mut self.sizes, Transfer::Host)?;
+        self.executor.run(&mut self.sizes, if self.on_host { Transfer::Host } else { Transfer::Keep })?;
         for (result, shape) in self.shapes.iter_mut().enumerate() {
             binder.shape(result, &self.sizes, shape)?;
         }
@@ -126,18 +150,29 @@ impl Function {
         Ok(())
     }
 
-    fn store(&self, destinations: &mut [Destination<'_>]) -> Result<()> {
-        let (binder, infos) = (&*self.compiled.binder, self.signature().outputs());
+    fn store(&mut self, destinations: &mut [Destination<'_>]) -> Result<()> {
+        let (binder, infos) = (&*self.compiled.binder, self.compiled.signature().outputs());
         for (output, destination) in destinations.iter().enumerate().filter(|&(output, _)| binder.is_late(output)) {
             let checked = binder.check_sizes(output, destination, &self.sizes);
             checked.map_err(|error| blame("output", &infos[output], &destination.as_argument(), error))?;
         }
         for (output, destination) in destinations.iter_mut().enumerate() {
-            match Target::new(destination, &infos[output].ty, self.device())? {
+            match Target::new(destination, &infos[output].ty, self.compiled.device())? {
                 Target::Host(mut tensor) => tensor.copy_from(self.result(output).bytes),
+                Target::Device(tensor) => tensor.store(&mut *self.executor, output)?,
             }
         }
         Ok(())
+    }
+
+    /// A result of the last call as a tensor of its own.
+    fn keep(&mut self, position: usize) -> Result<DeviceTensor> {
+        if self.on_host {
+            return self.result(position).to_tensor().map(|copy| DeviceTensor::on_host(self.device(), copy));
+        }
+        let (dtype, shape) = (self.signature().results[position].dtype(), &self.shapes[position]);
+        let memory = self.executor.kept_output(position, shape.iter().product::<usize>() * dtype.size())?;
+        Ok(DeviceTensor::on_gpu(self.compiled.device(), dtype, shape, memory))
     }
 
     fn result(&self, position: usize) -> TensorView<'_> {
@@ -180,6 +215,7 @@ impl<'a> Outputs<'a> {
     /// The output with this name.
     pub fn get(self, name: &str) -> Result<TensorView<'a>> {
         let found = self.iter().find(|(own, _)| *own == name).map(|(_, tensor)| tensor);
+        ensure!(self.function.on_host, Argument, "the outputs stayed on the device");
         found.ok_or_else(|| {
             error!(Argument, "there is no output `{name}`, only {}", names(self.function.signature().outputs()))
         })
@@ -197,6 +233,7 @@ impl<'a> Outputs<'a> {
 
     fn results(self, positions: Range<usize>) -> impl ExactSizeIterator<Item = (&'a str, TensorView<'a>)> {
         let function = self.function;
+        let positions = if function.on_host { positions } else { 0..0 };
         positions.map(move |position| (function.signature().results[position].name(), function.result(position)))
     }
 }
@@ -209,6 +246,7 @@ fn load(executor: &mut dyn Executor, binder: &Binder, inputs: Inputs<'_, '_>, de
             Source::Number(value) => {
                 executor.input(input, size)?.copy_from_slice(&value.encode(dtype).to_le_bytes()[..size]);
             }
+            Source::Device(tensor) => tensor.load(executor, input)?,
             Source::Host(tensor) => {
                 let dense = executor.input(input, tensor.dense_bytes())?;
                 tensor.copy_to(dense);
@@ -217,20 +255,6 @@ fn load(executor: &mut dyn Executor, binder: &Binder, inputs: Inputs<'_, '_>, de
         }
     }
     Ok(())
-}
-
-/// `i4` and `i48` are stored in wider integers, so their bytes can hold what is no value of theirs.
-fn check_narrow(dtype: DType, bytes: &[u8]) -> Result<()> {
-    let stored = match dtype {
-        DType::I4 => DType::I8,
-        DType::I48 => DType::I64,
-        _ => return Ok(()),
-    };
-    let stored = TensorView { dtype: stored, shape: &[bytes.len() / dtype.size()], strides: None, bytes };
-    match (0..stored.len()).map(|position| stored.get(position)).find(|&value| value.to(dtype) != value) {
-        Some(value) => bail!(Argument, "{value} is not a value of {dtype}"),
-        None => Ok(()),
-    }
 }
 
 impl fmt::Debug for Function {

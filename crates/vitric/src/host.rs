@@ -205,3 +205,17 @@ impl<'a> HostDestination<'a> {
         self.0.runs(|own, offset, bytes| unsafe { copy(dense.as_ptr().add(offset), own, bytes) });
     }
 }
+
+/// `i4` and `i48` are stored in wider integers, so their bytes can hold what is no value of theirs.
+pub fn check_narrow(dtype: DType, bytes: &[u8]) -> Result<()> {
+    let stored = match dtype {
+        DType::I4 => DType::I8,
+        DType::I48 => DType::I64,
+        _ => return Ok(()),
+    };
+    let stored = TensorView { dtype: stored, shape: &[bytes.len() / dtype.size()], strides: None, bytes };
+    match (0..stored.len()).map(|position| stored.get(position)).find(|&value| value.to(dtype) != value) {
+        Some(value) => bail!(Argument, "{value} is not a value of {dtype}"),
+        None => Ok(()),
+    }
+}

@@ -147,24 +147,25 @@ impl Binder {
         Ok(())
     }
 
-    /// Checks all of the destinations that can be checked before a run.
+    /// Checks all of the destinations that can be checked before a run, and says whether any is in host memory.
     pub fn check_destinations(
         &self,
         destinations: &mut [Destination<'_>],
         inputs: Inputs<'_, '_>,
         device: &Device,
         sizes: &[i64],
-    ) -> Result<()> {
-        let outputs = self.signature.outputs();
+    ) -> Result<bool> {
+        let (outputs, mut on_host) = (self.signature.outputs(), false);
         let (wanted, got) = (outputs.len(), destinations.len());
         if wanted != got {
             return Err(Error::type_error(format!("expected {wanted} outputs ({}), got {got}", names(outputs))));
         }
         for (output, info) in outputs.iter().enumerate() {
-            self.check_destination(output, destinations, inputs, device, sizes)
+            on_host |= self
+                .check_destination(output, destinations, inputs, device, sizes)
                 .map_err(|error| blame("output", info, &destinations[output].as_argument(), error))?;
         }
-        Ok(())
+        Ok(on_host)
     }
 
     fn check_destination(
@@ -174,9 +175,10 @@ impl Binder {
         inputs: Inputs<'_, '_>,
         device: &Device,
         sizes: &[i64],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let outputs = self.signature.outputs();
-        let span = Target::new(&mut destinations[output], &outputs[output].ty, device)?.span();
+        let target = Target::new(&mut destinations[output], &outputs[output].ty, device)?;
+        let (span, on_host) = (target.span(), !matches!(&target, Target::Device(tensor) if tensor.is_on_gpu()));
         if !self.late[output] {
             self.check_sizes(output, &destinations[output], sizes)?;
         }
@@ -189,7 +191,7 @@ impl Binder {
                 bail!(Argument, "its memory overlaps that of the {role} `{}`", info.name());
             }
         }
-        Ok(())
+        Ok(on_host)
     }
 
     /// Compares the shape of a destination of the right rank with that of its output.

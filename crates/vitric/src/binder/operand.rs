@@ -4,19 +4,21 @@ use std::ops::Range;
 
 use vitric_ir::{DType, Error, Result, Scalar, Type, ensure};
 
-use crate::dlpack::DLDataType;
+use crate::dlpack::{DEVICE_VULKAN, DLDataType, RawTensor};
 use crate::host::{Axes, HostDestination, HostTensor};
-use crate::{Argument, Destination, Device, DeviceId};
+use crate::{Argument, Destination, Device, DeviceId, DeviceTensor};
 
 /// Where an input comes from.
 pub enum Source<'a> {
     Number(Scalar),
     Host(HostTensor<'a>),
+    Device(DeviceTensor),
 }
 
 /// Where an output goes.
 pub enum Target<'a> {
     Host(HostDestination<'a>),
+    Device(DeviceTensor),
 }
 
 /// The shape of an argument. A number has rank 0.
@@ -24,6 +26,7 @@ pub fn shape<'a>(argument: &Argument<'a>) -> Result<Axes<'a>> {
     match argument {
         Argument::Tensor(tensor) => Ok(Axes::Unsigned(tensor.shape)),
         Argument::Raw(raw) => raw.shape(),
+        Argument::Device(tensor) => Ok(Axes::Unsigned(tensor.shape())),
         _ => Ok(Axes::Unsigned(&[])),
     }
 }
@@ -37,6 +40,7 @@ fn check_type(argument: &Argument<'_>, ty: &Type) -> Result<()> {
     let dtype = ty.dtype;
     let dtype_fits = match *argument {
         Argument::Tensor(tensor) => tensor.dtype == dtype,
+        Argument::Device(tensor) => tensor.dtype() == dtype,
         Argument::Raw(raw) => raw.fields().dtype == DLDataType::from(dtype),
         Argument::Int(_) | Argument::Float(_) | Argument::Bool(_) if ty.rank() > 0 => {
             return Err(Error::type_error("it must be a tensor"));
@@ -57,11 +61,24 @@ fn check_type(argument: &Argument<'_>, ty: &Type) -> Result<()> {
     check_rank(shape(argument)?.len(), ty)
 }
 
+fn is_handle(raw: RawTensor<'_>, device: &Device) -> bool {
+    raw.fields().device.device_type == DEVICE_VULKAN && raw.fields().device == device.dlpack()
+}
+
+fn on(device: &Device, tensor: DeviceTensor) -> Result<DeviceTensor> {
+    let (theirs, ours) = (tensor.device().id(), device.id());
+    let apart = if theirs == ours { " as it was opened with other options" } else { "" };
+    ensure!(tensor.device() == device, Argument, "it is on {theirs}, but the function runs on {ours}{apart}");
+    Ok(tensor)
+}
+
 impl<'a> Source<'a> {
     pub fn new(argument: &Argument<'a>, ty: &Type, device: &Device) -> Result<Self> {
         check_type(argument, ty)?;
         Ok(match *argument {
             Argument::Tensor(tensor) => Self::Host(HostTensor::of(tensor)?),
+            Argument::Device(tensor) => Self::Device(on(device, tensor.clone())?),
+            Argument::Raw(raw) if is_handle(raw, device) => Self::Device(on(device, DeviceTensor::of_handle(raw)?)?),
             Argument::Raw(raw) => Self::Host(raw.on_host(ty.dtype, device.id())?),
             Argument::Int(value) => {
                 let fits = ty.dtype.is_float() || Scalar::Int(value).to(ty.dtype).int() == value;
@@ -79,6 +96,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Number(value) => Ok(value.int()),
             Self::Host(tensor) => Ok(tensor.scalar().int()),
+            Self::Device(tensor) => tensor.download().map(|copy| copy.view().get(0).int()),
         }
     }
 
@@ -87,6 +105,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Number(_) => 0..0,
             Self::Host(tensor) => tensor.span(),
+            Self::Device(tensor) => tensor.span(),
         }
     }
 }
@@ -98,6 +117,10 @@ impl<'a> Target<'a> {
         }
         match destination {
             Destination::Tensor(tensor) => HostDestination::of(tensor).map(Self::Host),
+            Destination::Device(tensor) => on(device, tensor.clone()).map(Self::Device),
+            Destination::Raw(raw) if is_handle(*raw, device) => {
+                on(device, DeviceTensor::of_handle(*raw)?).map(Self::Device)
+            }
             Destination::Raw(raw) => HostDestination::of_raw(*raw, ty.dtype, device.id()).map(Self::Host),
             Destination::Other(_) => Err(Error::type_error("it must be a tensor")),
         }
@@ -107,6 +130,7 @@ impl<'a> Target<'a> {
     pub fn span(&self) -> Range<usize> {
         match self {
             Self::Host(tensor) => tensor.span(),
+            Self::Device(tensor) => tensor.span(),
         }
     }
 }

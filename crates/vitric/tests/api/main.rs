@@ -1,13 +1,17 @@
 //! The public API, as a program uses it.
 
 mod calls;
+mod compiled;
 mod dialect;
 mod memory;
+mod packed;
+mod resident;
 mod tensors;
 mod torch;
 mod tosa;
 
-use vitric::{Device, DeviceId, Model};
+use vitric::{Device, DeviceId, Function, Model};
+use vitric_ir::{Builder, DType, Dim, Op, Type, Unary};
 
 /// One device of each kind. Vulkan must be there: `scripts/test` provides it.
 fn devices() -> [Device; 3] {
@@ -16,6 +20,29 @@ fn devices() -> [Device; 3] {
 
 fn digits() -> Model {
     Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/digits.pt2")).unwrap()
+}
+
+fn cpu() -> Device {
+    Device::open(DeviceId::Cpu).unwrap()
+}
+
+fn function(model: &Model, device: &Device) -> Function {
+    model.compile(device).unwrap().instantiate().unwrap()
+}
+
+fn fixture(name: &str) -> Model {
+    Model::load(torch::path(name, "pt2")).unwrap()
+}
+
+/// Takes `x: f32[s0, 3]`, and gives `minus = -x` and `same = x`.
+fn negation() -> Model {
+    let mut b = Builder::new();
+    let rows = b.symbol(0, 8);
+    let x = b.input("x", Type::new(DType::F32, vec![b.graph().symbol(rows), Dim::new(3)])).unwrap();
+    let minus = b.op(Op::Unary(Unary::Neg), &[x]).unwrap();
+    b.output("minus", minus);
+    b.output("same", x);
+    Model::from_graph(b.finish()).unwrap()
 }
 
 /// Pictures of a one and a zero, in turn.

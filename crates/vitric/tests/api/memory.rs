@@ -3,9 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use vitric::TensorView;
+use vitric::{DType, Tensor, TensorView};
 
-use crate::{devices, digits, pictures};
+use crate::{cpu, devices, digits, negation, pictures};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -42,4 +42,16 @@ fn a_repeated_call_allocates_nothing() {
         assert_eq!(function.call(&arguments).unwrap().get("digit").unwrap().as_slice::<i64>().unwrap(), [1, 0, 1]);
         assert_eq!(ALLOCATIONS.get() - before, 0, "{device}");
     }
+}
+
+#[test]
+fn nor_does_a_shared_call_into_the_callers_tensors() {
+    let shared = negation().compile(&cpu()).unwrap().share().unwrap();
+    let [x, mut minus, mut same] = [(); 3].map(|()| Tensor::zeros(DType::F32, &[2, 3]).unwrap());
+    let mut call = || {
+        let destinations = &mut [(&mut minus).into(), (&mut same).into()];
+        shared.with(|function| function.call_into(&[(&x).into()], destinations).map(drop)).unwrap();
+        ALLOCATIONS.get()
+    };
+    assert_eq!(call(), call());
 }
