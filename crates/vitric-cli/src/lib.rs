@@ -4,6 +4,7 @@
 
 mod commands;
 mod files;
+mod header;
 mod lit;
 mod options;
 

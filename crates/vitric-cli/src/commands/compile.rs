@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use vitric::Result;
 
+use crate::files::outputs::Staged;
+use crate::header::HeaderOptions;
 use crate::options::{ModelOptions, TargetOptions};
 
 #[derive(Args)]
@@ -20,14 +22,18 @@ pub struct Compile {
     /// Prepare for no device, which gives the smallest file
     #[arg(long, conflicts_with_all = ["device", "threads", "precision"])]
     neutral: bool,
+    #[command(flatten)]
+    header: HeaderOptions,
 }
 
 impl Compile {
     pub fn execute(&self) -> Result<()> {
         let model = self.model.load_supported()?;
+        let header = self.header.stage(model.signature())?;
         match self.neutral {
             true => model.save(&self.output),
             false => model.save_for(&self.output, &self.target.open()?, &self.target.compile_options()),
-        }
+        }?;
+        header.map_or(Ok(()), Staged::publish)
     }
 }

@@ -1,0 +1,190 @@
+//! `libvitric` as a module of TVM FFI, whose functions `load` and `load_into` return packed functions.
+
+mod runtime;
+
+use std::ffi::{CStr, c_void};
+
+use vitric::{Argument, Device, Error, ErrorKind, Model, Result, SharedFunction, TensorInfo, TensorView};
+
+use self::runtime::{ByteArray, Held, PackedFunction, Runtime};
+use crate::function::Few;
+use crate::model::path_of;
+use crate::pointers::{array, put, wrong};
+use crate::status::{VitricStatus, guard};
+use crate::value::{
+    VITRIC_TAG_TENSOR, VitricValue, destination, vitric_value_bool, vitric_value_float, vitric_value_int,
+    vitric_value_none, write_back,
+};
+
+// TVM's type indices, beyond those that are vitric's tags too.
+const RAW_STRING: i32 = 8;
+const SMALL_STRING: i32 = 11;
+const FIRST_OBJECT: i32 = 64;
+const STRING: i32 = 65;
+const FUNCTION: i32 = 68;
+const TENSOR: i32 = 70;
+const ARRAY: i32 = 71;
+const MAP: i32 = 72;
+/// The bytes before an object's own fields.
+const OBJECT_HEADER: usize = 24;
+
+/// The bytes of a string, in any of its three forms. The tag must tell the truth.
+unsafe fn string(value: &VitricValue) -> Option<&[u8]> {
+    // SAFETY: each arm reads what its tag says is there.
+    unsafe {
+        let ByteArray { data, size } = match value.tag {
+            RAW_STRING => return Some(CStr::from_ptr(value.payload.pointer.cast()).to_bytes()),
+            SMALL_STRING => ByteArray { data: (&raw const value.payload).cast(), size: value.count as usize },
+            STRING => value.payload.pointer.byte_add(OBJECT_HEADER).cast::<ByteArray>().read(),
+            _ => return None,
+        };
+        array(data, size, "string").ok()
+    }
+}
+
+/// A value for the binder. The tag must tell the truth.
+unsafe fn argument(value: &VitricValue) -> Argument<'_> {
+    // SAFETY: a tensor object holds a `DLTensor` after its header.
+    unsafe {
+        match value.tag {
+            TENSOR => {
+                VitricValue::pointing(VITRIC_TAG_TENSOR, value.payload.pointer.byte_add(OBJECT_HEADER)).argument()
+            }
+            ARRAY => Argument::Other("an array of values"),
+            MAP => Argument::Other("a map"),
+            _ => match string(value).map(str::from_utf8) {
+                Some(Ok(text)) => Argument::Text(text),
+                _ => value.argument(),
+            },
+        }
+    }
+}
+
+fn exception(error: &Error) -> &'static CStr {
+    match error.kind() {
+        ErrorKind::Argument if error.is_type_error() => c"TypeError",
+        ErrorKind::Argument => c"ValueError",
+        _ => c"RuntimeError",
+    }
+}
+
+/// Runs the body of a packed function, and reports to TVM. The pointers must be as TVM's convention has them.
+unsafe fn packed(
+    values: *const VitricValue,
+    count: i32,
+    result: *mut VitricValue,
+    body: impl FnOnce(&Runtime, &[VitricValue]) -> Result<Held>,
+) -> i32 {
+    let mut kind = c"RuntimeError";
+    let status = guard(|| {
+        // SAFETY: TVM gives `count` values, and room for the result, which it then owns.
+        let values = unsafe { array(values, count.max(0) as usize, "args") }?;
+        let held = body(Runtime::get()?, values).inspect_err(|error| kind = exception(error))?;
+        // SAFETY: as above.
+        unsafe { put(result, std::mem::ManuallyDrop::new(held).0, "result") }
+    });
+    if status == VitricStatus::Ok {
+        return 0;
+    }
+    Runtime::get().iter().for_each(|runtime| runtime.raise_last_error(kind));
+    -1
+}
+
+fn output(runtime: &Runtime, info: &TensorInfo, view: TensorView<'_>) -> Result<Held> {
+    if !info.is_number() {
+        return runtime.tensor(view.to_tensor()?);
+    }
+    Ok(Held(match view.dtype() {
+        vitric::DType::Bool => vitric_value_bool(view.as_slice::<bool>()?[0]),
+        vitric::DType::I64 => vitric_value_int(view.as_slice::<i64>()?[0]),
+        _ => vitric_value_float(view.to_f64()[0]),
+    }))
+}
+
+/// Takes the inputs, and returns the one output, or an array of several.
+unsafe extern "C" fn call(
+    handle: *mut c_void,
+    values: *const VitricValue,
+    count: i32,
+    result: *mut VitricValue,
+) -> i32 {
+    // SAFETY: the handle is the state that `load` gave to TVM, whose convention the rest follows.
+    unsafe {
+        let shared = &*handle.cast::<SharedFunction>();
+        packed(values, count, result, |runtime, values| {
+            let arguments: Few<_> = values.iter().map(|value| argument(value)).collect();
+            let signature = shared.compiled().signature();
+            let mut held: Few<_> = shared.with(|function| {
+                let outputs = function.call(&arguments)?;
+                write_back(signature, outputs, &arguments)?;
+                signature
+                    .outputs()
+                    .iter()
+                    .zip(outputs.iter())
+                    .map(|(info, (_, view))| output(runtime, info, view))
+                    .collect()
+            })?;
+            if held.len() == 1 { Ok(held.remove(0)) } else { runtime.array(&held) }
+        })
+    }
+}
+
+/// Takes the inputs and then a tensor for each output, as the functions that TVM compiles do.
+unsafe extern "C" fn call_into(
+    handle: *mut c_void,
+    values: *const VitricValue,
+    count: i32,
+    result: *mut VitricValue,
+) -> i32 {
+    // SAFETY: as in `call`.
+    unsafe {
+        let shared = &*handle.cast::<SharedFunction>();
+        packed(values, count, result, |_, values| {
+            let all: Few<_> = values.iter().map(|value| argument(value)).collect();
+            let signature = shared.compiled().signature();
+            let (arguments, outputs) = all.split_at(signature.inputs().len().min(all.len()));
+            let mut destinations: Few<_> = outputs.iter().map(destination).collect();
+            shared
+                .with(|function| write_back(signature, function.call_into(arguments, &mut destinations)?, arguments))?;
+            Ok(Held(vitric_value_none()))
+        })
+    }
+}
+
+/// Takes a path and perhaps a device, and returns `body` bound to that model.
+unsafe fn load(values: *const VitricValue, count: i32, result: *mut VitricValue, body: PackedFunction) -> i32 {
+    // SAFETY: the pointers follow TVM's convention.
+    unsafe {
+        packed(values, count, result, |runtime, values| {
+            let (path, device) = match *values.iter().map(|value| string(value)).collect::<Few<_>>() {
+                [Some(path)] => (path, "auto".into()),
+                [Some(path), Some(device)] => (path, String::from_utf8_lossy(device)),
+                _ => return Err(wrong("load: expected a path and perhaps a device, both as strings".into())),
+            };
+            let compiled = Model::load(path_of(path)?)?.compile(&Device::open(device.parse()?)?)?;
+            runtime.function(compiled.share()?, body)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tvm_ffi_load(
+    _: *mut c_void,
+    values: *const VitricValue,
+    count: i32,
+    result: *mut VitricValue,
+) -> i32 {
+    // SAFETY: TVM is the caller.
+    unsafe { load(values, count, result, call) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tvm_ffi_load_into(
+    _: *mut c_void,
+    values: *const VitricValue,
+    count: i32,
+    result: *mut VitricValue,
+) -> i32 {
+    // SAFETY: TVM is the caller.
+    unsafe { load(values, count, result, call_into) }
+}

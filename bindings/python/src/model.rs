@@ -1,0 +1,150 @@
+//! Devices, models and flat calls. Whatever takes time runs without the GIL.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyTuple};
+use vitric::{CompileOptions, DeviceOptions, LoadOptions, Model, Precision, SharedFunction, Tensor};
+
+use crate::arguments::Value;
+use crate::dlpack::Torch;
+use crate::{exception, numpy};
+
+/// An open device.
+#[pyclass(frozen, module = "vitric._native")]
+pub struct Device(vitric::Device);
+
+#[pymethods]
+impl Device {
+    #[new]
+    fn new(py: Python<'_>, name: &str, threads: Option<usize>) -> PyResult<Self> {
+        let options = threads.into_iter().fold(DeviceOptions::default(), DeviceOptions::threads);
+        py.detach(|| vitric::Device::open_with(name.parse()?, &options)).map(Self).map_err(exception)
+    }
+
+    #[getter]
+    fn id(&self) -> String {
+        self.0.id().to_string()
+    }
+}
+
+/// A model that belongs to no device.
+#[pyclass(frozen, module = "vitric._native")]
+pub struct Graph(Model);
+
+#[pymethods]
+impl Graph {
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf, verify_weights: bool) -> PyResult<Self> {
+        let options = LoadOptions::default().verify_weights(verify_weights);
+        py.detach(|| Model::load_with(path, &options)).map(Self).map_err(exception)
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, file: PyBackedBytes, name: &str) -> PyResult<Self> {
+        py.detach(|| Model::from_bytes(file, &LoadOptions::default().name(name))).map(Self).map_err(exception)
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let mut file = Vec::new();
+        py.detach(|| self.0.write(&mut file)).map_err(exception)?;
+        Ok(PyBytes::new(py, &file))
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf, device: &Device, half: bool) -> PyResult<()> {
+        py.detach(|| self.0.save_for(path, &device.0, &compile_options(half))).map_err(exception)
+    }
+
+    fn signature<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        crate::signature::describe(py, self.0.signature())
+    }
+
+    fn compile(&self, py: Python<'_>, device: &Device, half: bool, tune: bool) -> PyResult<Function> {
+        let options = compile_options(half).tune(tune);
+        py.detach(|| self.0.compile_with(&device.0, &options)?.share()).map(Function).map_err(exception)
+    }
+}
+
+fn compile_options(half: bool) -> CompileOptions {
+    CompileOptions::default().precision(if half { Precision::Half } else { Precision::Model })
+}
+
+thread_local! {
+    static SIGNALS_CHECKED: Cell<Instant> = Cell::new(Instant::now());
+    /// What a signal's handler raised during this thread's call.
+    static INTERRUPTION: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+/// Lets Ctrl-C end a model's loop. Taking the GIL at every turn would slow both the loop and other threads.
+fn interrupted() -> bool {
+    if SIGNALS_CHECKED.get().elapsed() < Duration::from_millis(100) {
+        return false;
+    }
+    INTERRUPTION.set(Python::attach(|py| py.check_signals()).err());
+    SIGNALS_CHECKED.set(Instant::now());
+    INTERRUPTION.with_borrow(Option::is_some)
+}
+
+pub fn take_interruption() -> Option<PyErr> {
+    INTERRUPTION.take()
+}
+
+/// A model that is ready for a device. Several threads may call it at once.
+#[pyclass(frozen, module = "vitric._native")]
+pub struct Function(SharedFunction);
+
+fn values<'py>(objects: &Bound<'py, PyTuple>) -> PyResult<Vec<Value<'py>>> {
+    objects.iter().map(|object| Value::new(&object)).collect()
+}
+
+#[pymethods]
+impl Function {
+    /// Gives the outputs, unless they have destinations, and then the new values of the inputs that the model changes.
+    /// They are PyTorch tensors if an argument is one or `to_torch` asks for it, and otherwise NumPy arrays.
+    #[pyo3(signature = (arguments, destinations = None, to_torch = false, /))]
+    fn call<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        destinations: Option<&Bound<'py, PyTuple>>,
+        to_torch: bool,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (py, given, places) = (arguments.py(), values(arguments)?, destinations.map(values).transpose()?);
+        let to_torch = to_torch || given.iter().any(|value| matches!(value, Value::TorchTensor(_)));
+        let torch = if to_torch { Torch::imported(py)? } else { None };
+        if torch.is_none() && places.is_none() {
+            numpy::check_outputs(py, self.0.compiled().signature())?;
+        }
+        let arguments: Vec<_> = given.iter().map(Value::argument).collect();
+        let destinations = places.as_ref().map(|places| places.iter().map(Value::destination).collect());
+        let results = py.detach(|| self.run(&arguments, destinations)).map_err(exception)?;
+        let convert = |tensor| match torch {
+            Some(torch) => torch.tensor(py, tensor),
+            None => numpy::array(py, tensor),
+        };
+        results.into_iter().map(convert).collect()
+    }
+
+    fn reset(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.reset()).map_err(exception)
+    }
+}
+
+impl Function {
+    fn run(
+        &self,
+        arguments: &[vitric::Argument<'_>],
+        destinations: Option<Vec<vitric::Destination<'_>>>,
+    ) -> vitric::Result<Vec<Tensor>> {
+        self.0.with(|function| {
+            function.interrupt_when(interrupted);
+            let (outputs, returned) = match destinations {
+                Some(mut destinations) => (function.call_into(arguments, &mut destinations)?, 0),
+                None => (function.call(arguments)?, usize::MAX),
+            };
+            outputs.iter().take(returned).chain(outputs.updated_inputs()).map(|(_, view)| view.to_tensor()).collect()
+        })
+    }
+}

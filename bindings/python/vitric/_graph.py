@@ -1,0 +1,107 @@
+"""One of Dynamo's graphs, exported and compiled."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ._export import export
+from ._model import Model, Target
+from ._views import Window
+from ._weights import Number, Weight
+
+Frozen = Mapping[int, Weight | Number]
+
+
+class Written(Exception):
+    """The graph writes to the weights at these positions. So they must stay inputs, for PyTorch to see that."""
+
+
+def traced(node: Any) -> Any:
+    """The fake value that Dynamo gave a node."""
+    return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else node
+
+
+def _symbol(size: Any) -> str | None:
+    return str(size.node.expr) if isinstance(size, torch.SymInt) and not size.node.expr.is_number else None
+
+
+class Graph(torch.nn.Module):
+    """The graph as a module to export. It takes only the inputs at `passed`, and makes the others itself."""
+
+    def __init__(
+        self, graph: Any, args: Sequence[Any], frozen: Frozen, dynamic: bool, windows: Sequence[Window]
+    ) -> None:
+        super().__init__()
+        self.graph, self.windows = graph, windows
+        self.autocast: Any = None
+        # For a tensor, the symbol of each axis, and for a number its own. A fixed size has none.
+        self.symbols: list[Any] = [
+            list(map(_symbol, fake.shape)) if isinstance(fake, torch.Tensor) else _symbol(fake)
+            for fake in map(traced, graph.graph.find_nodes(op="placeholder"))
+        ]
+        self.weights: list[int] = []
+        self.fixed: dict[int, Any] = {}
+        self.passed: list[int] = []
+        for position in sorted(set(range(len(args))) - {window.position for window in windows}):
+            value, watch = args[position], frozen.get(position)
+            if isinstance(watch, Weight):
+                self.weights.append(position)
+                self.register_buffer(f"weight{position}", value.detach())
+            elif watch is not None:
+                self.fixed[position] = watch
+            elif isinstance(value, torch.Tensor) or (dynamic and self.symbols[position] is not None):
+                self.passed.append(position)
+            else:
+                self.fixed[position] = value
+        # A size that is read from its tensor is known to equal that axis, which a second input would not be.
+        tensors = [position for position in self.passed if dynamic and isinstance(args[position], torch.Tensor)]
+        axes = {symbol: (position, axis) for position in tensors for axis, symbol in enumerate(self.symbols[position])}
+        numbers = (position for position in self.passed if not isinstance(args[position], torch.Tensor))
+        self.sizes = {position: axes[self.symbols[position]] for position in numbers if self.symbols[position] in axes}
+        self.passed = [position for position in self.passed if position not in self.sizes]
+
+    def forward(self, *passed: Any) -> Any:
+        weights = {position: getattr(self, f"weight{position}") for position in self.weights}
+        args = self.fixed | weights | dict(zip(self.passed, passed, strict=True))
+        args |= {position: args[tensor].size(axis) for position, (tensor, axis) in self.sizes.items()}
+        args |= {
+            view.position: args[view.base].as_strided(view.shape, view.strides, view.offset) for view in self.windows
+        }
+        versions = {position: weight._version for position, weight in weights.items()}
+        with torch.autocast("cpu", self.autocast) if self.autocast else contextlib.nullcontext():
+            results = tuple(self.graph(*(args[position] for position in range(len(self.symbols)))))
+        if written := {position for position, weight in weights.items() if weight._version != versions[position]}:
+            raise Written(written)
+        return results
+
+    def dynamic_shapes(self) -> Any:
+        auto = torch.export.Dim.AUTO
+        shapes = tuple(
+            {axis: auto for axis, symbol in enumerate(symbols) if symbol} if isinstance(symbols, list) else auto
+            for symbols in (self.symbols[position] for position in self.passed)
+        )
+        return (shapes,) if any(shapes) else None
+
+
+class Version:
+    """A graph that is compiled with one set of weights, for any sizes or for exact ones."""
+
+    def __init__(
+        self, graph: Any, args: Sequence[Any], frozen: Frozen, target: Target, dynamic: bool, windows: Sequence[Window]
+    ) -> None:
+        # `export` records autocast only if it is entered inside the module.
+        autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            args = [value.detach() if isinstance(value, torch.Tensor) else value for value in args]
+            module = Graph(graph, args, frozen, dynamic, windows)
+            module.autocast = autocast
+            examples = tuple(args[position] for position in module.passed)
+            self._model = Model(export(module, examples, {}, module.dynamic_shapes() if dynamic else None), target)
+        self._passed = module.passed
+        self.written = [module.passed[place] for place in self._model._updated]
+
+    def __call__(self, args: Sequence[Any]) -> list[Any]:
+        passed = tuple([args[position] for position in self._passed])
+        return list(self._model._build(self._model._call_updating(passed, to_torch=True)))
