@@ -212,6 +212,9 @@ impl Context<'_> {
             }
             Atom::Var { id, .. } => self.variables.borrow()[*id as usize].convert(ty),
             Atom::Data { .. } => unreachable!("an index that is data is replaced by its value first"),
+            Atom::Div(a, b) if b.known().is_some_and(|divisor| cancels(a, divisor)) => {
+                self.integer(&with_small_dividend(a, b), ty)
+            }
             // Sums and products may wrap, but these three need their operands whole.
             Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) if ty == Ty::I32 && (is_wide(a) || is_wide(b)) => {
                 self.atom(atom, Ty::I64).convert(ty)
@@ -232,10 +235,34 @@ impl Context<'_> {
     }
 }
 
-/// Whether an expression holds a number that 32 bits do not.
+/// Whether a dividend subtracts large multiples of something. What they cancel against may have been taken out of the
+/// division, so it can be far larger than any index.
+fn cancels(dividend: &Dim, divisor: i64) -> bool {
+    divisor > 0 && dividend.terms().iter().any(|term| term.coefficient < -divisor) && !fits_word(dividend.interval())
+}
+
+/// The quotient by a known divisor, with all multiples of that taken out of the division.
+fn with_small_dividend(dividend: &Dim, divisor: &Dim) -> Dim {
+    let number = divisor.known().unwrap_or(1);
+    let multiple =
+        |term: &Term| term.factors.iter().cloned().map(Dim::atom).product::<Dim>() * (term.coefficient / number);
+    let whole: Dim = dividend.terms().iter().map(multiple).sum();
+    (dividend - &whole * divisor) / divisor + whole
+}
+
+fn fits_word((least, most): (i64, i64)) -> bool {
+    i32::try_from(least).is_ok() && i32::try_from(most).is_ok()
+}
+
+/// Whether an expression holds a number that 32 bits do not, or has fixed bounds that they do not.
 fn is_wide(index: &Dim) -> bool {
     let numbers = index.terms().iter().map(|term| term.coefficient);
-    numbers.chain([index.offset()]).any(|number| i32::try_from(number).is_err())
+    let is_symbolic = |atom: &Atom| match atom {
+        Atom::Var { extent, .. } => extent.known().is_none(),
+        atom => matches!(atom, Atom::Symbol { .. }),
+    };
+    (!fits_word(index.interval()) && !index.any(&mut |atom| is_symbolic(atom)))
+        || numbers.chain([index.offset()]).any(|number| i32::try_from(number).is_err())
 }
 
 fn newest_variable(term: &Term) -> Option<u32> {

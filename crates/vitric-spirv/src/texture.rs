@@ -4,7 +4,7 @@ use itertools::Itertools;
 use vitric_ir::Dim;
 
 use crate::Parameter;
-use crate::builder::{Image, Val};
+use crate::builder::{Image, Val, int};
 use crate::context::Context;
 
 /// The bindings of a shader's descriptor set: first sampled images, then storage images. Every device has so many.
@@ -67,12 +67,16 @@ impl Texture<'_> {
         if self.image.writable {
             return None;
         }
-        let texel = valid.select(self.cx.index(&(first / self.lanes())), 0);
+        let (texel, lane) = match (first % self.lanes()).known() {
+            Some(lane) => (self.cx.index(&(first / self.lanes())), int(lane)),
+            None => (self.cx.index(first) / self.lanes(), self.cx.index(first) & (self.lanes() - 1)),
+        };
+        let texel = valid.select(texel, 0);
         let words = (0..count.div_ceil(self.lanes())).flat_map(|at| self.image.load(texel + at)).collect_vec();
         if count >= self.lanes() {
             return Some(Val::vector(&words));
         }
-        let (bit, length) = (self.cx.index(&(first % self.lanes())) * self.bits, (count * self.bits).div_ceil(32));
+        let (bit, length) = (lane * self.bits, (count * self.bits).div_ceil(32));
         let word = |at: usize| {
             let later = (length..words.len()).step_by(length);
             later.fold(words[at], |word, start| bit.ge(32 * start).select(words[start + at], word)) >> (bit & 31)

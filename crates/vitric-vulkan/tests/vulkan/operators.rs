@@ -75,6 +75,20 @@ fn long_axes_are_covered_whole() {
     Validated::restricted(|hardware| hardware.processors = 132).check(sums.into_iter().chain(others));
 }
 
+/// Two regroupings in a row give an index with a term that is beyond 32 bits, inside a division.
+#[test]
+fn indices_of_nested_views_do_not_overflow() {
+    let regrouped = |rows: usize| {
+        Case::new(format!("{rows} rows"), Data::Real, |b| {
+            let x = input(b, DType::F32, &[rows, 3 * 224 * 224 / rows])?;
+            let x = b.transpose(x, vec![1, 0])?;
+            let x = b.reshape(x, vec![3.into(), (224 * 224).into()])?;
+            Ok(vec![b.transpose(x, vec![1, 0])?])
+        })
+    };
+    Validated::new().check([4, 224, 224 * 224].map(regrouped));
+}
+
 #[test]
 fn a_kernel_may_have_more_buffers_than_push_constants() {
     let case = Case::new("many buffers", Data::Whole, |b| {
