@@ -11,10 +11,10 @@ mod options;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use vitric::{ErrorKind, Result};
 
-use crate::commands::{bench, compile, conform, devices, inspect, lower, ops, profile, run};
+use crate::commands::{bench, check, compile, conform, devices, inspect, lower, ops, profile, run};
 
 /// Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
 #[derive(Parser)]
@@ -32,6 +32,8 @@ enum Command {
     Bench(bench::Bench),
     /// Show where a model's time goes, kernel by kernel
     Profile(profile::Profile),
+    /// Compare a device with the reference, and find the first operator that diverges
+    Check(check::Check),
     /// Show a model's inputs, outputs, sizes and operators, and all that is unsupported
     Inspect(inspect::Inspect),
     /// Write a model as one .vitric file, which loads quickly and needs no other
@@ -46,6 +48,11 @@ enum Command {
     /// The PyTorch operators that vitric runs
     #[command(subcommand)]
     Ops(ops::Ops),
+    /// Print a script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Writes a line to standard output. A reader that has gone away, as `head` does, is not an error.
@@ -61,6 +68,12 @@ fn note(text: impl std::fmt::Display) {
     writeln!(io::stderr(), "{text}").ok();
 }
 
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "vitric", &mut script);
+    print(String::from_utf8_lossy(&script))
+}
+
 /// Runs a command line, whose first word is the program's name, and gives the exit status. `--help` and a wrong
 /// command line end the process.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
@@ -68,12 +81,14 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Profile(command) => command.execute(),
+        Command::Check(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
         Command::Compile(command) => command.execute(),
         Command::Lower(command) => command.execute(),
         Command::Conform(command) => command.execute(),
         Command::Devices => devices::execute(),
         Command::Ops(command) => command.execute(),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(error) = done else { return 0 };
     note(format_args!("error: {error}"));

@@ -103,6 +103,15 @@ pub struct Node {
     pub origin: Arc<Origin>,
 }
 
+impl Node {
+    /// Every value that it, or anything in its regions, reads.
+    pub fn reads(&self) -> Vec<Value> {
+        let inner =
+            |region: &Region| [region.nodes.iter().flat_map(Self::reads).collect(), region.results.clone()].concat();
+        self.regions.iter().flat_map(inner).chain(self.operands.iter().copied()).collect()
+    }
+}
+
 /// Nodes in the order they run. They may use any value that an enclosing region has already defined.
 #[derive(Clone, Debug, Default)]
 pub struct Region {

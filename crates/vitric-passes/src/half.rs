@@ -1,6 +1,16 @@
 //! Half precision on request.
 
-use vitric_ir::{Composite, DType, Graph, Op, Result};
+use vitric_ir::{Composite, DType, Graph, Node, Op, Result, Value};
+
+/// The operands of a node that [`halve_products`] rounds. They come first.
+pub fn rounded_operands<'a>(graph: &Graph, node: &'a Node) -> &'a [Value] {
+    let count = match node.op {
+        Op::MatMul(_) | Op::Conv { .. } | Op::Composite(Composite::TransposeConv { .. }) => 2,
+        Op::Composite(Composite::Attention { .. }) => 3,
+        _ => return &[],
+    };
+    if graph.ty(node.operands[0]).dtype == DType::F32 { &node.operands[..count] } else { &[] }
+}
 
 /// A copy in which the `f32` operands of products, convolutions and attention are rounded to `f16`.
 ///
@@ -8,16 +18,12 @@ use vitric_ir::{Composite, DType, Graph, Op, Result};
 /// most activations end up stored as `f16`.
 pub fn halve_products(graph: &Graph) -> Result<Graph> {
     graph.rewrite(&mut |rewriter, node| {
-        let rounded = match node.op {
-            Op::MatMul(_) | Op::Conv { .. } | Op::Composite(Composite::TransposeConv { .. }) => 2,
-            Op::Composite(Composite::Attention { .. }) => 3,
-            _ => return Ok(None),
-        };
-        let mut operands = rewriter.operands(node);
-        let b = &mut rewriter.new;
-        if b.dtype(operands[0]) != DType::F32 {
+        let rounded = rounded_operands(graph, node).len();
+        if rounded == 0 {
             return Ok(None);
         }
+        let mut operands = rewriter.operands(node);
+        let b = &mut rewriter.new;
         for operand in &mut operands[..rounded] {
             *operand = b.cast(*operand, DType::F16)?;
         }

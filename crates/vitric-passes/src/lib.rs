@@ -12,7 +12,7 @@ mod volume;
 use std::sync::Arc;
 
 pub use fold::fold_constants;
-pub use half::halve_products;
+pub use half::{halve_products, rounded_operands};
 pub use layout::cancel_transposes;
 use vitric_ir::{Composite, Graph, Op, Program, Result};
 

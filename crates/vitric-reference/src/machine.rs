@@ -14,17 +14,11 @@ pub struct Interpreter {
     dying: Vec<Vec<Value>>,
 }
 
-/// Every value that a node, or anything in its regions, reads.
-fn reads(node: &Node) -> Vec<Value> {
-    let inner = |region: &Region| [region.nodes.iter().flat_map(reads).collect(), region.results.clone()].concat();
-    node.regions.iter().flat_map(inner).chain(node.operands.iter().copied()).collect()
-}
-
 impl Interpreter {
     pub fn new(graph: Graph) -> Self {
         let mut needed = vec![false; graph.types.len()];
         graph.main.results.iter().for_each(|result| needed[result.index()] = true);
-        let mut dying: Vec<Vec<Value>> = graph.main.nodes.iter().map(reads).collect();
+        let mut dying: Vec<Vec<Value>> = graph.main.nodes.iter().map(Node::reads).collect();
         for values in dying.iter_mut().rev() {
             values.retain(|value| !std::mem::replace(&mut needed[value.index()], true));
         }

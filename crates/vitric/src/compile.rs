@@ -26,7 +26,7 @@ pub enum Precision {
 /// Settings for [`crate::Model::compile_with`].
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions {
-    precision: Precision,
+    pub(crate) precision: Precision,
     tune: bool,
 }
 

@@ -22,6 +22,8 @@ mod argument;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod binder;
+#[doc(hidden)]
+pub mod check;
 mod compile;
 mod device;
 pub mod dlpack;

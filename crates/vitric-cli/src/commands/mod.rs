@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod bench;
+pub mod check;
 pub mod compile;
 pub mod conform;
 pub mod devices;

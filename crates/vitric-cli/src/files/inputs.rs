@@ -16,12 +16,17 @@ pub struct Array {
     pub bytes: Vec<u8>,
 }
 
+impl Array {
+    pub fn view(&self) -> Result<TensorView<'_>> {
+        match &self.strides {
+            Some(strides) => TensorView::strided(self.dtype, &self.bytes, &self.shape, strides),
+            None => TensorView::from_bytes(self.dtype, &self.bytes, &self.shape),
+        }
+    }
+}
+
 pub fn arguments(arrays: &[Array]) -> Result<Vec<Argument<'_>>> {
-    let views = arrays.iter().map(|Array { dtype, shape, strides, bytes }| match strides {
-        Some(strides) => TensorView::strided(*dtype, bytes, shape, strides),
-        None => TensorView::from_bytes(*dtype, bytes, shape),
-    });
-    views.map_ok(Argument::from).collect()
+    arrays.iter().map(Array::view).map_ok(Argument::from).collect()
 }
 
 /// The model's inputs, each with its array once it has been given.
@@ -67,24 +72,33 @@ impl<'a> Slots<'a> {
     }
 }
 
-fn read_file(path: &Path) -> Result<Vec<u8>> {
+pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(|cause| failure(path.display(), cause))
 }
 
-pub fn from_safetensors(signature: &Signature, path: &Path) -> Result<Vec<Array>> {
+/// Reads one tensor of a file, given the dtype that is wanted of it.
+type Reader<'a> = &'a dyn Fn(DType) -> Result<Array>;
+
+/// Visits each tensor of a `.safetensors` file, with its name.
+pub fn each_tensor(path: &Path, mut visit: impl FnMut(&str, Reader<'_>) -> Result<()>) -> Result<()> {
     let file = read_file(path)?;
     let damaged = |cause| failure(path.display(), format_args!("not a whole .safetensors file: {cause}"));
     let tensors = SafeTensors::deserialize(&file).map_err(damaged)?;
-    let mut slots = Slots::new(signature);
-    let filled = tensors.iter().sorted_by_key(|(name, _)| *name).try_for_each(|(name, tensor)| {
-        slots.fill(slots.position(name).ok_or_else(|| slots.unknown(name))?, |wanted| {
+    let visited = tensors.iter().sorted_by_key(|(name, _)| *name).try_for_each(|(name, tensor)| {
+        visit(name, &|wanted| {
             let unknown =
-                || failure(format_args!("input `{name}`"), format_args!("expected {wanted}, got {}", tensor.dtype()));
+                || failure(format_args!("`{name}`"), format_args!("expected {wanted}, got {}", tensor.dtype()));
             let dtype = dtype_spelt(wanted, |_, dtype| dtype == tensor.dtype()).ok_or_else(unknown)?;
             Ok(Array { dtype, shape: tensor.shape().to_vec(), strides: None, bytes: tensor.data().to_vec() })
         })
     });
-    filled.and_then(|()| slots.finish()).map_err(|error| error.at(path.display()))
+    visited.map_err(|error| error.at(path.display()))
+}
+
+pub fn from_safetensors(signature: &Signature, path: &Path) -> Result<Vec<Array>> {
+    let mut slots = Slots::new(signature);
+    each_tensor(path, |name, read| slots.fill(slots.position(name).ok_or_else(|| slots.unknown(name))?, read))?;
+    slots.finish().map_err(|error| error.at(path.display()))
 }
 
 /// Reads `[NAME=]FILE` arguments. Those without a name go, in order, to the inputs that are not named.

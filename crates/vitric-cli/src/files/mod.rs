@@ -1,5 +1,6 @@
 //! Tensors in `.npy` and `.safetensors` files.
 
+pub mod expected;
 pub mod inputs;
 mod npy;
 pub mod outputs;

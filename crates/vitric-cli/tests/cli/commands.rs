@@ -60,3 +60,22 @@ fn profile_prints_a_table_and_writes_a_trace() {
     assert_eq!(event["args"]["flops"], 2 * 8 * 8 * 32 * 144);
     assert!(event["ts"].as_f64().unwrap() > 0.0);
 }
+
+#[test]
+fn profile_writes_a_page_in_which_names_stay_text() {
+    let folder = Folder::new();
+    std::fs::rename(folder.path("model.pt2"), folder.path("<script>&.pt2")).unwrap();
+    let table = folder.succeeds("profile <script>&.pt2 --input seven.npy --device cpu --in-order --html page.html");
+    let page = String::from_utf8(folder.read("page.html")).unwrap();
+    assert!(page.contains("<h1>&lt;script&gt;&amp;.pt2</h1>") && !page.contains("<script") && !page.contains("http"));
+    assert_eq!(page.matches("<rect").count(), table.lines().count() - 2);
+    assert!(page.contains("<circle") && page.contains("<polyline") && !page.contains("NaN"));
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let script = Folder::new().succeeds(&format!("completions {shell}"));
+        assert!(script.contains("profile") && script.contains("in-order"), "{shell}");
+    }
+}

@@ -1,6 +1,7 @@
 //! The command, as a user runs it.
 
 mod bad_input;
+mod check;
 mod commands;
 mod files;
 mod lit;
