@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex::Regex;
+use regex_lite::Regex;
 use vitric::{Error, ErrorKind, Result};
 use vitric_mlir::Quoted;
 
@@ -63,10 +63,10 @@ fn pattern(text: &str, has_patterns: bool) -> Option<Regex> {
     let (mut rest, mut pattern) = (text, String::new());
     while let Some((plain, inner)) = rest.split_once("{{").filter(|_| has_patterns) {
         let (expression, after) = inner.split_once("}}")?;
-        pattern += &format!("{}(?:{expression})", regex::escape(plain));
+        pattern += &format!("{}(?:{expression})", regex_lite::escape(plain));
         rest = after;
     }
-    Regex::new(&(pattern + &regex::escape(rest))).ok()
+    Regex::new(&(pattern + &regex_lite::escape(rest))).ok()
 }
 
 fn expected(piece: &str) -> Result<Vec<Expected<'_>>> {

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use itertools::Itertools;
-use vitric_ir::{Graph, Result, bail, ensure};
+use vitric_ir::{Atom, Dim, Graph, Result, Term, bail, ensure};
 use vitric_tosa::{Output, Target};
 
 use crate::binder::Binder;
@@ -41,19 +41,16 @@ impl TosaOptions {
         self
     }
 
-    /// Fixes the shape of an input that has dynamic sizes. Without any, MLIR keeps them as `?` where it can.
+    /// Fixes the shape of an input that has dynamic sizes. MLIR keeps those that stay dynamic as `?`.
     #[must_use]
     pub fn shape(mut self, input: impl Into<String>, shape: &[usize]) -> Self {
         self.shapes.push((input.into(), shape.to_vec()));
         self
     }
 
-    fn shape_of(&self, input: &TensorInfo) -> Result<Vec<usize>> {
-        let given = self.shapes.iter().rfind(|(name, _)| name == input.name()).map(|(_, shape)| shape.clone());
-        match given.or_else(|| input.ty.known_shape()) {
-            Some(shape) => Ok(shape),
-            None => bail!(Unsupported, "TOSA 1.0 has no dynamic sizes, so give a shape for the input `{input}`"),
-        }
+    fn shape_of(&self, input: &TensorInfo, sizes: &[Option<i64>]) -> Option<Vec<usize>> {
+        let given = self.shapes.iter().rfind(|(name, _)| name == input.name());
+        given.map(|(_, shape)| shape.clone()).or_else(|| bound(input, sizes))
     }
 }
 
@@ -72,23 +69,51 @@ impl Model {
         if let Some(input) = self.import.graph.inputs.iter().find(|input| input.size.is_some()) {
             bail!(Unsupported, "TOSA 1.0 cannot express the input `{}`, whose value is a size", input.name);
         }
-        let dynamic = self.signature.inputs().iter().any(|input| input.ty.known_shape().is_none());
-        let stays_dynamic = dynamic && form == TosaForm::Mlir && options.shapes.is_empty();
-        let sizes = (!stays_dynamic).then(|| self.fixed_sizes(&self.import.graph, options)).transpose()?;
+        let sizes = self.fixed_sizes(&self.import.graph, options, form == TosaForm::Mlir)?;
         let graph = vitric_passes::cancel_transposes(&self.import.graph.expand_composites(&|_, _| false)?)?;
-        vitric_tosa::write(&graph, sizes.as_deref(), options.state_as_io, output)
+        vitric_tosa::write(&graph, &sizes, options.state_as_io, output)
     }
 
-    /// The value of each symbol. The shapes are held to the same rules as the arguments of a call.
-    fn fixed_sizes(&self, graph: &Graph, options: &TosaOptions) -> Result<Vec<i64>> {
-        let inputs = self.signature.inputs();
-        for (name, _) in &options.shapes {
-            let known = inputs.iter().any(|input| input.name() == name);
-            ensure!(known, Argument, "a shape is given for `{name}`, but the inputs are {}", names(inputs));
+    /// The value of each symbol that the given shapes fix. They are held to the same rules as the arguments of a call.
+    fn fixed_sizes(&self, graph: &Graph, options: &TosaOptions, may_stay_open: bool) -> Result<Vec<Option<i64>>> {
+        let (inputs, mut sizes) = (self.signature.inputs(), vec![None; graph.symbols.len()]);
+        for (name, shape) in &options.shapes {
+            let Some(input) = inputs.iter().find(|input| input.name() == name) else {
+                bail!(Argument, "a shape is given for `{name}`, but the inputs are {}", names(inputs))
+            };
+            for (id, value) in input.ty.shape.iter().zip(shape).filter_map(|(size, &given)| solved(size, given)) {
+                sizes[id] = Some(value);
+            }
         }
-        let shapes: Vec<Vec<usize>> = inputs.iter().map(|input| options.shape_of(input)).try_collect()?;
-        let mut sizes = vec![0; graph.symbols.len()];
-        Binder::new(graph, self.signature.clone())?.bind_shapes(&shapes, &mut sizes)?;
+        let shapes = inputs.iter().map(|input| options.shape_of(input, &sizes)).collect_vec();
+        let Some(open) = shapes.iter().position(Option::is_none) else {
+            let mut sizes = vec![0; sizes.len()];
+            Binder::new(graph, self.signature.clone())?
+                .bind_shapes(&shapes.into_iter().flatten().collect_vec(), &mut sizes)?;
+            return Ok(sizes.into_iter().map(Some).collect());
+        };
+        let open = &inputs[open];
+        ensure!(may_stay_open, Unsupported, "TOSA 1.0 has no dynamic sizes, so give a shape for the input `{open}`");
+        for (input, shape) in inputs.iter().zip(&shapes) {
+            let is_allowed = |(id, size): (usize, &Option<i64>)| {
+                size.is_none_or(|size| (graph.symbols[id].min..=graph.symbols[id].max).contains(&size))
+            };
+            let fits = shape.is_none() || (*shape == bound(input, &sizes) && sizes.iter().enumerate().all(is_allowed));
+            ensure!(fits, Argument, "the given shapes do not fit the input `{input}`, or the range of a size");
+        }
         Ok(sizes)
     }
+}
+
+/// The symbol in a size such as `2*s0 + 1`, and the value at which that size is `given`, or just below it.
+fn solved(size: &Dim, given: usize) -> Option<(usize, i64)> {
+    let [Term { factors, coefficient }] = size.terms() else { return None };
+    let [Atom::Symbol { id, .. }] = factors[..] else { return None };
+    Some((id as usize, i64::try_from(given).ok()?.checked_sub(size.offset())? / coefficient))
+}
+
+/// The shape of an input, if the symbols that have values are enough to fix it.
+fn bound(input: &TensorInfo, sizes: &[Option<i64>]) -> Option<Vec<usize>> {
+    let value = |atom: &Atom| if let Atom::Symbol { id, .. } = atom { sizes[*id as usize].map(Dim::new) } else { None };
+    input.ty.shape.iter().map(|size| size.replace(&value).size()).collect()
 }

@@ -56,3 +56,24 @@ fn mlir_passes_through_pipes() {
         .stdin(std::fs::File::open(folder.path("test.mlir")).unwrap());
     assert!(String::from_utf8(command.output().unwrap().stdout).unwrap().contains("tosa.logical_xor"));
 }
+
+#[test]
+fn a_shape_fixes_only_the_sizes_that_it_determines() {
+    let folder = folder(
+        "func.func @f(%x: !torch.vtensor<[?,2],f32>, %y: !torch.vtensor<[1,1,?],f32>) -> (!torch.vtensor<[?,2],f32>, !torch.vtensor<[1,1,?],f32>) {
+           %none = torch.constant.none
+           %factor = torch.constant.float 1.5
+           %factors = torch.prim.ListConstruct %factor : (!torch.float) -> !torch.list<float>
+           %0 = torch.aten.upsample_nearest1d.vec %y, %none, %factors -> !torch.vtensor<[1,1,?],f32>
+           return %x, %0 : !torch.vtensor<[?,2],f32>, !torch.vtensor<[1,1,?],f32>
+         }",
+    );
+    assert!(
+        folder.succeeds("lower test.mlir --shape arg0=3x2 -o -").contains("-> (tensor<3x2xf32>, tensor<1x1x?xf32>)")
+    );
+    assert!(
+        folder.succeeds("lower test.mlir --shape arg1=1x1x5 -o -").contains("-> (tensor<?x2xf32>, tensor<1x1x7xf32>)")
+    );
+    folder.fails("lower test.mlir --shape arg0=3x3 -o -", 1, "do not fit the input `arg0");
+    folder.fails("lower test.mlir --shape arg0=3x2 -o a.tosa", 4, "give a shape for the input `arg1");
+}

@@ -69,15 +69,28 @@ impl<'a> Reader<'a> {
         let name = names.iter().find(|name| rules::find(name).is_some());
         let name = name.ok_or_else(|| error!(Unsupported, "vitric has no rule for it"))?;
         let mut declared: Vec<_> = kinds.iter().map(Kind::declared).try_collect()?;
-        // The rules of resizing read the new sizes from the declaration, which may leave them open.
-        if let (true, Some(Argument::List(sizes)), [Some(result)]) =
-            (name.starts_with("aten.upsample"), arguments.get(1), &mut declared[..])
-        {
-            for (open, size) in result.shape.iter_mut().rev().zip(sizes.iter().rev()) {
-                open.get_or_insert(<Dim as Parameter>::bind(self.cx, size)?);
+        if let (true, [Some(result)]) = (name.starts_with("aten.upsample"), &mut declared[..]) {
+            for (open, size) in result.shape.iter_mut().rev().zip(self.resized(&arguments)?.into_iter().rev()) {
+                *open = open.take().or(size);
             }
         }
         self.cx.call(name, arguments.into_iter().map(|argument| (None, argument)).collect(), &declared)
+    }
+
+    /// The last sizes of a resized image. Its rule reads them from the declaration, which may leave them open.
+    fn resized(&self, arguments: &[Argument]) -> Result<Vec<Option<Dim>>> {
+        /// A factor must be a whole number of such parts, so that a dynamic size times it is exact.
+        const PARTS: f64 = 1024.0;
+        let scaled = |(size, factor): (&Dim, f64)| {
+            ((factor * PARTS).fract() == 0.0).then(|| size * (factor * PARTS) as i64 / PARTS as i64)
+        };
+        Ok(match arguments {
+            [_, sizes @ Argument::List(_), ..] => Vec::<Dim>::bind(self.cx, sizes)?.into_iter().map(Some).collect(),
+            [x, .., factors @ Argument::List(_)] => {
+                self.tensor(x)?.shape().iter().skip(2).zip(Vec::<f64>::bind(self.cx, factors)?).map(scaled).collect()
+            }
+            _ => Vec::new(),
+        })
     }
 
     pub(super) fn tensor(&self, argument: &Argument) -> Result<Tensor<'a>> {

@@ -11,6 +11,13 @@ use super::{Legaliser, held_as};
 use crate::module::{Block, Id, Operation};
 use crate::table::Operator;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Branch,
+    Condition,
+    Body,
+}
+
 fn ids(values: &[Val]) -> Vec<Id> {
     values.iter().map(Val::id).collect()
 }
@@ -37,41 +44,65 @@ impl<'e> Legaliser<'e> {
         })
     }
 
-    /// With `returned`, the block also gives back the captured values, as the body of a loop must.
-    fn block(&mut self, region: &'e Region, captured: &[Value], returned: bool) -> Result<Block> {
+    /// The block takes the region's parameters, the captured values and, with `stateful`, the state. The body of a loop
+    /// gives all of those back, a branch its results and the state, and a condition only its result.
+    fn block(&mut self, region: &'e Region, captured: &[Value], stateful: bool, role: Role) -> Result<Block> {
         let outside = captured.iter().map(|value| (*value, self.values[value].clone())).collect_vec();
         // Nothing of the graph outside can be looked at from inside.
-        let seen = (std::mem::take(&mut self.tracked), std::mem::take(&mut self.producers));
+        let seen = (std::mem::take(&mut self.tracked), std::mem::take(&mut self.producers), self.state.clone());
         self.e.open();
         for &value in region.parameters.iter().chain(captured) {
             self.values.insert(value, self.e.input(held_as(self.dtype(value)), &self.shape(value)));
         }
+        for piece in self.state.iter_mut().flatten().filter(|_| stateful) {
+            *piece = self.e.input(piece.dtype, &piece.shape);
+        }
         let mut results = self.region(region)?;
-        results.extend(captured.iter().filter(|_| returned).map(|&value| self.value(value)));
+        results.extend(captured.iter().filter(|_| role == Role::Body).map(|&value| self.value(value)));
+        results.extend(self.passed_state(stateful && role != Role::Condition));
         // Arm's tools need each output of a graph to be a tensor of its own.
-        let mut taken: HashSet<Id> = region.parameters.iter().chain(captured).map(|&x| self.value(x).id()).collect();
+        let mut taken: HashSet<Id> = self.e.inputs().into_iter().map(|(id, _)| id).collect();
         let own = |x: &Val| if taken.insert(x.id()) { x.id() } else { x.copy() };
         let outputs = results.iter().map(own).collect();
         self.values.extend(outside);
-        (self.tracked, self.producers) = seen;
+        (self.tracked, self.producers, self.state) = seen;
         Ok(self.e.close(outputs))
     }
 
+    fn passed_state(&self, stateful: bool) -> Vec<Val<'e>> {
+        self.state.iter().flatten().filter(|_| stateful).cloned().collect()
+    }
+
     pub(super) fn control(&mut self, node: &'e Node) -> Result<()> {
-        let (captured, is_loop) = (self.captured(node), node.op == Op::While);
-        let inputs = ids(&node.operands.iter().chain(&captured).map(|&value| self.value(value)).collect_vec());
-        let touches_state = |node: &Node| matches!(node.op, Op::VariableRead(_) | Op::VariableWrite(_));
-        if self.state.is_some() && node.regions.iter().flat_map(Region::all_nodes).any(touches_state) {
-            self.e.refuse("state that is passed as inputs and outputs, inside control flow");
+        let is_loop = node.op == Op::While;
+        if let Some(condition) = node.operands.first().and_then(|first| self.exact.get(first)).filter(|_| !is_loop) {
+            let results = self.region(&node.regions[usize::from(condition.get(0).int() == 0)])?;
+            self.values.extend(node.results.iter().copied().zip(results));
+            return Ok(());
         }
-        let blocks =
-            vec![self.block(&node.regions[0], &captured, false)?, self.block(&node.regions[1], &captured, is_loop)?];
+        let has = |regions: &[Region], test: fn(&Op) -> bool| {
+            regions.iter().flat_map(Region::all_nodes).any(|node| test(&node.op))
+        };
+        let stateful = has(&node.regions, |op| matches!(op, Op::VariableRead(_) | Op::VariableWrite(_)));
+        if is_loop && self.state.is_some() && has(&node.regions[..1], |op| matches!(op, Op::VariableWrite(_))) {
+            self.e.refuse("a loop's condition that changes state which is passed as inputs and outputs");
+        }
+        let (captured, state) = (self.captured(node), self.passed_state(stateful));
+        let given = node.operands.iter().chain(&captured).map(|&value| self.value(value)).chain(state.clone());
+        let (inputs, roles) =
+            (ids(&given.collect_vec()), if is_loop { [Role::Condition, Role::Body] } else { [Role::Branch; 2] });
+        let blocks = node.regions.iter().zip(roles).map(|(region, role)| self.block(region, &captured, stateful, role));
+        let blocks = blocks.try_collect()?;
+
         self.e.origin.replace(node.origin.clone());
         let results = node.results.iter().chain(captured.iter().filter(|_| is_loop));
-        let outputs = results.map(|&value| self.e.fresh(held_as(self.dtype(value)), &self.shape(value))).collect_vec();
-        let operator = if is_loop { Operator::WhileLoop } else { Operator::CondIf };
-        self.e.push(Operation { blocks, ..self.e.operation(operator, inputs, ids(&outputs), &[]) });
-        self.values.extend(node.results.iter().copied().zip(outputs));
+        let results = results.map(|&value| self.e.fresh(held_as(self.dtype(value)), &self.shape(value))).collect_vec();
+        let state = state.iter().map(|piece| self.e.fresh(piece.dtype, &piece.shape)).collect_vec();
+        let (operator, outputs) =
+            (if is_loop { Operator::WhileLoop } else { Operator::CondIf }, [ids(&results), ids(&state)]);
+        self.e.push(Operation { blocks, ..self.e.operation(operator, inputs, outputs.concat(), &[]) });
+        self.values.extend(node.results.iter().copied().zip(results));
+        self.state.iter_mut().flatten().zip(state).for_each(|(piece, next)| *piece = next);
         Ok(())
     }
 

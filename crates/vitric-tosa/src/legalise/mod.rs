@@ -87,12 +87,11 @@ fn refusal(e: &Emitter) -> Result<()> {
     Ok(())
 }
 
-/// Gives the module, and what could not be proved to keep the results. `sizes` has the value of each symbol that the
-/// inputs determine, unless they stay dynamic. With `state_as_io`, variables and inputs that the graph changes become
-/// further outputs.
-pub fn legalise(graph: &Graph, sizes: Option<&[i64]>, state_as_io: bool) -> Result<(Module, Vec<String>)> {
+/// Gives the module, and what could not be proved to keep the results. `sizes` has the value of each symbol that is
+/// fixed. With `state_as_io`, variables and inputs that the graph changes become further outputs.
+pub fn legalise(graph: &Graph, sizes: &[Option<i64>], state_as_io: bool) -> Result<(Module, Vec<String>)> {
     let (graph, e) = (&graph.expand_composites(&|_, _| false)?, &Emitter::default());
-    let (symbols, uses) = (sizes.map_or_else(|| Symbols::dynamic(graph), Symbols::fixed), graph.use_counts());
+    let (symbols, uses) = (Symbols::new(graph, sizes), graph.use_counts());
     let is_quantised = graph.main.all_nodes().into_iter().any(integer::has_use_for_integers);
     let (exact, values, ranges, only_users, producers, tracked, state) = Default::default();
     let mut legaliser = Legaliser {

@@ -20,15 +20,11 @@ fn solve(difference: &Dim) -> Option<(u32, Dim)> {
 }
 
 impl Symbols {
-    /// Symbols with the given values.
-    pub fn fixed(sizes: &[i64]) -> Self {
-        Self(sizes.iter().map(|&size| Some(size.into())).collect())
-    }
-
-    /// Symbols that stay dynamic. Sizes that every call requires to be equal get one spelling, so that no operator is
-    /// spent on going from one to the other.
-    pub fn dynamic(graph: &Graph) -> Self {
-        let mut symbols = Self(vec![None; graph.symbols.len()]);
+    /// `given` has the values of some of the first symbols. Sizes that every call requires to be equal get one spelling,
+    /// so that no operator is spent on going from one to the other.
+    pub fn new(graph: &Graph, given: &[Option<i64>]) -> Self {
+        let value = |id: usize| given.get(id).copied().flatten().map(Dim::new);
+        let mut symbols = Self((0..graph.symbols.len()).map(value).collect());
         for node in graph.main.nodes.iter().take_while(|node| !matches!(node.op, Op::ReadSize(_))) {
             let Op::Guard { holds, .. } = &node.op else { continue };
             if let Some(Atom::Min(a, b)) = holds.as_atom()

@@ -13,7 +13,7 @@ use crate::Running;
 fn lowered(case: &Case) -> Result<(Import, Vec<String>)> {
     let (mut writer, form, level) = (Vec::new(), TosaForm::Mlir, TosaLevel::EightK);
     let output = Output { form, level, target: &Target::default(), writer: &mut writer };
-    let warnings = vitric_tosa::write(&case.graph, None, false, output)?;
+    let warnings = vitric_tosa::write(&case.graph, &[], false, output)?;
     Ok((vitric_tosa::read(writer.into(), form, level).unwrap(), warnings))
 }
 

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use vitric_conform::{Case, Data, operator_cases, random_case};
 use vitric_ir::{
-    Binary, Builder, Compare, DType, Graph, Nan, Node, Op, Result, Rounding, Tensor, Type, Unary, Value, WindowAxis,
+    Binary, Builder, Combine, Compare, DType, Graph, Nan, Node, Op, Result, Rounding, Tensor, Type, Unary, Value,
+    WindowAxis,
 };
 use vitric_tosa::{Output, Target, TosaForm, TosaLevel};
 
@@ -12,7 +13,7 @@ fn legalised(graph: &Graph, state_as_io: bool) -> Result<(Graph, Vec<String>)> {
     let (mut bytes, form, level) = (Vec::new(), TosaForm::Flatbuffer, TosaLevel::EightK);
     let warnings = vitric_tosa::write(
         graph,
-        Some(&[]),
+        &[],
         state_as_io,
         Output { form, level, target: &Target::default(), writer: &mut bytes },
     )?;
@@ -159,4 +160,36 @@ fn a_quantised_convolution_stays_in_integers() {
     });
     assert!(legalised(&case.graph, false).unwrap().0.types.iter().all(|ty| !ty.dtype.is_float()));
     check([case], 1);
+}
+
+#[test]
+fn state_is_passed_through_branches_and_loops() {
+    let graph = of_inputs(DType::I32, |b, x| {
+        let state = b.variable("total", Tensor::filled(DType::I32, vec![4], |_| ()));
+        let add = |b: &mut Builder| {
+            let total = b.op(Op::VariableRead(state), &[]).and_then(|total| b.op(Binary::Add, &[total, x]))?;
+            b.effect(Op::VariableWrite(state), &[total])
+        };
+        let is_small = |b: &mut Builder| {
+            let greatest = b
+                .op(Op::VariableRead(state), &[])
+                .and_then(|total| b.reduce(Combine::Max(Nan::Propagate), total, &[0]))?;
+            let limit = b.scalar(DType::I32, 10);
+            b.map(Compare::Greater, &[limit, greatest])
+        };
+        let branches = vec![
+            b.region(Vec::new(), |b, _| add(b).map(|()| Vec::new()))?,
+            b.region(Vec::new(), |_, _| Ok(Vec::new()))?,
+        ];
+        let condition = is_small(b)?;
+        b.node(Op::If, &[condition], branches)?;
+        let test = b.region(Vec::new(), |b, _| Ok(vec![is_small(b)?]))?;
+        let body = b.region(Vec::new(), |b, _| add(b).map(|()| Vec::new()))?;
+        b.node(Op::While, &[], vec![test, body]).map(|_| x)
+    });
+    let graph = legalised(&graph, true).unwrap().0;
+    let vector = |first: i64| Tensor::from_fn(DType::I32, vec![4], |at| (first + at as i64).into());
+    let outputs =
+        crate::Running::new(vitric_ir::Import { graph, ..Default::default() }).call(&[vector(1), vector(-3)], &mut []);
+    assert_eq!(outputs.unwrap()[1], [0.0, 4.0, 8.0, 12.0]);
 }
