@@ -19,6 +19,8 @@ pub struct Builder {
     /// The regions that are open inside the main one, outermost first.
     open: Vec<Region>,
     nodes: usize,
+    /// For each value, how many regions were open when it was defined, and how many nodes the last of them had.
+    places: Vec<(usize, usize)>,
     constants: HashMap<Value, Tensor>,
     /// Given to each new node.
     pub origin: Arc<Origin>,
@@ -60,10 +62,11 @@ impl Builder {
         self.constants.get(&value)
     }
 
-    /// The node that defines a value which is in scope. The search starts at the newest node.
+    /// The node that defines a value which is in scope.
     pub fn producer(&self, value: Value) -> Option<&Node> {
-        let regions = self.open.iter().rev().chain([&self.graph.main]);
-        regions.flat_map(|region| region.nodes.iter().rev()).find(|node| node.results.contains(&value))
+        let (depth, position) = self.places[value.index()];
+        let region = depth.checked_sub(1).map_or(Some(&self.graph.main), |inner| self.open.get(inner))?;
+        region.nodes.get(position).filter(|node| node.results.contains(&value))
     }
 
     /// Declares a size in `min..=max`, and gives its number. [`Graph::symbol`] turns that into an expression.
@@ -99,6 +102,7 @@ impl Builder {
     }
 
     fn define(&mut self, ty: Type) -> Value {
+        self.places.push((self.open.len(), self.open.last().unwrap_or(&self.graph.main).nodes.len()));
         self.graph.types.push(ty);
         Value(self.graph.types.len() as u32 - 1)
     }

@@ -3,11 +3,13 @@
 use crate::{Result, ensure};
 
 /// The most operators, constants included, in a file.
-pub const MAX_OPERATORS: usize = 500_000;
+pub const MAX_OPERATORS: usize = 1_000_000;
 /// The most nodes in a graph. One operator of a file often becomes several.
-pub const MAX_NODES: usize = 4_000_000;
+pub const MAX_NODES: usize = 8_000_000;
 /// The most branches and loops inside one another.
-pub const MAX_NESTING: usize = 64;
+pub const MAX_NESTING: usize = 256;
+/// The most bytes of state that a file may declare without holding them.
+pub const MAX_IMPLIED_STATE: u64 = 1 << 32;
 
 /// Refuses a file with too many operators.
 pub fn check_operators(count: usize) -> Result<()> {

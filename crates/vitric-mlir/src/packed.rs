@@ -51,6 +51,10 @@ pub fn whole(constant: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let dtype = constant.dtype();
     let fits = |size: &usize| Vec::<u8>::new().try_reserve_exact(*size).is_ok();
     byte_size(dtype, shape).filter(fits).ok_or_else(|| error!(Device, "no memory for a constant {dtype}{shape:?}"))?;
+    // Zeros that are never written take no memory.
+    if constant.bytes().iter().all(|&byte| byte == 0) {
+        return Ok(Tensor::filled(dtype, shape.to_vec(), |_| {}));
+    }
     let repeat = |bytes: &mut [u8]| bytes.chunks_mut(dtype.size()).for_each(|x| x.copy_from_slice(constant.bytes()));
     Ok(Tensor::filled(dtype, shape.to_vec(), repeat))
 }

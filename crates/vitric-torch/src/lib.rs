@@ -18,5 +18,5 @@ mod storage;
 mod tensor;
 
 pub use dialect::{is_torch_dialect, read_dialect};
-pub use pt2::read;
+pub use pt2::{read, read_if};
 pub use rules::operators;

@@ -7,8 +7,8 @@ use vitric_file::{Rider, Weights};
 use vitric_ir::{Import, Result, ensure, error};
 use vitric_tosa::TosaForm;
 
-use crate::LoadOptions;
 use crate::mapped::Mapped;
+use crate::{LoadOptions, census};
 
 /// A TOSA file, kept so that it can be written in another form without loss.
 #[derive(Clone)]
@@ -35,14 +35,20 @@ pub struct Contents {
 pub fn read(bytes: Bytes, path: &Path, file: Option<&Mapped>, options: &LoadOptions) -> Result<Contents> {
     let (form, function) = (TosaForm::of_path(path), options.function.as_deref());
     let compiled = vitric_file::is_vitric(&bytes) || path.extension().is_some_and(|own| own == "vitric");
+    let release = |bytes: &[u8]| file.iter().for_each(|file| file.release(bytes));
+    match form {
+        Some(TosaForm::Mlir) if !compiled => census::admit(&bytes, census::MLIR, &release)?,
+        Some(TosaForm::Json) if !compiled => census::admit(&bytes, census::TOSA_JSON, &release)?,
+        _ => {}
+    }
     if !compiled && form == Some(TosaForm::Mlir) && vitric_torch::is_torch_dialect(&bytes) {
         return checked(vitric_torch::read_dialect(&bytes, function)?, None);
     }
     ensure!(function.is_none(), Argument, "a function can be chosen only in MLIR of the Torch dialect");
     match form {
-        _ if compiled => read_compiled(&bytes, file, options),
+        _ if compiled => read_compiled(&bytes, &release, options),
         Some(form) => checked(vitric_tosa::read(bytes.clone(), form, options.level)?, Some(TosaFile { bytes, form })),
-        None => checked(vitric_torch::read(bytes)?, None),
+        None => checked(vitric_torch::read_if(bytes, &|text| census::admit(text, census::PT2, &release))?, None),
     }
 }
 
@@ -55,9 +61,8 @@ pub fn checked(mut import: Import, tosa: Option<TosaFile>) -> Result<Contents> {
     Ok(Contents { import, tosa, ..Contents::default() })
 }
 
-fn read_compiled(bytes: &Bytes, file: Option<&Mapped>, options: &LoadOptions) -> Result<Contents> {
-    let release = |bytes: &[u8]| file.iter().for_each(|file| file.release(bytes));
-    let weights = if options.trust_weights { Weights::Trusted } else { Weights::Verified(&release) };
+fn read_compiled(bytes: &Bytes, release: &(dyn Fn(&[u8]) + Sync), options: &LoadOptions) -> Result<Contents> {
+    let weights = if options.trust_weights { Weights::Trusted } else { Weights::Verified(release) };
     let (neutral, rider) = vitric_file::read(bytes, weights)?;
     let tosa = neutral.tosa.map(|(name, bytes)| match FORMS.iter().find(|(_, own)| *own == name) {
         Some(&(form, _)) => Ok(TosaFile { bytes, form }),

@@ -22,6 +22,7 @@ mod argument;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod binder;
+mod census;
 #[doc(hidden)]
 pub mod check;
 mod compile;

@@ -2,6 +2,7 @@
 
 mod damage;
 mod hostile;
+mod packed;
 mod tour;
 mod version_1;
 

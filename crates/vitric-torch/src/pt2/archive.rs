@@ -91,7 +91,7 @@ impl Entries {
 }
 
 impl Archive {
-    pub fn open(file: &Bytes) -> Result<Self> {
+    pub fn open(file: &Bytes, admit: &dyn Fn(&[u8]) -> Result<()>) -> Result<Self> {
         let entries = Entries::open(file)?;
         let model = entries.model()?;
         let little = entries.0.get("byteorder").is_none_or(|order| order.starts_with(b"little"));
@@ -101,7 +101,8 @@ impl Archive {
             Unsupported,
             "this .pt2 file is too old: {OLD_FORMAT}"
         );
-        let program: Program = entries.json(&format!("models/{model}.json"))?;
+        let name = format!("models/{model}.json");
+        let program: Program = admit(entries.get(&name)?).and_then(|()| entries.json(&name))?;
         let major = program.schema_version.major;
         ensure!(
             major == 8,

@@ -39,7 +39,12 @@ struct Reader<'a> {
 
 /// Reads a `.pt2` file. The graph's weights are slices of `bytes`.
 pub fn read(bytes: Bytes) -> Result<Import> {
-    let archive = Archive::open(&bytes)?;
+    read_if(bytes, &|_| Ok(()))
+}
+
+/// As [`read`]. `admit` sees the program's text before it is parsed, and may refuse it.
+pub fn read_if(bytes: Bytes, admit: &dyn Fn(&[u8]) -> Result<()>) -> Result<Import> {
+    let archive = Archive::open(&bytes, admit)?;
     // Nothing in the file says which buffers the program writes to. Lowering finds out, and if there are any it
     // starts again with those as variables.
     let mut variables = BTreeSet::new();

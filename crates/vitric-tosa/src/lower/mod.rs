@@ -13,8 +13,10 @@ mod tensor;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use vitric_ir::limits::MAX_IMPLIED_STATE;
 use vitric_ir::{
     Binary, Builder, Compare, DType, Dim, Import, Message, Nan, Numeric, Op, Region, Result, Tensor, Type, Value,
+    byte_size, ensure,
 };
 use vitric_mlir::packed;
 
@@ -123,6 +125,18 @@ impl Lowering<'_> {
     /// Declares the symbols, variables and inputs, and guards the sizes before anything uses them.
     fn prologue(&mut self) -> Result<()> {
         (0..self.checked.symbols).for_each(|_| _ = self.b.symbol(1, i64::MAX));
+        let mut implied = 0u64;
+        for variable in &self.module.variables {
+            let shape = variable.ty.known_sizes().unwrap_or_default();
+            if variable.initial.as_ref().is_none_or(|initial| initial.shape() != shape) {
+                implied = implied.saturating_add(byte_size(variable.ty.dtype, &shape).unwrap_or(usize::MAX) as u64);
+            }
+        }
+        ensure!(
+            implied <= MAX_IMPLIED_STATE,
+            Unsupported,
+            "the variables take {implied} bytes, more than the limit of {MAX_IMPLIED_STATE}"
+        );
         for variable in &self.module.variables {
             let initial = variable.initial.clone().unwrap_or_else(|| Tensor::scalar(variable.ty.dtype, 0));
             self.b.variable(&variable.name, packed::whole(&initial, &variable.ty.known_sizes().unwrap_or_default())?);

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
+use vitric_ir::limits::check_operators;
 use vitric_ir::{Result, ensure, error};
 
 use super::{Enum, Field, GRAPH, Item, Layout, Record, attribute_fields};
@@ -76,6 +77,9 @@ impl Reader<'_> {
         for (number, &(name, layout)) in fields.iter().enumerate().take(present) {
             let offset = self.unsigned(directory + 4 + 2 * number, 2)?;
             if offset != 0 {
+                if name == "operators" {
+                    check_operators(self.unsigned(self.follow(at + offset)?, 4)?)?;
+                }
                 let item = self.field(at + offset, layout, &record)?;
                 record.0.extend(item.map(|item| (name, item)));
             }

@@ -1,0 +1,27 @@
+//! Packed weights that were saved under other conditions.
+
+use vitric_conform::{Case, Data, check_all};
+use vitric_cpu::{Cpu, Isa};
+use vitric_ir::{DType, Dim, Op, Type, WindowAxis};
+
+use crate::tour::tensor;
+
+/// A convolution whose weights are transformed, unless there are so many threads that no room is left for that.
+fn convolution() -> Case {
+    Case::new("convolution", Data::Real, |b| {
+        let image = b.input("image", Type::new(DType::F32, [1, 16, 16, 64].map(Dim::new).into()))?;
+        let filters = b.constant(tensor(DType::F32, &[64, 3, 3, 64]));
+        let window = vec![WindowAxis { taps: 3, stride: 1, dilation: 1, before: 1, output: 16.into() }; 2];
+        Ok(vec![b.op(Op::Conv { window, groups: 1, product: DType::F32.into() }, &[image, filters])?])
+    })
+}
+
+#[test]
+fn those_for_another_instruction_set_or_number_of_threads_are_not_used() {
+    let (case, [few, many]) = (convolution(), [1, 32].map(|threads| Cpu::new(Some(threads)).unwrap()));
+    let saved = few.pack(&case.graph, &|_| {}).unwrap();
+    assert_ne!(saved.len(), many.pack(&case.graph, &|_| {}).unwrap().len());
+    for cpu in Isa::available().iter().map(|&isa| few.with_isa(isa)).chain([many]) {
+        check_all([case.clone()], &|graph| cpu.compile_releasing(graph, &saved, &|_| {}));
+    }
+}

@@ -1,0 +1,32 @@
+//! Counts the operators of a long text before it is parsed, so that one past the limit is refused in little time and
+//! memory. Parsing it would take many times its size.
+
+use memchr::memmem::Finder;
+use vitric_ir::Result;
+use vitric_ir::limits::{MAX_OPERATORS, check_operators};
+
+/// What marks an operator in a text: a start, and what may follow it.
+pub struct Mark(&'static str, &'static [&'static str]);
+
+pub const PT2: Mark = Mark("\"target\"", &[""]);
+pub const TOSA_JSON: Mark = Mark("\"op\"", &[""]);
+pub const MLIR: Mark = Mark("= ", &["tosa.", "\"tosa.", "torch.", "\"torch."]);
+
+/// `release` is told of each part of the text once it has been searched.
+pub fn admit(text: &[u8], Mark(start, endings): Mark, release: &dyn Fn(&[u8])) -> Result<()> {
+    const PART: usize = 8 << 20;
+    if text.len() < MAX_OPERATORS * start.len() {
+        return Ok(());
+    }
+    let (finder, mut count) = (Finder::new(start), 0);
+    for offset in (0..text.len()).step_by(PART) {
+        let rest = &text[offset..];
+        let part = &rest[..rest.len().min(PART + start.len() - 1)];
+        let is_operator =
+            |at: &usize| endings.iter().any(|ending| rest[at + start.len()..].starts_with(ending.as_bytes()));
+        count += finder.find_iter(part).filter(is_operator).count();
+        release(part);
+        check_operators(count)?;
+    }
+    Ok(())
+}
