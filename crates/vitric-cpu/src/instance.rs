@@ -1,5 +1,6 @@
 //! One instance of a program: its memory, and its kernels at the sizes of the last call.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -150,6 +151,14 @@ impl Executor for Instance {
 
     fn output(&self, index: usize, bytes: usize) -> &[u8] {
         &self.contents(self.program.plan.outputs[index])[..bytes]
+    }
+
+    fn preset_output(&mut self, index: usize, contents: &[u8]) -> Result<()> {
+        self.reserve(self.program.plan.outputs[index], contents.len()).map(|memory| memory.copy_from_slice(contents))
+    }
+
+    fn read_guard(&mut self, index: usize, guard: Range<usize>) -> Result<Vec<u8>> {
+        Ok(self.contents(self.program.plan.outputs[index])[guard].to_vec())
     }
 
     fn reset(&mut self) -> Result<()> {

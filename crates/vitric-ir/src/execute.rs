@@ -1,6 +1,7 @@
 //! What every device offers the argument binder.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -87,6 +88,16 @@ pub trait Executor: Send {
     /// Overwrites `memory` of this device with an output of the last run, which must be of its size.
     fn output_into(&mut self, _index: usize, _memory: &Arc<dyn DeviceMemory>) -> Result<()> {
         bail!(Unsupported, "only a Vulkan device writes outputs into tensors that stay on it")
+    }
+
+    /// For tests: puts `contents` where kernels will write an output. What follows the output's own bytes is a guard.
+    fn preset_output(&mut self, _index: usize, _contents: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// For tests: these bytes of that memory, except those that the device counts as the output's padding.
+    fn read_guard(&mut self, _index: usize, _guard: Range<usize>) -> Result<Vec<u8>> {
+        Ok(Vec::new())
     }
 
     /// Sets every variable back to its initial value.

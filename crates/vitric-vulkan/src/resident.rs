@@ -50,20 +50,27 @@ impl DeviceMemory for Resident {
     }
 
     fn download(&self, bytes: &mut [u8]) -> Result<()> {
-        let mut read =
-            |buffer: &Buffer| buffer.invalidate().map(|()| bytes.copy_from_slice(&buffer.bytes()[..self.size()]));
-        if self.buffer.is_mapped() {
-            return read(&self.buffer);
-        }
-        self.gpu.with_courier(self.size, |staging, commands| {
-            commands.record(|recorder| recorder.copy(self.start(), (staging, 0), self.size))?;
-            commands.run(None, None)?;
-            read(staging)
-        })
+        self.gpu.download(self.start(), bytes)
     }
 }
 
 impl Gpu {
+    /// Reads a buffer from an offset on.
+    pub(crate) fn download(&self, (buffer, offset): (&Buffer, u64), bytes: &mut [u8]) -> Result<()> {
+        let size = bytes.len();
+        let mut read = |buffer: &Buffer, offset: u64| {
+            buffer.invalidate().map(|()| bytes.copy_from_slice(&buffer.bytes()[offset as usize..][..size]))
+        };
+        if buffer.is_mapped() {
+            return read(buffer, offset);
+        }
+        self.with_courier(size as u64, |staging, commands| {
+            commands.record(|recorder| recorder.copy((buffer, offset), (staging, 0), size as u64))?;
+            commands.run(None, None)?;
+            read(staging, 0)
+        })
+    }
+
     /// Lends a staging buffer of `bytes`, and commands. They are kept for the next time, unless the buffer is large.
     fn with_courier(&self, bytes: u64, carry: impl FnOnce(&mut Buffer, &mut Commands) -> Result<()>) -> Result<()> {
         let idle = || self.0.courier.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,11 +1,13 @@
 //! One instance of a model: its memory, its commands, and the course of a call.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use vitric_ir::{DeviceMemory, Executor, Result, Scalar, Timing, Transfer, ensure, error};
+use vitric_ir::{DType, DeviceMemory, Executor, Result, Scalar, Tensor, Timing, Transfer, ensure, error};
 use vitric_plan::{BufferId, Home, Machine};
 
+use crate::driver::ALIGNMENT;
 use crate::memory::Memory;
 use crate::pack::Contents;
 use crate::recording::Recording;
@@ -132,6 +134,21 @@ impl Executor for Runner {
         let (target, bytes) = (Resident::of(&self.compiled.gpu, memory)?, self.downloads.bytes[index]);
         ensure!(target.size == bytes, Argument, "expected a tensor of {bytes} bytes, got {}", target.size);
         self.downloads.overwrite(&self.memory, self.compiled.plan.outputs[index], &target)
+    }
+
+    fn preset_output(&mut self, index: usize, contents: &[u8]) -> Result<()> {
+        let id = self.compiled.plan.outputs[index];
+        self.memory.reserve(id, contents.len() as u64)?;
+        let tensor = &Tensor::filled(DType::U8, vec![contents.len()], |bytes| bytes.copy_from_slice(contents));
+        let contents = [Contents { tensor, packing: None }];
+        upload(self.compiled.device(), self.memory.own[id].get_mut().map(|own| (own, &contents[..])).into_iter())
+    }
+
+    fn read_guard(&mut self, index: usize, guard: Range<usize>) -> Result<Vec<u8>> {
+        let start = (guard.start as u64).next_multiple_of(ALIGNMENT);
+        let mut bytes = vec![0; guard.end.saturating_sub(start as usize)];
+        let own = self.memory.own[self.compiled.plan.outputs[index]].get();
+        own.map_or(Ok(()), |own| self.compiled.gpu.download((own, start), &mut bytes)).map(|()| bytes)
     }
 
     fn reset(&mut self) -> Result<()> {

@@ -205,6 +205,12 @@ impl Function {
         Ok(rows.collect())
     }
 
+    /// For vitric's own tests, which poison and fence the device's memory.
+    #[doc(hidden)]
+    pub fn executor(&mut self) -> &mut dyn Executor {
+        &mut *self.executor
+    }
+
     fn check_called(&self) -> Result<()> {
         ensure!(self.called, Argument, "there is no successful call to run again");
         Ok(())
