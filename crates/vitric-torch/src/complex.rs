@@ -14,8 +14,8 @@ use crate::tensor::{Operand, Tensor};
 /// Operators that only move or add up elements, whose real rule serves each part in turn.
 const PARTWISE: &str = "_assert_tensor_metadata _to_copy _unsafe_view alias cat chunk clone concat constant_pad_nd \
     contiguous copy copy_ cumsum detach detach_ empty empty_like expand expand_as fft_fftshift fft_ifftshift flatten \
-    flip gather index index_put index_put_ index_select lift_fresh_copy mean movedim narrow neg new_empty new_zeros \
-    pad permute repeat repeat_interleave reshape resolve_conj roll select select_scatter slice slice_scatter split \
+    flip gather index index_put index_put_ index_select lift_fresh_copy mean movedim narrow neg neg_ new_empty \
+    new_zeros pad permute repeat repeat_interleave reshape resolve_conj roll select select_scatter slice slice_scatter split \
     split_with_sizes squeeze stack sum sym_numel sym_size t to transpose type_as unbind unflatten unsqueeze view \
     view_as where zeros zeros_like";
 

@@ -19,4 +19,4 @@ mod tensor;
 
 pub use dialect::{is_torch_dialect, read_dialect};
 pub use pt2::{read, read_if};
-pub use rules::operators;
+pub use rules::{alternatives, operators};

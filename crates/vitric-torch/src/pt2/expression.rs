@@ -27,7 +27,7 @@ impl Ratio {
         Some(Self(((value * denominator).round() as i64).into(), (denominator as i64).into()))
     }
 
-    fn times(&self, other: &Self) -> Self {
+    pub fn times(&self, other: &Self) -> Self {
         Self(&self.0 * &other.0, &self.1 * &other.1)
     }
 

@@ -12,7 +12,10 @@ const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 rules! { cx;
     "relu{,_}"(x: Tensor) => x.max(0);
     "relu6{,_}"(x: Tensor) => x.max(0).min(6);
-    "hardtanh{,_}"(x: Tensor, min_val: Number = -1, max_val: Number = 1) => x.max(min_val).min(max_val);
+    "hardtanh{,_}"(x: Tensor, min_val: Number = -1, max_val: Number = 1) => {
+        let [low, high] = [min_val, max_val].map(|bound| if x.is_float() { bound } else { whole(bound) });
+        super::arithmetic::clamp(x, Some(low), Some(high))
+    };
     "leaky_relu{,_}"(x: Tensor, negative_slope: Number = 0.01) => leaky(x.float(), negative_slope);
     "prelu"(x: Tensor, weight: Tensor) => {
         leaky(x.float(), if x.rank() > 1 { weight.flatten().along(1, x.rank()) } else { weight.reshape(Vec::new()) })
@@ -74,6 +77,11 @@ rules! { cx;
 /// Applies a formula that uses its operand more than once.
 pub fn on<'a>(x: Tensor<'a>, formula: impl FnOnce(Tensor<'a>) -> Tensor<'a>) -> Tensor<'a> {
     formula(x.float())
+}
+
+/// A Python number, truncated.
+fn whole(number: Number) -> Number {
+    Tensor { is_number: true, ..number.cast(DType::I64) }
 }
 
 fn leaky<'a>(x: Tensor<'a>, slope: Tensor<'a>) -> Tensor<'a> {

@@ -110,7 +110,7 @@ fn bits<'a>(function: Binary, a: Tensor<'a>, b: Tensor<'a>) -> Tensor<'a> {
 }
 
 /// Integers are whole already.
-fn rounded<'a>(x: Tensor<'a>, round: impl FnOnce(Tensor<'a>) -> Tensor<'a>) -> Tensor<'a> {
+pub fn rounded<'a>(x: Tensor<'a>, round: impl FnOnce(Tensor<'a>) -> Tensor<'a>) -> Tensor<'a> {
     if x.is_float() { round(x) } else { x }
 }
 
@@ -119,7 +119,20 @@ pub fn sign(x: Tensor) -> Tensor {
     x.gt(0).cast(x.dtype()) - x.lt(0)
 }
 
-fn clamp<'a>(x: Tensor<'a>, min: Option<Tensor<'a>>, max: Option<Tensor<'a>>) -> Tensor<'a> {
+/// A whole number that lies beyond the dtype of `x` counts as that dtype's limit. It must not wrap around.
+pub fn clamp<'a>(x: Tensor<'a>, min: Option<Tensor<'a>>, max: Option<Tensor<'a>>) -> Tensor<'a> {
+    let (least, most) = x.dtype().limits();
+    let saturated = |bound: Tensor<'a>| match bound.is_number && bound.dtype().is_integer() && x.dtype().is_integer() {
+        true => Tensor {
+            is_number: true,
+            ..bound.known().map_or_else(
+                || bound.max(least).min(most),
+                |known| x.cx.scalar(DType::I64, known.int().clamp(least.int(), most.int())),
+            )
+        },
+        false => bound,
+    };
+    let (min, max) = (min.map(saturated), max.map(saturated));
     let [x, low, high] = op_math([x, min.unwrap_or(x), max.unwrap_or(x)]);
     let x = if min.is_some() { x.max(low) } else { x };
     if max.is_some() { x.min(high) } else { x }

@@ -40,7 +40,7 @@ rules! { cx;
     };
     "abs"(x: Complex) => x.length_squared().sqrt();
     "angle"(x: Complex) => atan2(x.imaginary(), x.re);
-    "exp"(x: Complex) => Complex::polar(x.re.exp(), x.imaginary());
+    "exp{,_}"(x: Complex) => Complex::polar(x.re.exp(), x.imaginary());
     "matmul"(x: Complex, other: Complex) => x.product(other, matmul)?;
     "mm bmm"(x: Complex, mat2: Complex) => x.product(mat2, matmul)?;
     "einsum"(equation: String, tensors: Vec<Complex>, _path: Unused) => match tensors[..] {

@@ -84,7 +84,13 @@ fn strips(y: Tensor, axis: usize) -> Tensor {
 
 fn areas<'a>(y: Tensor<'a>, x: Tensor<'a>, axis: usize) -> Tensor<'a> {
     let x = if x.rank() == 1 { x.along(axis, y.rank()) } else { x.with_rank(y.rank()) };
-    if y.size(axis) == 0 { strips(y, axis) } else { strips(y, axis) * difference(x.wide(), axis) }
+    if y.size(axis) == 0 {
+        return strips(y, axis);
+    }
+    // Integers are multiplied as integers, and so wrap, before they are halved.
+    let [before, after] = neighbours(y.wide(), axis);
+    let doubled = super::arithmetic::join([before + after, difference(x.wide(), axis)], |a, b| a * b);
+    doubled.cast(widened(y.cx.result_dtype())) * 0.5
 }
 
 fn total(x: Tensor, axis: usize) -> Tensor {

@@ -2,15 +2,15 @@
 
 use vitric_ir::{Combine, Composite, Result, bail, ensure};
 
-use super::arithmetic::join_floats;
-use crate::tensor::{Operand, Tensor};
+use super::arithmetic::{join, join_floats};
+use crate::tensor::{Operand, Tensor, widened};
 
 rules! { cx;
     "mse_loss"(x: Tensor, target: Tensor, reduction: i64 = 1) => {
         reduced(join_floats([x, target], |a, b| (a - b).square()), None, reduction)?
     };
     "l1_loss"(x: Tensor, target: Tensor, reduction: i64 = 1) => {
-        reduced(join_floats([x, target], |a, b| (a - b).abs()), None, reduction)?
+        reduced(join([x, target], |a, b| (a - b).abs()).cast(widened(cx.result_dtype())), None, reduction)?
     };
     "nll_loss{,2d,_nd}"(
         x: Tensor, target: Tensor, weight: Option<Tensor>, reduction: i64 = 1, ignore_index: i64 = -100

@@ -135,7 +135,7 @@ impl Rule {
         for (position, (name, argument)) in given.into_iter().enumerate() {
             let place = match name {
                 Some(name @ ("self" | "input")) => self.parameter_names().position(|own| own == "x" || own == name),
-                Some(name) => self.parameter_names().position(|own| own == name),
+                Some(name) => self.parameter_names().position(|own| own.eq_ignore_ascii_case(name)),
                 None => Some(position),
             };
             match place.and_then(|place| arguments.get_mut(place)) {
@@ -168,7 +168,7 @@ pub struct Overload {
 }
 
 /// All texts that a pattern with braces stands for.
-fn alternatives(pattern: &str) -> Vec<String> {
+pub fn alternatives(pattern: &str) -> Vec<String> {
     let Some((before, (inside, after))) = pattern.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?)))
     else {
         return vec![pattern.into()];

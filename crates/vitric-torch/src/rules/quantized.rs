@@ -115,11 +115,16 @@ struct Parts<'a> {
     zero: Tensor<'a>,
 }
 
-fn quantize<'a>(x: Tensor<'a>, [scale, zero]: [Tensor<'a>; 2], least: Number<'a>, most: Number<'a>) -> Tensor<'a> {
+fn quantize<'a>(x: Tensor<'a>, factors: [Tensor<'a>; 2], least: Number<'a>, most: Number<'a>) -> Tensor<'a> {
+    levels(x, factors, least, most).cast(x.cx.result_dtype())
+}
+
+/// The quantised values, still as `f32`.
+fn levels<'a>(x: Tensor<'a>, [scale, zero]: [Tensor<'a>; 2], least: Number<'a>, most: Number<'a>) -> Tensor<'a> {
     let inverse = scale
         .known()
         .map_or_else(|| scale.cast(DType::F32).recip(), |known| x.cx.scalar(DType::F32, known.float().recip()));
-    ((x.cast(DType::F32) * inverse).round() + zero).max(least).min(most).cast(x.cx.result_dtype())
+    ((x.cast(DType::F32) * inverse).round() + zero).max(least).min(most)
 }
 
 /// Quantises and dequantises. A second result is the mask that only the backward pass uses.
@@ -129,7 +134,7 @@ fn round_trip<'a>(
     least: Number<'a>,
     most: Number<'a>,
 ) -> Vec<Tensor<'a>> {
-    let rounded = (quantize(x, [scale, zero], least, most).float() - zero) * scale;
+    let rounded = (levels(x, [scale, zero], least, most) - zero) * scale;
     [rounded].into_iter().chain((1..x.cx.results()).map(|result| x.cx.zeros_as_declared(result))).collect()
 }
 

@@ -4,7 +4,7 @@
 
 use vitric_ir::{DType, Dim, Result};
 
-use super::arithmetic::{floor_divide, join, join_floats, power, remainder};
+use super::arithmetic::{floor_divide, join, join_floats, power, remainder, rounded};
 use crate::argument::{Argument, Unused};
 use crate::storage::Handle;
 use crate::tensor::{Number, Tensor, op_math};
@@ -47,9 +47,9 @@ rules! { cx;
     "torch::sym_float"(a: Number) => computed(a.float());
     "torch::_sym_sqrt torch::sym_sqrt"(a: Number) => computed(a.float().sqrt());
     "math::trunc torch::sym_int"(a: Number) => computed(a.cast(DType::I64));
-    "math::floor"(a: Number) => computed(a.float().floor().cast(DType::I64));
-    "math::ceil"(a: Number) => computed(a.float().ceil().cast(DType::I64));
-    "builtins::round"(a: Number) => computed(a.float().round().cast(DType::I64));
+    "math::floor"(a: Number) => computed(rounded(a, |a| a.float().floor()).cast(DType::I64));
+    "math::ceil"(a: Number) => computed(rounded(a, |a| a.float().ceil()).cast(DType::I64));
+    "builtins::round"(a: Number) => computed(rounded(a, |a| a.float().round()).cast(DType::I64));
 
     "_assert_tensor_metadata"(
         _a: Unused, _size: Unused, _stride: Unused, _dtype: Unused, _device: Unused, _layout: Unused

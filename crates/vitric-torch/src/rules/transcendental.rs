@@ -62,7 +62,7 @@ rules! { cx;
     "{atanh,arctanh}{,_}"(x: Tensor) => on(x, |x| (x.log1p() - (-x).log1p()) * 0.5);
     "deg2rad{,_}"(x: Tensor) => x.float() * (PI / 180.0);
     "rad2deg{,_}"(x: Tensor) => x.float() * (180.0 / PI);
-    "angle"(x: Tensor) => on(x, |x| x.unless(x.lt(0), PI).unless(x.ge(0), 0));
+    "angle"(x: Tensor) => on(x, |x| x.only(x.is_nan(), 0).unless(bits(x).lt(0) & x.eq(x), PI));
 
     "signbit"(x: Tensor) => if x.is_float() { bits(x.float()).lt(0) } else { x.wide().lt(0) };
     "copysign{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| with_sign(a.abs(), b));

@@ -99,8 +99,8 @@ rules! { cx;
     View "diagonal{,_copy}"(x: Tensor, offset: i64 = 0, dim1: i64 = 0, dim2: i64 = 1) => {
         diagonal(x, offset, dim1, dim2)?
     };
-    View "linalg_diagonal"(x: Tensor, offset: i64 = 0, dim1: i64 = -2, dim2: i64 = -1) => {
-        diagonal(x, offset, dim1, dim2)?
+    View "linalg_diagonal"(a: Tensor, offset: i64 = 0, dim1: i64 = -2, dim2: i64 = -1) => {
+        diagonal(a, offset, dim1, dim2)?
     };
     View "unfold{,_copy}"(x: Tensor, dimension: i64, size: Dim, step: usize) => {
         let axis = x.axis(dimension)?;
