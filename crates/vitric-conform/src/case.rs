@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use itertools::Itertools;
-use vitric_ir::{Builder, DType, Executor, Graph, Program, Result, Tensor, Transfer, Type, Value};
+use vitric_ir::{Builder, Executor, Graph, Program, Result, Tensor, Transfer, Type, Value};
 
-use crate::Data;
+use crate::{Data, Tolerance};
 
 /// Compiles a graph for the device under test.
 pub type Compile<'a> = dyn Fn(&Graph) -> Result<Arc<dyn Program>> + 'a;
@@ -25,23 +25,6 @@ pub struct Case {
     pub calls: Vec<Vec<i64>>,
     /// Whether each float is judged against its own magnitude, rather than against the largest in its tensor.
     pub pointwise: bool,
-}
-
-/// The error allowed in a result of this dtype, as a share of the magnitude that it is judged against.
-fn tolerance(dtype: DType) -> f64 {
-    match dtype {
-        DType::F64 => 1e-12,
-        DType::F32 => 2e-5,
-        // Two steps of the format: a fused kernel rounds less often than the reference does.
-        DType::F16 => 2e-3,
-        DType::BF16 => 1.6e-2,
-        _ => 0.0,
-    }
-}
-
-/// A result that cancels to less than this is judged as if it were this, since its terms were that large.
-fn least_magnitude(data: Data) -> f64 {
-    if data == Data::Whole { 1.0 } else { 0.05 }
 }
 
 impl Case {
@@ -64,20 +47,32 @@ impl Case {
         Self { calls: calls.iter().map(|sizes| sizes.to_vec()).collect(), ..self }
     }
 
+    /// The inputs of each call.
+    pub fn inputs(&self) -> Vec<Vec<Tensor>> {
+        let mut random = Rng::with_seed(1);
+        let call = |sizes: &Vec<i64>| {
+            let types = self.graph.main.parameters.iter().map(|&input| self.graph.ty(input));
+            types.map(|ty| self.data.tensor(&mut random, ty.dtype, shape_at(ty, sizes))).collect()
+        };
+        self.calls.iter().map(call).collect()
+    }
+
+    /// How its results are judged.
+    pub fn tolerance(&self) -> Tolerance {
+        Tolerance { pointwise: self.pointwise, least: if self.data == Data::Whole { 1.0 } else { 0.05 } }
+    }
+
     /// Makes the calls on both devices, and describes the first difference. A call may fail, if it fails on both.
     pub fn check(&self, compile: &Compile<'_>) -> Result<(), String> {
         let instance =
             |program: Result<Arc<dyn Program>>| program.and_then(Program::instantiate).map_err(|e| e.to_string());
         let (mut reference, mut device) =
             (instance(vitric_reference::compile(self.graph.clone()))?, instance(compile(&self.graph))?);
-        let mut random = Rng::with_seed(1);
-        for (call, given) in self.calls.iter().enumerate() {
+        for (call, (given, inputs)) in self.calls.iter().zip(self.inputs()).enumerate() {
             let sizes = given.iter().copied().pad_using(self.graph.symbols.len(), |_| 0).collect_vec();
-            let types = self.graph.main.parameters.iter().map(|&input| self.graph.ty(input));
-            let inputs = types.map(|ty| self.data.tensor(&mut random, ty.dtype, shape_at(ty, &sizes))).collect_vec();
             let compared = match (self.run(&mut *reference, &inputs, &sizes), self.run(&mut *device, &inputs, &sizes)) {
                 (Ok(expected), Ok(got)) => (0..got.len()).try_for_each(|i| {
-                    self.compare(&got[i], &expected[i]).map_err(|fault| format!("output {i}: {fault}"))
+                    self.tolerance().compare(&got[i], &expected[i]).map_err(|fault| format!("output {i}: {fault}"))
                 }),
                 (Err(expected), Err(got)) if expected.kind() == got.kind() => Ok(()),
                 (expected, got) => Err(format!("expected {:?}, got {:?}", expected.map(drop), got.map(drop))),
@@ -100,30 +95,6 @@ impl Case {
                 })
             });
         Ok(outputs.collect())
-    }
-
-    fn compare(&self, got: &Tensor, expected: &Tensor) -> Result<(), String> {
-        if got.shape() != expected.shape() {
-            return Err(format!("expected {}, got {}", expected.ty(), got.ty()));
-        }
-        let largest = expected.iter().map(|x| x.float().abs()).filter(|x| x.is_finite()).fold(0.0, f64::max);
-        let wrong = got.iter().zip(expected.iter()).positions(|(got, want)| {
-            let (a, b) = (got.float(), want.float());
-            let magnitude = if self.pointwise { b.abs() } else { largest };
-            let close = b.is_finite()
-                && (a - b).abs() <= tolerance(expected.dtype()) * magnitude.max(least_magnitude(self.data));
-            got != want && !(expected.dtype().is_float() && (close || (a.is_nan() && b.is_nan())))
-        });
-        match wrong.collect_vec()[..] {
-            [] => Ok(()),
-            ref all @ [first, ..] => Err(format!(
-                "{} elements of {} differ; at {first}, expected {}, got {}",
-                all.len(),
-                expected.ty(),
-                expected.get(first),
-                got.get(first)
-            )),
-        }
     }
 }
 

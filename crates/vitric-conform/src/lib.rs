@@ -4,10 +4,12 @@
 
 mod case;
 mod cases;
+mod compare;
 mod data;
 mod random;
 
 pub use case::{Case, Compile, check_all};
 pub use cases::operator_cases;
+pub use compare::Tolerance;
 pub use data::Data;
-pub use random::random_case;
+pub use random::{fuzz_case, random_case};

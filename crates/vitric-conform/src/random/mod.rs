@@ -3,18 +3,19 @@
 //! The data is small whole numbers, and the generator tracks which values are still exact. Only those reach
 //! operators that a rounding error could flip, such as comparisons, so any difference is a fault.
 
+mod control;
+mod layers;
+mod wide;
+
 use fastrand::Rng;
 use itertools::Itertools;
 use vitric_ir::{
-    Binary, Builder, Combine, Compare, Composite, Coordinate, DType, Dim, Nan, Op, Result, Type, Unary, Value,
+    Atom, Binary, Builder, Combine, Compare, Composite, Coordinate, DType, Dim, Nan, Op, Result, Type, Unary, Value,
     WindowAxis, ensure,
 };
 
 use crate::{Case, Data};
 
-const MOST_ELEMENTS: i64 = 6000;
-/// The greatest value of a dynamic size.
-const MOST_SIZE: i64 = 9;
 const MAX: Combine = Combine::Max(Nan::Propagate);
 
 #[derive(Clone, Copy)]
@@ -25,24 +26,55 @@ struct Item {
     exact: bool,
 }
 
+/// What a graph may hold.
+#[derive(Clone, Copy)]
+struct Scope {
+    /// Whether there are all operators, branches, loops and state, rather than the commonest operators alone.
+    wide: bool,
+    most_elements: i64,
+    /// The greatest value of a dynamic size.
+    most_size: i64,
+    fixed_sizes: [i64; 8],
+}
+
+const NARROW: Scope = Scope { wide: false, most_elements: 6000, most_size: 9, fixed_sizes: [1, 2, 3, 4, 4, 6, 8, 17] };
+const WIDE: Scope = Scope { wide: true, most_elements: 3000, ..NARROW };
+/// Large enough for whole tiles, and for work that is split between threads.
+const LARGE: Scope =
+    Scope { wide: true, most_elements: 40_000, most_size: 40, fixed_sizes: [1, 3, 8, 16, 24, 33, 64, 130] };
+
 struct Generator<'a> {
     b: &'a mut Builder,
     random: Rng,
+    scope: Scope,
+    /// The values that are in scope.
     items: Vec<Item>,
+    /// The dynamic sizes that a call gives.
     sizes: Vec<Dim>,
+    /// How many regions are open.
+    depth: usize,
 }
 
-/// The random graph with this seed, and calls of it at several sizes.
+/// A small random graph of the commonest operators, and calls of it at several sizes.
 pub fn random_case(seed: u64) -> Case {
+    generate(seed, NARROW)
+}
+
+/// A random graph that may hold any operator, and calls of it at several sizes. One in 32 has large tensors.
+pub fn fuzz_case(seed: u64) -> Case {
+    generate(seed, if seed % 32 == 31 { LARGE } else { WIDE })
+}
+
+fn generate(seed: u64, scope: Scope) -> Case {
     let mut random = Rng::with_seed(seed);
     let symbols = if random.bool() { 0 } else { random.usize(1..=2) };
     let mut case = Case::new(format!("random graph {seed}"), Data::Whole, |b| {
-        let ids = (0..symbols).map(|_| b.symbol(1, MOST_SIZE)).collect_vec();
+        let ids = (0..symbols).map(|_| b.symbol(1, scope.most_size)).collect_vec();
         let sizes = ids.into_iter().map(|id| b.graph().symbol(id)).collect();
-        Generator { b, random: random.fork(), items: Vec::new(), sizes }.outputs()
+        Generator { b, random: random.fork(), scope, items: Vec::new(), sizes, depth: 0 }.outputs()
     });
-    case.calls =
-        (0..1 + 2 * symbols.min(1)).map(|_| (0..symbols).map(|_| random.i64(1..=MOST_SIZE)).collect()).collect();
+    let calls = if symbols + case.graph.variables.len() > 0 { 3 } else { 1 };
+    case.calls = (0..calls).map(|_| (0..symbols).map(|_| random.i64(1..=scope.most_size)).collect()).collect();
     case
 }
 
@@ -52,19 +84,27 @@ fn most(size: &Dim) -> f64 {
 
 impl Generator<'_> {
     fn outputs(mut self) -> Result<Vec<Value>> {
-        let shape = (0..self.random.usize(1..=4)).map(|_| self.size()).collect();
+        let mut shape = (0..self.random.usize(1..=4)).map(|_| self.size()).collect_vec();
+        while self.scope.wide && most(&shape.iter().product()) > self.scope.most_elements as f64 {
+            shape.pop();
+        }
         let dtype = self.choose([DType::F32, DType::F32, DType::F32, DType::F16, DType::I32, DType::I8]);
         let first = self.input(dtype, shape)?;
         self.items.push(first);
-        for _ in 0..self.random.usize(4..40) {
+        let steps = self.random.usize(4..40);
+        self.grow(steps);
+        Ok([self.items[self.items.len() - 1], self.any(), self.any()].map(|item| item.value).into())
+    }
+
+    /// Tries so many operators. One that does not fit its value is skipped.
+    fn grow(&mut self, steps: usize) {
+        for _ in 0..steps {
             // Mostly the newest value, so that chains grow long.
             let x = if self.random.u8(..4) > 0 { self.items[self.items.len() - 1] } else { self.any() };
-            // An operator that does not fit the value is skipped.
-            if let Some(item) = self.step(x).ok().filter(|item| self.is_fit(item)) {
-                self.items.push(item);
-            }
+            let item = if self.scope.wide { self.wide_step(x) } else { self.step(x) };
+            let item = item.ok().filter(|item| self.is_fit(item));
+            self.items.extend(item);
         }
-        Ok([self.items[self.items.len() - 1], self.any(), self.any()].map(|item| item.value).into())
     }
 
     fn is_fit(&self, item: &Item) -> bool {
@@ -72,9 +112,10 @@ impl Generator<'_> {
         let precise = match ty.dtype {
             DType::F16 | DType::BF16 => item.exact && item.bound <= 256.0,
             DType::F32 => item.bound <= if item.exact { 1e6 } else { 30.0 },
+            DType::F64 => item.exact && item.bound <= 1e12,
             _ => true,
         };
-        precise && ty.rank() <= 6 && most(&ty.elements()) <= MOST_ELEMENTS as f64
+        precise && ty.rank() <= 6 && most(&ty.elements()) <= self.scope.most_elements as f64
     }
 
     fn choose<T: Clone, const N: usize>(&mut self, options: [T; N]) -> T {
@@ -88,13 +129,17 @@ impl Generator<'_> {
     fn size(&mut self) -> Dim {
         match self.sizes.get(self.random.usize(..6)) {
             Some(symbol) => symbol.clone(),
-            None => self.choose([1, 2, 3, 4, 4, 6, 8, 17]).into(),
+            None => self.choose(self.scope.fixed_sizes).into(),
         }
     }
 
     /// A new input or, if the shape allows, perhaps a constant.
     fn input(&mut self, dtype: DType, shape: Vec<Dim>) -> Result<Item> {
         let ty = Type::new(dtype, shape);
+        let from_data = |atom: &Atom| matches!(atom, Atom::Symbol { id, .. } if *id as usize >= self.sizes.len());
+        ensure!(!ty.elements().any(&mut |atom| from_data(atom)), Invalid, "no caller knows this size");
+        let small = !self.scope.wide || most(&ty.elements()) <= 4.0 * self.scope.most_elements as f64;
+        ensure!(small, Invalid, "the input is too large");
         let value = match ty.known_shape().filter(|_| self.random.bool() && !self.items.is_empty()) {
             Some(shape) => self.b.constant(Data::Whole.tensor(&mut self.random, dtype, shape)),
             None => self.b.input("x", ty)?,
