@@ -7,6 +7,7 @@ mod files;
 mod header;
 mod lit;
 mod options;
+mod trials;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

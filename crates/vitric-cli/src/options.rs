@@ -108,7 +108,7 @@ pub struct TargetOptions {
 }
 
 /// Parses one of these names, which the help and shell completions list.
-fn one_of<T: FromStr<Err = vitric::Error> + Clone + Send + Sync + 'static>(
+pub fn one_of<T: FromStr<Err = vitric::Error> + Clone + Send + Sync + 'static>(
     names: &'static [&'static str],
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(names).try_map(|name| name.parse())

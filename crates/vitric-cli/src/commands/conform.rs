@@ -13,6 +13,8 @@ pub enum Conform {
     Run(Box<vitric_suite::Run>),
     /// Judge one result of a test
     Verify(vitric_suite::Verify),
+    /// Compare a device with the reference on random graphs
+    Fuzz(super::fuzz::Fuzz),
 }
 
 impl Conform {
@@ -21,6 +23,7 @@ impl Conform {
             Self::Gen(command) => print(command.execute()?),
             Self::Run(command) => command.execute(&print),
             Self::Verify(command) => print(command.execute()?),
+            Self::Fuzz(command) => command.execute(),
         }
     }
 }

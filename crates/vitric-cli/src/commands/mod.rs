@@ -5,6 +5,7 @@ pub mod check;
 pub mod compile;
 pub mod conform;
 pub mod devices;
+pub mod fuzz;
 pub mod inspect;
 pub mod lower;
 pub mod ops;

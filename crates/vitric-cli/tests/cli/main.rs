@@ -6,6 +6,7 @@ mod commands;
 mod files;
 mod hostile;
 mod lit;
+mod selftest;
 mod tosa;
 
 use std::path::{Path, PathBuf};
