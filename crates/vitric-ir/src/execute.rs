@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Error, Message, Origin, Result, Rules, Symbol, bail, ensure, error};
+use crate::{Error, Message, Origin, Result, Rules, Symbol, ensure, error};
 
 /// A graph that has been compiled for a device. It is immutable, and holds the weights.
 pub trait Program: Send + Sync {
@@ -20,18 +20,6 @@ pub trait DeviceMemory: Any + Send + Sync {
 
     /// Copies them all to `bytes`, which is exactly as long.
     fn download(&self, bytes: &mut [u8]) -> Result<()>;
-}
-
-/// The memory of the devices that run on the host.
-impl DeviceMemory for Vec<u8> {
-    fn size(&self) -> usize {
-        self.len()
-    }
-
-    fn download(&self, bytes: &mut [u8]) -> Result<()> {
-        bytes.copy_from_slice(self);
-        Ok(())
-    }
 }
 
 /// Whether a run moves data between the host and the device.
@@ -76,18 +64,18 @@ pub trait Executor: Send {
     fn output(&self, index: usize, bytes: usize) -> &[u8];
 
     /// In place of [`Self::input`], takes an input from memory of this device.
-    fn input_from(&mut self, index: usize, memory: &Arc<dyn DeviceMemory>) -> Result<()> {
-        memory.download(self.input(index, memory.size())?)
+    fn input_from(&mut self, _index: usize, _memory: &Arc<dyn DeviceMemory>) -> Result<()> {
+        Err(no_device_memory())
     }
 
     /// The `bytes` of an output, after a run with [`Transfer::Keep`]. Later runs leave them as they are.
-    fn kept_output(&mut self, index: usize, bytes: usize) -> Result<Arc<dyn DeviceMemory>> {
-        Ok(Arc::new(self.output(index, bytes).to_vec()))
+    fn kept_output(&mut self, _index: usize, _bytes: usize) -> Result<Arc<dyn DeviceMemory>> {
+        Err(no_device_memory())
     }
 
     /// Overwrites `memory` of this device with an output of the last run, which must be of its size.
     fn output_into(&mut self, _index: usize, _memory: &Arc<dyn DeviceMemory>) -> Result<()> {
-        bail!(Unsupported, "only a Vulkan device writes outputs into tensors that stay on it")
+        Err(no_device_memory())
     }
 
     /// For tests: puts `contents` where kernels will write an output. What follows the output's own bytes is a guard.
@@ -105,6 +93,10 @@ pub trait Executor: Send {
 
     /// Runs the graph on the inputs of the last run, and times each kernel.
     fn profile(&mut self, sizes: &mut [i64]) -> Result<Vec<Timing>>;
+}
+
+fn no_device_memory() -> Error {
+    error!(Unsupported, "this device has no memory apart from the host's")
 }
 
 impl Origin {

@@ -63,19 +63,20 @@ impl Driver {
         Ok(self.0.survey()?.into_iter().map(|physical| physical.adapter).collect())
     }
 
-    /// Opens a device. If it is open with these settings already, and not lost, that is shared, so that tensors can
+    /// Opens a device. If it is open with these limits, storage and cache already, and not lost, that is shared, so that tensors can
     /// pass between all the models on it.
-    pub fn open(&self, index: usize, limits: Option<Limits>, storage: Storage, cache: Option<PathBuf>) -> Result<Gpu> {
+    pub fn open(&self, index: usize, options: &Options) -> Result<Gpu> {
         type Settings = (usize, Option<Limits>, Storage, Option<PathBuf>);
         static OPEN: Mutex<Vec<(Settings, Weak<Shared>)>> = Mutex::new(Vec::new());
-        let (mut open, settings) =
-            (OPEN.lock().unwrap_or_else(PoisonError::into_inner), (index, limits, storage, cache.clone()));
+        let (mut open, settings) = (
+            OPEN.lock().unwrap_or_else(PoisonError::into_inner),
+            (index, options.limits, options.storage, options.cache.clone()),
+        );
         open.retain(|(_, gpu)| gpu.upgrade().is_some_and(|gpu| !gpu.device.is_lost()));
         if let Some(gpu) = open.iter().filter(|(known, _)| *known == settings).find_map(|(_, gpu)| gpu.upgrade()) {
             return Ok(Gpu(gpu));
         }
-        let options = Options { limits, storage, cache, ..Options::default() };
-        let gpu = Gpu::new(Device::open(self.0.clone(), index, &options)?, &options);
+        let gpu = Gpu::new(Device::open(self.0.clone(), index, options)?, options);
         open.push((settings, Arc::downgrade(&gpu.0)));
         Ok(gpu)
     }

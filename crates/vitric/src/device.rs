@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use vitric_cpu::Cpu;
 use vitric_ir::{Error, Result, bail, ensure, error};
-use vitric_vulkan::{Adapter, AdapterKind, Driver, Gpu, Limits, Storage};
+use vitric_vulkan::{Adapter, AdapterKind, Driver, Gpu, Limits, Options, Storage};
 
 /// Names a device. As text it is `auto`, `cpu`, `vulkan`, `vulkan:N` or `reference`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ pub(crate) enum Backend {
 #[derive(Clone)]
 pub struct Device {
     pub(crate) backend: Backend,
-    threads: Option<usize>,
+    pub(crate) threads: Option<usize>,
 }
 
 impl DeviceOptions {
@@ -93,15 +93,18 @@ impl DeviceOptions {
         self
     }
 
-    fn cache_folder(&self) -> Option<PathBuf> {
-        self.cache.clone().unwrap_or_else(|| match std::env::var_os("VITRIC_CACHE_DIR") {
-            Some(folder) => (!folder.is_empty()).then(|| folder.into()),
-            None => dirs::cache_dir().map(|folder| folder.join("vitric")),
-        })
+    pub(crate) fn thread_count(&self) -> Result<Option<usize>> {
+        let (count, most) = (self.threads.unwrap_or(1), Self::MOST_THREADS);
+        ensure!((1..=most).contains(&count), Argument, "expected 1 to {most} threads, got {count}");
+        Ok(self.threads)
     }
 
-    fn open(&self, driver: &Driver, index: usize) -> Result<Gpu> {
-        driver.open(index, self.limits, self.storage, self.cache_folder())
+    pub(crate) fn for_vulkan(&self) -> Options {
+        let cache = self.cache.clone().unwrap_or_else(|| match std::env::var_os("VITRIC_CACHE_DIR") {
+            Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+            None => dirs::cache_dir().map(|folder| folder.join("vitric")),
+        });
+        Options { limits: self.limits, storage: self.storage, cache, ..Options::default() }
     }
 }
 
@@ -140,22 +143,20 @@ impl Device {
 
     /// As [`Self::open`], with options.
     pub fn open_with(id: DeviceId, options: &DeviceOptions) -> Result<Self> {
-        let (threads, most) = (options.threads, DeviceOptions::MOST_THREADS);
-        let count = threads.unwrap_or(1);
-        ensure!((1..=most).contains(&count), Argument, "expected 1 to {most} threads, got {count}");
+        let (threads, vulkan) = (options.thread_count()?, options.for_vulkan());
         let gpu = match id {
             DeviceId::Auto => {
                 let found = Driver::start().and_then(|driver| Ok((driver.adapters()?, driver))).ok();
                 let real = found.and_then(|(adapters, driver)| {
                     Some((driver, best(&adapters).filter(|adapter| adapter.kind != AdapterKind::Software)?.index))
                 });
-                real.map(|(driver, index)| options.open(&driver, index))
+                real.map(|(driver, index)| driver.open(index, &vulkan))
             }
-            DeviceId::Vulkan(Some(index)) => Some(options.open(&Driver::start()?, index)),
+            DeviceId::Vulkan(Some(index)) => Some(Driver::start()?.open(index, &vulkan)),
             DeviceId::Vulkan(None) => {
                 let driver = Driver::start()?;
                 // Without a usable adapter, opening the first one says why.
-                Some(options.open(&driver, best(&driver.adapters()?).map_or(0, |adapter| adapter.index)))
+                Some(driver.open(best(&driver.adapters()?).map_or(0, |adapter| adapter.index), &vulkan))
             }
             DeviceId::Cpu | DeviceId::Reference => None,
         };

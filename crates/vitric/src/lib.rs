@@ -40,6 +40,7 @@ mod shared;
 mod signature;
 mod tensor;
 mod tosa;
+mod vulkan;
 
 pub use argument::{Argument, Destination};
 pub use compile::{CompileOptions, Compiled, Precision};
@@ -54,4 +55,4 @@ pub use tensor::{Element, TensorView, TensorViewMut};
 pub use tosa::TosaOptions;
 pub use vitric_ir::{Constant, DType, Error, ErrorKind, Parameter, Result, Tree};
 pub use vitric_tosa::{TosaForm, TosaLevel};
-pub use vitric_vulkan::{Limits, Storage};
+pub use vitric_vulkan::{Limits, Storage, VulkanHandles};

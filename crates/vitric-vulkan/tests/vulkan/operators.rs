@@ -80,13 +80,13 @@ fn long_axes_are_covered_whole() {
 fn indices_of_nested_views_do_not_overflow() {
     let regrouped = |rows: usize| {
         Case::new(format!("{rows} rows"), Data::Real, |b| {
-            let x = input(b, DType::F32, &[rows, 3 * 224 * 224 / rows])?;
+            let x = input(b, DType::F32, &[rows, 6 * 50_178 / rows])?;
             let x = b.transpose(x, vec![1, 0])?;
-            let x = b.reshape(x, vec![3.into(), (224 * 224).into()])?;
+            let x = b.reshape(x, vec![6.into(), 50_178.into()])?;
             Ok(vec![b.transpose(x, vec![1, 0])?])
         })
     };
-    Validated::new().check([4, 224, 224 * 224].map(regrouped));
+    Validated::new().check([4, 12].map(regrouped));
 }
 
 #[test]

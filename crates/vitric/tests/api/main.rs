@@ -9,6 +9,7 @@ mod resident;
 mod tensors;
 mod torch;
 mod tosa;
+mod vulkan;
 
 use vitric::{Device, DeviceId, Function, Model};
 use vitric_ir::{Builder, DType, Dim, Op, Type, Unary};
