@@ -2,8 +2,10 @@
 //!
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
+mod channels;
 mod fold;
 mod half;
+mod halves;
 mod layout;
 mod raise;
 mod share;
@@ -25,4 +27,9 @@ pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Progra
     let graph = share::share_equal_nodes(&graph)?;
     let graph = raise::raise_composites(&graph)?;
     fold_constants(&graph, compile)
+}
+
+/// The rewrites that only a GPU gains by. They come before [`optimise`], which folds what they do to weights.
+pub fn suit_gpu(graph: &Graph) -> Result<Graph> {
+    halves::split_projections(&channels::pad_channels(graph)?)
 }
