@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use vitric_ir::{Atom, Dim, Timing};
 
-use crate::{Anchor, Body, Conv, Expr, ExprId, Image, Kernel, Plan, Slot, Strided};
+use crate::{Anchor, Body, Conv, Expr, ExprId, Image, Kernel, MatMul, Plan, Slot, Strided};
 
 /// The expressions whose values an index uses.
 pub fn data_in(index: &Dim) -> Vec<ExprId> {
@@ -20,14 +20,21 @@ pub fn data_in(index: &Dim) -> Vec<ExprId> {
 }
 
 impl Expr {
-    /// The expressions that this one uses, those inside its index among them.
-    pub fn operands(&self) -> Vec<ExprId> {
-        match *self {
-            Self::Const(_) | Self::Result(_) => Vec::new(),
-            Self::Index(ref index) | Self::Load { ref index, .. } => data_in(index),
+    /// The expressions that this one uses, apart from those inside its index.
+    pub(crate) fn arguments(&mut self) -> Vec<&mut ExprId> {
+        match self {
+            Self::Const(_) | Self::Index(_) | Self::Load { .. } | Self::Result(_) => Vec::new(),
             Self::Unary(_, x) | Self::Convert(x) | Self::Narrow(_, x) | Self::Checked { index: x, .. } => vec![x],
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::Select(condition, a, b) => vec![condition, a, b],
+        }
+    }
+
+    /// The expressions that this one uses, those inside its index among them.
+    pub fn operands(&self) -> Vec<ExprId> {
+        match self {
+            Self::Index(index) | Self::Load { index, .. } => data_in(index),
+            other => other.clone().arguments().into_iter().map(|id| *id).collect(),
         }
     }
 }
@@ -87,7 +94,10 @@ impl Anchor {
             Self::Map | Self::Rows(_) | Self::Scan(_) | Self::Sort { .. } => Vec::new(),
             Self::Serial { over } | Self::Reduce { over, .. } => over.iter_mut().collect(),
             Self::ArgReduce { length, .. } => vec![length],
-            Self::MatMul(product) => product.a.dims().chain(product.b.dims()).chain([&mut product.depth]).collect(),
+            Self::MatMul(MatMul { a, b, depth, siblings, .. }) => {
+                let siblings = siblings.iter_mut().flat_map(|sibling| sibling.b.dims());
+                a.dims().chain(b.dims()).chain(siblings).chain([depth]).collect()
+            }
             Self::Conv(conv) | Self::Depthwise(conv) => conv.image.dims().chain(conv.weights.dims()).collect(),
             Self::Pool { image, .. } => image.dims().collect(),
             Self::Attention(a) => {
@@ -153,7 +163,8 @@ impl Kernel {
             (space.iter().map(|size| size.evaluate(sizes)).collect_vec(), anchor.depth().evaluate(sizes));
         let points: i64 = space.iter().product();
         let products = match anchor {
-            Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) => points * depth,
+            Anchor::MatMul(product) => points * depth * (1 + product.siblings.len() as i64),
+            Anchor::Conv(_) | Anchor::Depthwise(_) => points * depth,
             Anchor::Attention(attention) => {
                 (points + space[..3].iter().product::<i64>() * attention.depth as i64) * depth
             }

@@ -99,6 +99,25 @@ pub struct MatMul {
     pub zero_points: [i32; 2],
     /// If set, `a` holds floats, and `b` is a constant of `I8` or `I4` that stands for `(b - zero) * scale`.
     pub scales: Option<Scales>,
+    /// More right operands for the same `a`, which give results 1 and on. They and `b` are constants of one kind.
+    pub siblings: Vec<Sibling>,
+    /// If set, the kernel computes the left operand itself, and `a` only gives its dtype.
+    pub prologue: Option<Prologue>,
+}
+
+/// One more right operand of a [`MatMul`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sibling {
+    pub b: Strided,
+    pub scales: Option<Scales>,
+}
+
+/// A few rows, such as those of a norm, that are the same for all batches of a [`MatMul`]. The variable after those
+/// of the space runs along them. As in [`Anchor::Rows`], result `i` is reduction `i` in these expressions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Prologue {
+    pub reductions: Vec<Reduction>,
+    pub value: ExprId,
 }
 
 /// The constants that turn integer weights into floats: dense `F32`, `[N, depth / group]`.
@@ -232,4 +251,6 @@ pub struct Kernel {
     pub checks: Vec<Check>,
     /// The source of the anchor or, without one, of the value that is stored.
     pub origin: Arc<Origin>,
+    /// Neighbouring kernels with the same number do not depend on each other, and share no memory that they write.
+    pub wave: usize,
 }

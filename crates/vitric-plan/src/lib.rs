@@ -10,8 +10,8 @@ mod planner;
 
 pub use body::data_in;
 pub use kernel::{
-    Anchor, Attention, Body, Check, Conv, Expr, ExprId, Image, Kernel, MatMul, Reduction, Scales, Slot, Store, Strided,
-    Typed,
+    Anchor, Attention, Body, Check, Conv, Expr, ExprId, Image, Kernel, MatMul, Prologue, Reduction, Scales, Sibling,
+    Slot, Store, Strided, Typed,
 };
 pub use memory::Placement;
 pub use plan::{Buffer, BufferId, Home, Machine, Plan, Segment, Step};
@@ -27,6 +27,21 @@ pub trait Target {
 
     /// Whether it runs a [`MatMul`] with [`Scales`], for groups of this size.
     fn scaled_weights(&self, _group: usize) -> bool {
+        false
+    }
+
+    /// How many [`Sibling`]s a product may have.
+    fn siblings(&self) -> usize {
+        0
+    }
+
+    /// Whether it runs a product with a [`Prologue`] of this size.
+    fn prologue(&self, _rows: usize, _depth: usize) -> bool {
+        false
+    }
+
+    /// Whether kernels that do not depend on each other run side by side, and so are worth bringing together.
+    fn overlaps(&self) -> bool {
         false
     }
 }

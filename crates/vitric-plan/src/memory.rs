@@ -25,14 +25,14 @@ struct Life {
 
 impl Segment {
     /// Places the arena's buffers at multiples of `alignment`. None crosses a multiple of `block`, so that the arena
-    /// can be made of separate allocations of that size. No two buffers of one kernel overlap.
+    /// can be made of separate allocations of that size. No two buffers of one wave overlap.
     ///
     /// This is also where sizes that no kernel can run at are refused, so call it whenever they change.
     pub fn place(&self, plan: &Plan, sizes: &[i64], alignment: u64, block: u64) -> Result<Placement> {
         let lives = self.lives(plan, sizes, block)?;
         let bytes = |buffer: BufferId| plan.buffers[buffer].bytes(sizes).max(1).next_multiple_of(alignment);
         let mut placement = Placement::default();
-        // The ranges that are taken while each kernel runs.
+        // The ranges that are taken while each wave runs.
         let mut taken = vec![Vec::<(u64, u64)>::new(); self.kernels.len()];
         // The largest go first, each to the lowest gap: small buffers then fill what the large ones leave.
         for (buffer, life) in lives.into_iter().sorted_by_cached_key(|&(buffer, _)| std::cmp::Reverse(bytes(buffer))) {
@@ -56,7 +56,7 @@ impl Segment {
 
     fn lives(&self, plan: &Plan, sizes: &[i64], block: u64) -> Result<BTreeMap<BufferId, Life>> {
         let mut lives = BTreeMap::new();
-        for (position, kernel) in self.kernels.iter().enumerate() {
+        for kernel in &self.kernels {
             let (origin, least) = (&kernel.origin, kernel.body.space.iter().map(|size| size.evaluate(sizes)).min());
             ensure!(least.is_none_or(|size| size >= 0), Argument, "{origin}: the input is too small for this operator");
             for &id in &kernel.buffers {
@@ -68,7 +68,7 @@ impl Segment {
                     "{origin}: a tensor of {bytes} bytes is above the limit of {limit}"
                 );
                 if matches!(buffer.home, Home::Arena) {
-                    lives.entry(id).or_insert(Life { first: position, last: position }).last = position;
+                    lives.entry(id).or_insert(Life { first: kernel.wave, last: kernel.wave }).last = kernel.wave;
                 }
             }
         }

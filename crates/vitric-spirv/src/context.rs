@@ -170,6 +170,13 @@ impl Context<'_> {
         self.variable(self.index(index), extent)
     }
 
+    /// The remainder of an index that is not negative, in a form that shows its range. A test that cannot be proved
+    /// needless costs more than its instructions: choosing between a load and 0 waits for the load.
+    pub fn remainder(&self, index: &Dim, divisor: usize) -> Dim {
+        let rest = index % divisor;
+        if Dim::ZERO.at_most(&rest) && rest.at_most(divisor - 1) { rest } else { self.settle(&rest, &divisor.into()) }
+    }
+
     /// An index brought into `0..extent`, and whether it was there already. It must not be negative.
     pub fn clamp(&self, index: &Dim, extent: &Dim) -> (Dim, Val) {
         let inside = self.inside(index, extent);
@@ -204,6 +211,16 @@ impl Context<'_> {
         sum.map_or_else(|| index.offset().of(ty), |sum| sum + index.offset())
     }
 
+    /// The quotient of a number that is not negative.
+    fn quotient(&self, dividend: Val, divisor: &Dim) -> Val {
+        if dividend.ty == Ty::I32 && divisor.known().is_none() && !divisor.varies() {
+            let words = self.parameter(Parameter::Reciprocal(divisor.clone())).parts();
+            return (dividend << 1).mul_high(words[0]) >> words[1];
+        }
+        let value = self.integer(divisor, dividend.ty);
+        dividend / if Dim::ONE.at_most(divisor) { value } else { value.max(1) }
+    }
+
     fn atom(&self, atom: &Atom, ty: Ty) -> Val {
         match atom {
             Atom::Symbol { id, .. } => {
@@ -220,14 +237,13 @@ impl Context<'_> {
                 self.atom(atom, Ty::I64).convert(ty)
             }
             Atom::Div(a, b) => {
-                let (dividend, divisor) = (self.integer(a, ty), self.integer(b, ty));
-                let divisor = if Dim::ONE.at_most(b) { divisor } else { divisor.max(1) };
+                let dividend = self.integer(a, ty);
                 if Dim::ZERO.at_most(a) {
-                    return dividend / divisor;
+                    return self.quotient(dividend, b);
                 }
                 // Flipping every bit of a negative number, before and after, rounds it down.
                 let sign = dividend.shift_signed(ty.size() * 8 - 1);
-                ((dividend ^ sign) / divisor) ^ sign
+                self.quotient(dividend ^ sign, b) ^ sign
             }
             Atom::Min(a, b) => self.integer(a, ty).min(self.integer(b, ty)),
             Atom::Max(a, b) => self.integer(a, ty).max(self.integer(b, ty)),

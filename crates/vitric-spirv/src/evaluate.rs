@@ -2,14 +2,14 @@
 
 use itertools::Itertools;
 use vitric_ir::view::unflatten;
-use vitric_ir::{Atom, Dim};
+use vitric_ir::{Atom, Binary, DType, Dim, Unary};
 use vitric_plan::{Body, Expr, ExprId, Typed, data_in};
 
 use crate::Parameter;
 use crate::builder::{Operand, Pointer, Ty, Val, hidden, int, when};
 use crate::context::{Context, divisible};
 use crate::math::{self, narrow::narrow};
-use crate::storage::Place;
+use crate::storage::{Place, WIDEST};
 
 /// How many points an invocation takes at once, where it can.
 pub const LANES: usize = 4;
@@ -17,6 +17,24 @@ pub const LANES: usize = 4;
 /// [`LANES`] if `size` is a multiple of that, and 1 otherwise.
 pub fn lanes_for(size: &Dim) -> usize {
     if divisible(size, LANES) { LANES } else { 1 }
+}
+
+/// As [`lanes_for`], but twice as many if that still makes one access of each of a kernel's stores.
+pub fn most_lanes(body: &Body, size: &Dim) -> usize {
+    let is_narrow = body.stores.iter().all(|store| 2 * LANES * body.slots[store.slot].size() <= WIDEST);
+    if is_narrow && divisible(size, 2 * LANES) { 2 * LANES } else { lanes_for(size) }
+}
+
+/// Whether all that a kernel stores is rounded to 16 bits, and nothing in it magnifies a small error.
+pub fn may_be_rough(body: &Body) -> bool {
+    use Unary::{Ceil, Cos, Floor, Round, Sin, Trunc};
+    let magnifies = |typed: &Typed| match typed.expr {
+        Expr::Unary(Sin | Cos | Floor | Ceil | Trunc | Round, _) | Expr::Binary(Binary::Rem | Binary::Pow, ..) => true,
+        Expr::Convert(x) => body.exprs[x].dtype.is_float(),
+        _ => false,
+    };
+    body.stores.iter().all(|store| matches!(body.slots[store.slot], DType::F16 | DType::BF16))
+        && !body.exprs.iter().any(magnifies)
 }
 
 /// The coordinates in `shape` of the `lanes` positions that make up the run of this `number`.
@@ -102,8 +120,13 @@ impl Lanes<'_> {
     /// Starts the loads that the stores will need, as far as their places are known. [`Self::store`] then finds
     /// them made, if it comes later in the same block or in one inside it.
     pub fn prefetch(&self) {
+        self.prefetch_for(self.cx.body.stored());
+    }
+
+    /// As [`Self::prefetch`], for some expressions.
+    pub fn prefetch_for(&self, roots: impl IntoIterator<Item = ExprId>) {
         let body = self.cx.body;
-        for id in body.reachable(body.stored()) {
+        for id in body.reachable(roots) {
             if let Expr::Load { slot, index } = &body.exprs[id].expr
                 && !body.writes(*slot)
                 && data_in(index).is_empty()
@@ -162,12 +185,16 @@ impl Lanes<'_> {
             Expr::Index(ref index) => self.indices(index).map(|index| cx.integer(&index, ty)).collect(),
             Expr::Load { slot, ref index } => cx.storage(slot).load(self.indices(index)),
             Expr::Result(result) => self.results[result].clone(),
-            Expr::Unary(function, x) => each(&|of| math::unary(function, of(x))),
+            Expr::Unary(function, x) => {
+                let is_rough = may_be_rough(cx.body);
+                let rough = |x: Val| is_rough.then(|| math::rough::unary(function, x)).flatten();
+                each(&|of| rough(of(x)).unwrap_or_else(|| math::unary(function, of(x))))
+            }
             Expr::Binary(function, a, b) => each(&|of| math::binary(function, of(a), of(b))),
             Expr::Compare(relation, a, b) => each(&|of| math::compare(relation, of(a), of(b))),
             Expr::Select(condition, a, b) => each(&|of| of(condition).select(of(a), of(b))),
             Expr::Convert(x) => each(&|of| math::convert(of(x), ty)),
-            Expr::Narrow(dtype, x) => each(&|of| narrow(dtype, of(x))),
+            Expr::Narrow(dtype, x) => narrow(dtype, &self.values[x]),
             Expr::Checked { index, ref size, wrap, check } => each(&|of| cx.checked(of(index), size, wrap, check)),
         }
     }

@@ -1,6 +1,6 @@
 //! What kernels need to know about a device.
 
-/// The `M x N x K` of a cooperative matrix product of `f16` with `f32` sums.
+/// The `M x N x K` of a cooperative matrix product.
 pub type MatrixShape = [usize; 3];
 
 /// The float controls that a device accepts for one width.
@@ -30,8 +30,15 @@ pub struct Hardware {
     pub shared_bytes: usize,
     /// The size of a subgroup, if pipelines can be held to full subgroups of that size, and these can shuffle.
     pub subgroup: Option<usize>,
-    /// The cooperative matrices to use. They need `subgroup` and `float16`.
+    /// The cooperative matrices of `f16` with `f32` sums. They need `subgroup` and `float16`, and the next three need them.
     pub matrix: Option<MatrixShape>,
+    /// Whether there are matrices of `bf16` in the same shape.
+    pub bfloat_matrix: bool,
+    /// The matrices of `i8` with `i32` sums. They need `narrow_storage`.
+    pub integer_matrix: Option<MatrixShape>,
+    /// Whether sums can be reduced by rows and become factors without leaving the registers, with an equal share
+    /// of the elements in each invocation (`VK_NV_cooperative_matrix2`).
+    pub matrix_rows: bool,
     /// Whether shaders have an `f16` type.
     pub float16: bool,
     /// Whether shaders have an `f64` type.
@@ -56,6 +63,9 @@ impl Hardware {
             shared_bytes: 16 << 10,
             subgroup: None,
             matrix: None,
+            bfloat_matrix: false,
+            integer_matrix: None,
+            matrix_rows: false,
             float16: false,
             float64: false,
             int64: false,

@@ -14,5 +14,5 @@ mod team;
 mod texture;
 
 pub use hardware::{FloatControls, Hardware, MatrixShape};
-pub use shader::{CHECK_WORDS, Code, DIRECT_PARAMETERS, Packing, Parameter, Shader, Source};
+pub use shader::{CHECK_WORDS, Code, DIRECT_PARAMETERS, Packing, Parameter, Shader, Source, reciprocal};
 pub use texture::{Binding, IMAGE_BINDINGS, texel_bytes};

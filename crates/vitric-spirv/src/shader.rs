@@ -37,6 +37,8 @@ pub enum Parameter {
     Packed(Slot, Packing),
     /// The value of a symbol.
     Symbol(u32),
+    /// The [`reciprocal`] of a size, with which a division is a multiplication.
+    Reciprocal(Dim),
     /// The address where failed checks are reported.
     Checks,
     /// The position of this dispatch in [`Code::passes`].
@@ -45,6 +47,14 @@ pub enum Parameter {
     Previous,
     /// The address where this pass leaves something for the next.
     Next,
+}
+
+/// A factor in the low word, and a shift in the high one. For `n` below 2^31, `n / divisor` is the high word of
+/// `2 * n * factor`, shifted right. A divisor below 1 counts as 1.
+pub fn reciprocal(divisor: i64) -> u64 {
+    let divisor = divisor.clamp(1, 1 << 31) as u64;
+    let shift = u64::from(divisor.next_power_of_two().ilog2());
+    (1u64 << (31 + shift)).div_ceil(divisor) | shift << 32
 }
 
 /// A compute shader. If the device has a [`Hardware::subgroup`], it must run with full subgroups of that size.
@@ -67,8 +77,9 @@ pub struct Shader {
 pub(crate) enum Course {
     /// All, one after the other.
     InTurn,
-    /// One. Each is right at all sizes, but fast at only some.
-    Best(kernels::TileChoice),
+    /// One. Each is right at all sizes, but fast at only some. `steps` has the greatest `size` of each range of sizes,
+    /// in order, and the shader for it. The last range has no end.
+    Best { size: Dim, steps: Vec<(i64, usize)> },
     /// The first, the second as often as it takes to halve so many runs down to one, and the third.
     Merge { runs: Dim },
     /// The only one, so many times.
@@ -90,7 +101,10 @@ impl Code {
     pub fn passes(&self, sizes: &[i64]) -> Vec<usize> {
         match &self.course {
             Course::InTurn => (0..self.shaders.len()).collect(),
-            Course::Best(tiles) => vec![tiles.best(sizes)],
+            Course::Best { size, steps } => {
+                let size = size.evaluate(sizes);
+                vec![steps[steps.partition_point(|&(most, _)| most < size).min(steps.len() - 1)].1]
+            }
             Course::Repeat { times } => vec![0; times.evaluate(sizes).max(0) as usize],
             Course::Merge { runs } => {
                 let merges = (runs.evaluate(sizes).max(1) as u64).next_power_of_two().ilog2();

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use vitric_ir::{DType, Dim};
 use vitric_plan::{Slot, Strided};
 
-use crate::builder::{Operand, Pointer, Ty, Val, int, when};
+use crate::builder::{Operand, Pointer, Ty, Val, Var, int, when};
 use crate::context::{Context, divisible};
 use crate::math::narrow::{pack, unpack};
 use crate::texture::Texture;
@@ -187,6 +187,21 @@ impl Storage<'_> {
         }
     }
 
+    /// As [`Self::fetch`], but a wide load is skipped if it is not valid, and gives zeros that count as valid. Nothing is
+    /// then chosen after the load, which a compiler might wait for too early.
+    pub fn fetch_or_zeros(&self, places: &[Place]) -> Fetched {
+        let fetch = |run: &[Place]| {
+            if run[0].valid.known.is_some() || run.len() * self.bits < 64 {
+                return self.fetch_run(run);
+            }
+            let (words, sure) =
+                (Var::new(Ty::words(run.len() * self.bits / 32).zero()), Place::from(run[0].index.clone()));
+            when(run[0].valid, || words.set(self.fetch_run(&vec![sure; run.len()]).words));
+            Run { words: words.get(), count: run.len(), valid: true.of(Ty::Bool) }
+        };
+        Fetched { dtype: self.dtype, bits: self.bits, runs: self.runs(places).into_iter().map(fetch).collect() }
+    }
+
     /// Elements that are all in range, in their register type.
     pub fn load(&self, indices: impl IntoIterator<Item = Dim>) -> Vec<Val> {
         let places = indices.into_iter().map(Place::from).collect_vec();
@@ -227,13 +242,13 @@ impl Fetched {
         })
     }
 
-    /// The elements as they are stored, side by side in a vector of words, with zeros for those that are not valid.
-    pub fn raw(&self) -> Val {
+    /// The elements as they are stored, side by side in a vector of words, with the bytes of `fill` for those that are not valid.
+    pub fn raw(&self, fill: u32) -> Val {
         let (mut words, mut filled) = (Vec::<Val>::new(), 0);
         for run in &self.runs {
             let bytes = run.count * self.dtype.size();
             for word in run.words.parts() {
-                let part = run.valid.select(if bytes < 4 { word & ((1 << (8 * bytes)) - 1) } else { word }, 0);
+                let part = run.valid.select(word, fill) & (u32::MAX >> (32 - 8 * bytes.min(4)));
                 let shift = filled % 4 * 8;
                 match words.last_mut() {
                     Some(last) if shift > 0 => {

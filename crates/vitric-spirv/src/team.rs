@@ -1,6 +1,6 @@
 //! Teams: invocations of a workgroup that work on one item together, and combine what they find.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 
 use itertools::Itertools;
 use vitric_ir::{Combine, Dim};
@@ -23,7 +23,8 @@ pub struct Team<'a> {
     pub member: Dim,
     /// The team's number in the workgroup.
     pub number: Dim,
-    exchange: OnceCell<Shared>,
+    /// Where members show their values, and the chunks that each has there.
+    exchange: Cell<Option<(Shared, usize)>>,
 }
 
 fn to_words(values: &[Val]) -> Vec<Val> {
@@ -41,9 +42,9 @@ fn from_words(mut words: &[Val], like: &[Val]) -> Vec<Val> {
 
 impl<'a> Team<'a> {
     pub fn new(cx: &'a Context<'a>, size: usize, spacing: usize) -> Self {
-        let member = &cx.thread / spacing % size;
-        let number = &cx.thread / (spacing * size) * spacing + &cx.thread % spacing;
-        Self { cx, size, spacing, member, number, exchange: OnceCell::new() }
+        let member = cx.remainder(&(&cx.thread / spacing), size);
+        let number = &cx.thread / (spacing * size) * spacing + cx.remainder(&cx.thread, spacing);
+        Self { cx, size, spacing, member, number, exchange: Cell::new(None) }
     }
 
     /// The item of this team, if the grid's teams take `count` in turn, and whether it has one. One that has none
@@ -57,22 +58,28 @@ impl<'a> Team<'a> {
         self.cx.index(&self.member).equals(0)
     }
 
-    /// Shows up to four words to the workgroup. It gives a way to read those of any thread.
+    /// Shows values to the workgroup. It gives a way to read those of any thread.
     pub fn publish(&self, values: &[Val]) -> impl Fn(Val) -> Vec<Val> + use<> {
-        if self.exchange.get().is_some() {
-            barrier();
+        let (mut words, threads) = (to_words(values), self.cx.threads);
+        words.resize(words.len().next_multiple_of(4), int(0));
+        let (chunks, used) = (words.len() / 4, self.exchange.get());
+        let used = used.filter(|&(_, room)| room >= chunks).inspect(|_| barrier());
+        let (exchange, room) = used.unwrap_or_else(|| (Shared::new(threads * chunks), chunks));
+        self.exchange.set(Some((exchange, room)));
+        for (chunk, four) in words.chunks(4).enumerate() {
+            exchange.store_all(self.cx.index(&self.cx.thread) + chunk * threads, four);
         }
-        let exchange = *self.exchange.get_or_init(|| Shared::new(self.cx.threads));
-        exchange.store_all(
-            self.cx.index(&self.cx.thread),
-            &to_words(values).into_iter().pad_using(4, |_| int(0)).collect_vec(),
-        );
         barrier();
         let like = values.to_vec();
-        move |thread| from_words(&exchange.load(thread).parts(), &like)
+        move |thread| {
+            from_words(
+                &(0..chunks).flat_map(|chunk| exchange.load(thread + chunk * threads).parts()).collect_vec(),
+                &like,
+            )
+        }
     }
 
-    /// Joins the values of all members, up to four words in all. Every member gets the same result.
+    /// Joins the values of all members. Every member gets the same result.
     pub fn join(&self, mut values: Vec<Val>, join: impl Fn(Vec<Val>, Vec<Val>) -> Vec<Val>) -> Vec<Val> {
         let (mut step, end) = (self.spacing, self.spacing * self.size);
         while step < end.min(self.cx.hardware.subgroup.unwrap_or(1)) {
@@ -90,7 +97,7 @@ impl<'a> Team<'a> {
         values
     }
 
-    /// Combines each of up to four words over all members.
+    /// Combines each value over all members.
     pub fn combine(&self, combine: Combine, values: Vec<Val>) -> Vec<Val> {
         self.join(values, |a, b| a.into_iter().zip(b).map(|(a, b)| math::binary(combine.binary(), a, b)).collect())
     }

@@ -136,6 +136,13 @@ impl Gpu {
         Ok(self.load(graph, false)?)
     }
 
+    /// For tests: as [`Self::compile`], with every kernel generated in the way of this number.
+    pub fn compile_candidate(&self, graph: &Graph, candidate: usize) -> Result<Arc<dyn Program>> {
+        let plan = vitric_plan::plan(graph, self.hardware())?;
+        let candidates = vec![candidate; crate::generate::kernels(&plan).count()];
+        Ok(Arc::new(Compiled::new(self, plan, &candidates)?))
+    }
+
     /// As [`Self::compile`]. With `tune`, the candidates are timed for each kernel that has no winner yet.
     pub fn load(&self, graph: &Graph, tune: bool) -> Result<Arc<Compiled>> {
         let plan = vitric_plan::plan(graph, self.hardware())?;

@@ -87,6 +87,7 @@ impl Scheduler<'_> {
         let mut accesses = Vec::new();
         let value = |parameter: &Parameter| match *parameter {
             Parameter::Symbol(id) => self.sizes[id as usize] as u64,
+            Parameter::Reciprocal(ref divisor) => vitric_spirv::reciprocal(divisor.evaluate(self.sizes)),
             Parameter::Checks => reports,
             Parameter::Pass => pass as u64,
             Parameter::Previous | Parameter::Next => {

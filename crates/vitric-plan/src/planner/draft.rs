@@ -21,7 +21,7 @@ impl Default for Draft {
     fn default() -> Self {
         let body =
             Body { space: Vec::new(), anchor: Anchor::Map, slots: Vec::new(), exprs: Vec::new(), stores: Vec::new() };
-        let kernel = Kernel { body, buffers: Vec::new(), checks: Vec::new(), origin: Arc::default() };
+        let kernel = Kernel { body, buffers: Vec::new(), checks: Vec::new(), origin: Arc::default(), wave: 0 };
         Self { kernel, segment: 0, time: 0, elements: HashMap::new(), interned: HashMap::new() }
     }
 }

@@ -68,6 +68,13 @@ fn cost(op: &Op) -> u32 {
 impl<'a> Planner<'a> {
     /// Adds a kernel whose result is `expr`. The kernel's space is the result with its axes in `order`, reshaped.
     pub(super) fn add_kernel(&mut self, mut draft: Draft, anchor: Anchor, node: &Node, order: &[usize], expr: ExprId) {
+        draft.kernel.body.anchor = anchor;
+        self.add_result(&mut draft, self.drafts.len(), node, order, expr);
+        self.drafts.push(draft);
+    }
+
+    /// Makes a node's result a member of `draft`, whose place is `number`.
+    pub(super) fn add_result(&mut self, draft: &mut Draft, number: usize, node: &Node, order: &[usize], expr: ExprId) {
         let (result, space) = (node.results[0], &draft.kernel.body.space);
         let (shape, vars) = (self.shape(result), Dim::vars(self.shape(result)));
         let ordered = |list: &[Dim]| order.iter().map(|&axis| list[axis].clone()).collect_vec();
@@ -75,10 +82,8 @@ impl<'a> Planner<'a> {
         let at = Op::Transpose(order.to_vec()).source(shape, &at).unwrap_or_default();
         let point = view::flatten(&ordered(&vars), &ordered(shape));
         let expr = draft.wrap(expr, self.ty(result).dtype);
-        draft.kernel.body.anchor = anchor;
-        self.facts_mut(result).member = Some(Member { draft: self.drafts.len(), expr, at, point });
+        self.facts_mut(result).member = Some(Member { draft: number, expr, at, point });
         self.facts_mut(result).ready = draft.time;
-        self.drafts.push(draft);
     }
 
     /// Plans a node that has no anchor.

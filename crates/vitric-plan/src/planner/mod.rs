@@ -10,10 +10,12 @@ mod draft;
 mod evaluate;
 mod fuse;
 mod products;
+mod projections;
 mod reductions;
 mod scalar;
 mod state;
 mod tidy;
+mod waves;
 
 use std::collections::HashMap;
 
@@ -44,6 +46,7 @@ struct Facts<'a> {
 
 struct Planner<'a> {
     graph: &'a Graph,
+    target: &'a dyn Target,
     plan: Plan,
     facts: Vec<Facts<'a>>,
     /// Whether each value is used by nodes that may end up in different kernels.
@@ -52,6 +55,8 @@ struct Planner<'a> {
     /// Constants by the address and length of their bytes, so that tied weights share a buffer.
     constants: HashMap<(usize, usize, DType), BufferId>,
     drafts: Vec<Draft>,
+    /// The last kernel that each kind of projection has started, which others of the kind may join.
+    projections: HashMap<projections::Kind, usize>,
     /// The values that have gained a storage, in order, so that a region's can be forgotten after it.
     storage_log: Vec<Value>,
     steps: Vec<Step>,
@@ -70,6 +75,8 @@ pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
     let graph = &graph.rewrite(&mut |_, node| Ok(is_require(node).then(Vec::new)))?;
     let mut planner = Planner {
         graph,
+        target,
+        projections: HashMap::new(),
         plan: Plan { symbols: graph.symbols.clone(), ..Plan::default() },
         facts: vec![Facts::default(); graph.types.len()],
         shared: fuse::shared_values(graph),
@@ -209,6 +216,7 @@ impl<'a> Planner<'a> {
             }
             plan.segments[segment].kernels.push(kernel);
         }
+        plan.segments.iter_mut().for_each(|segment| waves::arrange(&mut segment.kernels, self.target.overlaps()));
         plan
     }
 }

@@ -5,7 +5,8 @@ use vitric_ir::{Binary, Combine, Composite, DType, Dim, Graph, Node, Numeric, Op
 
 use super::Planner;
 use super::draft::Draft;
-use crate::{Anchor, Attention, Conv, Expr, ExprId, Image, MatMul, Scales, Target};
+use super::projections::Projection;
+use crate::{Anchor, Attention, Conv, Expr, ExprId, Image, Scales, Target};
 
 fn is_tuned_float(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
@@ -75,28 +76,27 @@ impl Planner<'_> {
         let matrices = |shape: &[Dim], rows: &Dim, columns: &Dim| {
             kept.iter().map(|&axis| &shape[axis]).chain([rows, columns]).cloned().collect_vec()
         };
-        let mut draft = self.draft(&matrices(shape, &rows, &shape[batch + 1]), &node.origin);
-        let a = self.strided(&mut draft, a, &matrices(self.shape(a), &rows, &depth), 1, false);
-        let b = self.strided(&mut draft, b, &matrices(self.shape(b), &depth, &shape[batch + 1]), 2, true);
-        self.add_plain_kernel(
-            draft,
-            Anchor::MatMul(MatMul { a, b, depth, zero_points, scales: None }),
-            node,
-            accumulator,
-        );
+        let (space, left_shape) = (&matrices(shape, &rows, &shape[batch + 1]), &matrices(self.shape(a), &rows, &depth));
+        let right_shape = matrices(self.shape(b), &depth, &shape[batch + 1]);
+        self.project(node, Projection { space, left_shape, zero_points, accumulator }, |planner, draft| {
+            (planner.strided(draft, b, &right_shape, 2, true), None)
+        });
     }
 
     pub(super) fn scaled_mat_mul(&mut self, node: &Node) {
         let [x, weights, scales, zeros] = [0, 1, 2, 3].map(|operand| node.operands[operand]);
-        let mut draft = self.draft(self.shape(node.results[0]), &node.origin);
-        let a = self.strided(&mut draft, x, self.shape(x), 1, false);
-        let mut b = self.strided(&mut draft, weights, self.shape(weights), 2, true);
-        b.strides.reverse();
-        let depth = self.shape(weights)[1].clone();
-        let group = (&depth / &self.shape(scales)[1]).size().expect("constants have fixed sizes");
-        let [scales, zeros] = [scales, zeros].map(|value| draft.slot(self.dense(value), DType::F32));
-        let product = MatMul { a, b, depth, zero_points: [0; 2], scales: Some(Scales { scales, zeros, group }) };
-        self.add_plain_kernel(draft, Anchor::MatMul(product), node, DType::F32);
+        let (space, left_shape) = (self.shape(node.results[0]), self.shape(x));
+        let group = (&self.shape(weights)[1] / &self.shape(scales)[1]).size().expect("constants have fixed sizes");
+        self.project(
+            node,
+            Projection { space, left_shape, zero_points: [0; 2], accumulator: DType::F32 },
+            |planner, draft| {
+                let mut b = planner.strided(draft, weights, planner.shape(weights), 2, true);
+                b.strides.reverse();
+                let [scales, zeros] = [scales, zeros].map(|value| draft.slot(planner.dense(value), DType::F32));
+                (b, Some(Scales { scales, zeros, group }))
+            },
+        );
     }
 
     /// A kernel over `[N, H, W, O]` and its image, if the window has one or two axes and the channels are fixed.

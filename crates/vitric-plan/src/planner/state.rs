@@ -5,7 +5,9 @@ use vitric_ir::{Combine, Coordinate, Dim, Node, Op, Value, view};
 
 use super::Planner;
 use super::access::Storage;
-use crate::{Anchor, BufferId, Home, data_in};
+use super::draft::Draft;
+use super::fuse::Member;
+use crate::{Anchor, BufferId, ExprId, Home, data_in};
 
 /// How the graph uses one of its variables.
 pub struct Variable {
@@ -73,8 +75,26 @@ impl Planner<'_> {
             fresh
         });
 
+        let pieces = if in_place.is_some() && combine.is_none() { self.pieces(updates) } else { None };
+        let indices_ready = node.operands[2..].iter().map(|&index| self.facts(index).ready).max().unwrap_or(0);
+        match pieces.filter(|all| all.iter().all(|piece| self.drafts[piece.draft].time > indices_ready)) {
+            // Nothing else reads the old state, so the kernels that compute the updates can put them in place.
+            Some(pieces) => {
+                for Piece { draft: number, expr, at } in pieces {
+                    let mut draft = std::mem::take(&mut self.drafts[number]);
+                    self.update(&mut draft, node, buffer, &at, expr);
+                    self.drafts[number] = draft;
+                }
+            }
+            None => self.add_scatter(node, buffer, coordinates, combine),
+        }
+        self.assign(node.results[0], buffer);
+    }
+
+    /// Adds a kernel for a scatter into `buffer`.
+    fn add_scatter(&mut self, node: &Node, buffer: BufferId, coordinates: &[Coordinate], combine: Option<Combine>) {
         // Updates that are combined may meet, unless they differ along an axis that maps straight to the data.
-        let shape = self.shape(updates);
+        let shape = self.shape(node.operands[1]);
         let apart = |&axis: &usize| {
             combine.is_none() || coordinates.iter().any(|c| matches!(c, Coordinate::Mapped(map) if map.uses_var(axis)))
         };
@@ -83,19 +103,52 @@ impl Planner<'_> {
         let mut draft = self.draft(&sizes(&parallel), &node.origin);
         let mut at = vec![Dim::ZERO; shape.len()];
         parallel.iter().chain(&serial).enumerate().for_each(|(var, &axis)| at[axis] = Dim::var(var, &shape[axis]));
+        if combine.is_some() {
+            draft.kernel.body.anchor = Anchor::Serial { over: sizes(&serial) };
+        }
+        let value = self.element(&mut draft, node.operands[1], &at);
+        self.update(&mut draft, node, buffer, &at, value);
+        self.drafts.push(draft);
+    }
 
-        let target = self.indexed(&mut draft, node, coordinates, &node.operands[2..], &at);
+    /// Has a kernel put the `value` of a scatter's update `at` these coordinates into `buffer`.
+    fn update(&mut self, draft: &mut Draft, node: &Node, buffer: BufferId, at: &[Dim], mut value: ExprId) {
+        let Op::Scatter { coordinates, combine } = &node.op else { unreachable!("only a scatter has updates") };
+        let (ty, target) = (self.ty(node.results[0]), self.indexed(draft, node, coordinates, &node.operands[2..], at));
         let index = view::flatten(&target.at, &ty.shape) * ty.elements().lesser(&Dim::ONE);
-        let mut value = self.element(&mut draft, updates, &at);
         if let Some(combine) = combine {
             let old = draft.load(buffer, ty.dtype, index.clone());
             value = draft.binary(combine.binary(), old, value);
-            draft.kernel.body.anchor = Anchor::Serial { over: sizes(&serial) };
         }
-        let checked = target.keep_checks(&mut draft, data_in(&index));
+        let checked = target.keep_checks(draft, data_in(&index));
         let guard = draft.both(target.valid, checked);
         draft.store(buffer, ty.dtype, index, value, guard);
-        self.drafts.push(draft);
-        self.assign(node.results[0], buffer);
     }
+
+    /// The parts of a value, if products of the current segment compute them all and the device gains by saving a kernel.
+    fn pieces(&self, value: Value) -> Option<Vec<Piece>> {
+        if let Some(Member { draft, expr, at, .. }) = self.facts(value).member.clone() {
+            let Draft { kernel, segment, .. } = &self.drafts[draft];
+            let is_open = *segment == self.plan.segments.len() && matches!(kernel.body.anchor, Anchor::MatMul(_));
+            return (is_open && self.target.overlaps()).then(|| vec![Piece { draft, expr, at }]);
+        }
+        let Node { op: Op::Concat(axis), operands, .. } = self.facts(value).producer? else { return None };
+        let (mut all, mut start) = (Vec::new(), Dim::ZERO);
+        for &operand in operands {
+            for mut piece in self.pieces(operand)? {
+                piece.at[*axis] = &piece.at[*axis] + &start;
+                all.push(piece);
+            }
+            start = start + &self.shape(operand)[*axis];
+        }
+        Some(all)
+    }
+}
+
+/// Elements of a value that one kernel computes.
+struct Piece {
+    draft: usize,
+    expr: ExprId,
+    /// Their coordinates in the value, in the kernel's variables.
+    at: Vec<Dim>,
 }

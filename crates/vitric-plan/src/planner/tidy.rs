@@ -4,7 +4,7 @@ use itertools::Itertools;
 use vitric_ir::{Atom, Dim};
 
 use super::draft::Draft;
-use crate::{Anchor, Body, Expr, ExprId, Kernel, Slot};
+use crate::{Anchor, Body, Expr, ExprId, Kernel, MatMul, Prologue, Slot};
 
 /// The finished kernel, unless it would do nothing.
 pub fn finish(draft: Draft) -> Option<Kernel> {
@@ -24,6 +24,9 @@ fn anchor_exprs(anchor: &mut Anchor) -> Vec<&mut ExprId> {
         Anchor::Rows(reductions) => reductions.iter_mut().map(|reduction| &mut reduction.value).collect(),
         Anchor::ArgReduce { value, .. } | Anchor::Sort { key: value, .. } => vec![value],
         Anchor::Attention(attention) => vec![&mut attention.score],
+        Anchor::MatMul(MatMul { prologue: Some(Prologue { reductions, value }), .. }) => {
+            reductions.iter_mut().map(|reduction| &mut reduction.value).chain([value]).collect()
+        }
         Anchor::Map | Anchor::Serial { .. } | Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) => Vec::new(),
         Anchor::Pool { .. } => Vec::new(),
     }
@@ -31,9 +34,13 @@ fn anchor_exprs(anchor: &mut Anchor) -> Vec<&mut ExprId> {
 
 fn anchor_slots(anchor: &mut Anchor) -> Vec<&mut Slot> {
     match anchor {
-        Anchor::MatMul(product) => {
-            let scales = product.scales.iter_mut().flat_map(|scales| [&mut scales.scales, &mut scales.zeros]);
-            [&mut product.a.slot, &mut product.b.slot].into_iter().chain(scales).collect()
+        Anchor::MatMul(MatMul { a, b, scales, siblings, .. }) => {
+            let mut slots = vec![&mut a.slot];
+            for (b, scales) in [(b, scales)].into_iter().chain(siblings.iter_mut().map(|s| (&mut s.b, &mut s.scales))) {
+                slots.push(&mut b.slot);
+                slots.extend(scales.iter_mut().flat_map(|scales| [&mut scales.scales, &mut scales.zeros]));
+            }
+            slots
         }
         Anchor::Conv(conv) | Anchor::Depthwise(conv) => vec![&mut conv.image.pixels.slot, &mut conv.weights.slot],
         Anchor::Pool { image, .. } => vec![&mut image.pixels.slot],
@@ -50,12 +57,7 @@ fn prune_exprs(body: &mut Body) {
     let kept = body.reachable(roots.into_iter().chain(body.stored()));
     let renumbered = |id: ExprId| kept.partition_point(|&other| other < id);
     body.exprs = kept.iter().map(|&id| body.exprs[id].clone()).collect();
-    let in_exprs = body.exprs.iter_mut().flat_map(|typed| match &mut typed.expr {
-        Expr::Const(_) | Expr::Index(_) | Expr::Load { .. } | Expr::Result(_) => Vec::new(),
-        Expr::Unary(_, x) | Expr::Convert(x) | Expr::Narrow(_, x) | Expr::Checked { index: x, .. } => vec![x],
-        Expr::Binary(_, a, b) | Expr::Compare(_, a, b) => vec![a, b],
-        Expr::Select(condition, a, b) => vec![condition, a, b],
-    });
+    let in_exprs = body.exprs.iter_mut().flat_map(|typed| typed.expr.arguments());
     let in_stores = body.stores.iter_mut().flat_map(|store| store.guard.iter_mut().chain([&mut store.value]));
     in_exprs.chain(in_stores).chain(anchor_exprs(&mut body.anchor)).for_each(|id| *id = renumbered(*id));
     if body.exprs.iter().any(|typed| matches!(typed.expr, Expr::Checked { .. })) {

@@ -13,7 +13,7 @@ mod wide;
 
 pub use flow::{Var, barrier, for_count, for_range, repeat, return_if, when};
 pub use image::Image;
-pub use matrix::{Role, multiply_add};
+pub use matrix::{Factor, Role, multiply_add};
 pub use memory::{Pointer, Shared, builtin, hidden, push_constant};
 pub use module::{Settings, build, has_float16, is_fused, require};
 pub use rspirv::spirv::{BuiltIn, Capability};

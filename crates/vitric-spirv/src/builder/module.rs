@@ -9,7 +9,7 @@ use rspirv::spirv::{
     AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, MemoryModel, Op, Scope, Word,
 };
 
-use super::Ty;
+use super::{Ty, Val};
 use crate::Hardware;
 
 /// What must be known before the first instruction.
@@ -72,6 +72,24 @@ pub fn is_fused(ty: Ty) -> bool {
 
 fn instruction(op: Op, ty: Option<Word>, id: Option<Word>, operands: &[Word]) -> Instruction {
     Instruction::new(op, ty, id, operands.iter().map(|&word| dr::Operand::LiteralBit32(word)).collect())
+}
+
+/// Defines a function without branches, for the instructions that take one. It gives the function's id.
+pub(super) fn function(parameters: &[Ty], body: impl FnOnce(&[Val]) -> Val) -> Word {
+    let outside = with(|module| (std::mem::take(&mut module.code), std::mem::take(&mut module.computed)));
+    let parameter = |&ty: &Ty| Val::new(ty, |module, ty| module.effect(Op::FunctionParameter, ty, &[]));
+    let arguments: Vec<Val> = parameters.iter().map(parameter).collect();
+    let declarations = with(|module| std::mem::take(&mut module.code));
+    let result = body(&arguments);
+    with(|module| {
+        module.statement(Op::ReturnValue, &[result.id]);
+        let (id, types): (Word, Vec<Word>) =
+            (module.id(), [&[result.ty], parameters].concat().into_iter().map(|ty| module.ty(ty)).collect());
+        let code = std::mem::replace(&mut module.code, outside.0);
+        module.define(id, &types, declarations, code);
+        module.computed = outside.1;
+        id
+    })
 }
 
 /// Builds a shader whose entry point is what `main` emits. It gives the words, and the capabilities that they need.
@@ -150,9 +168,9 @@ impl Module {
             Ty::F64 => (Op::TypeFloat, vec![64], Some(Capability::Float64)),
             Ty::Halves => (Op::TypeVector, vec![self.ty(Ty::F16), 2], None),
             Ty::Words(count) => (Op::TypeVector, vec![self.ty(Ty::I32), count.into()], None),
-            Ty::Matrix(role, [rows, columns]) => {
+            Ty::Matrix(role, factor, [rows, columns]) => {
                 let sizes = [Scope::Subgroup as Word, rows.into(), columns.into(), role as Word];
-                let mut operands = vec![self.ty(role.element())];
+                let mut operands = vec![self.matrix_element(role, factor)];
                 operands.extend(sizes.map(|size| self.word(size)));
                 (Op::TypeCooperativeMatrixKHR, operands, Some(Capability::CooperativeMatrixKHR))
             }
@@ -215,6 +233,18 @@ impl Module {
         self.computed.pop();
     }
 
+    /// Adds a function. `types` are those of its result and of its `parameters`.
+    fn define(&mut self, id: Word, types: &[Word], parameters: Vec<Instruction>, instructions: Vec<Instruction>) {
+        let (signature, start) = (self.declare(Op::TypeFunction, None, types), self.id());
+        self.builder.module_mut().functions.push(dr::Function {
+            def: Some(instruction(Op::Function, Some(types[0]), Some(id), &[0, signature])),
+            end: Some(instruction(Op::FunctionEnd, None, None, &[])),
+            parameters,
+            // The later labels are among the instructions, which assembles to the same words.
+            blocks: vec![dr::Block { label: Some(instruction(Op::Label, None, Some(start), &[])), instructions }],
+        });
+    }
+
     fn float_controls(&mut self, main: Word, hardware: &Hardware) {
         let widths = [(16, Capability::Float16), (32, Capability::Shader), (64, Capability::Float64)];
         for ((width, needs), has) in widths.into_iter().zip(hardware.controls) {
@@ -235,9 +265,9 @@ impl Module {
     fn finish(mut self, settings: Settings) -> (Vec<u32>, BTreeSet<Capability>) {
         self.declare_push_constants();
         self.statement(Op::Return, &[]);
-        let (main, start) = (self.id(), self.id());
-        let void = self.declare(Op::TypeVoid, None, &[]);
-        let signature = self.declare(Op::TypeFunction, None, &[void]);
+        let (main, void) = (self.id(), self.declare(Op::TypeVoid, None, &[]));
+        let code = self.locals.drain(..).chain(self.code.drain(..)).collect();
+        self.define(main, &[void], Vec::new(), code);
         self.capabilities.extend([Capability::Shader, Capability::PhysicalStorageBufferAddresses]);
         self.float_controls(main, settings.hardware);
         let mut memory = MemoryModel::GLSL450;
@@ -246,20 +276,20 @@ impl Module {
             self.require(Capability::VulkanMemoryModel);
             self.builder.extension("SPV_KHR_cooperative_matrix");
         }
-        let Self { mut builder, capabilities, locals, code, interface, .. } = self;
+        let Self { mut builder, capabilities, interface, .. } = self;
+        for (capability, extension) in [
+            (Capability::BFloat16TypeKHR, "SPV_KHR_bfloat16"),
+            (Capability::CooperativeMatrixReductionsNV, "SPV_NV_cooperative_matrix2"),
+        ] {
+            if capabilities.contains(&capability) {
+                builder.extension(extension);
+            }
+        }
         capabilities.iter().for_each(|&capability| builder.capability(capability));
         builder.set_version(1, 5);
         builder.memory_model(AddressingModel::PhysicalStorageBuffer64, memory);
         builder.entry_point(ExecutionModel::GLCompute, main, "main", interface);
         builder.execution_mode(main, ExecutionMode::LocalSize, [settings.threads as u32, 1, 1]);
-        let label = Some(instruction(Op::Label, None, Some(start), &[]));
-        builder.module_mut().functions.push(dr::Function {
-            def: Some(instruction(Op::Function, Some(void), Some(main), &[0, signature])),
-            end: Some(instruction(Op::FunctionEnd, None, None, &[])),
-            parameters: Vec::new(),
-            // The later labels are among the instructions, which assembles to the same words.
-            blocks: vec![dr::Block { label, instructions: locals.into_iter().chain(code).collect() }],
-        });
         (builder.module().assemble(), capabilities)
     }
 }

@@ -4,9 +4,9 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
 use rspirv::spirv::{Capability, GlslStd450Op as Glsl, Op, Scope, Word};
 
-use super::Role;
 use super::module::{require, with};
 use super::wide::{Wide, is_emulated};
+use super::{Factor, Role};
 
 /// The type of a value. `I8`, `I16` and `F16` are only loaded, stored and converted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum Ty {
     /// Two to four `I32`.
     Words(u8),
     /// A matrix that a subgroup holds together, with its rows and columns.
-    Matrix(Role, [u8; 2]),
+    Matrix(Role, Factor, [u8; 2]),
 }
 
 impl Ty {
@@ -67,12 +67,14 @@ impl Ty {
 
     /// The constant whose bits are all 0.
     pub fn zero(self) -> Val {
-        if !matches!(self, Self::Words(_) | Self::Matrix(..)) {
-            return self.with_bits(0);
+        match self {
+            Self::Matrix(..) => self.filled(0),
+            Self::Words(count) => {
+                let elements = vec![Self::I32.zero().id; count.into()];
+                Val::new(self, |module, ty| module.declare(Op::ConstantComposite, Some(ty), &elements))
+            }
+            _ => self.with_bits(0),
         }
-        let element = if let Self::Matrix(role, _) = self { role.element() } else { Self::I32 }.zero().id;
-        let elements = vec![element; if let Self::Words(count) = self { count.into() } else { 1 }];
-        Val::new(self, |module, ty| module.declare(Op::ConstantComposite, Some(ty), &elements))
     }
 }
 
@@ -223,6 +225,16 @@ impl Val {
         self.lt(other).select(self.like(other), self)
     }
 
+    /// The device's own greater of two floats, which may drop a NaN.
+    pub fn rough_max(self, other: Val) -> Self {
+        self.glsl(Glsl::FMax, &[other])
+    }
+
+    /// Likewise, the lesser.
+    pub fn rough_min(self, other: Val) -> Self {
+        self.glsl(Glsl::FMin, &[other])
+    }
+
     /// `self * factor + addend`, which for floats the device may round once or twice.
     pub fn mul_add(self, factor: impl Operand, addend: impl Operand) -> Self {
         let operands = [self.like(factor), self.like(addend)];
@@ -323,6 +335,8 @@ built_in! {
 rough_rsqrt: InverseSqrt,
     /// The device's own, whose error grows with the argument.
     rough_exp2: Exp2,
+    /// The device's own, which is often free, but may change a NaN.
+    rough_abs: FAbs,
     /// The position of the highest bit that is set, or -1.
     highest_bit: FindUMsb,
 }

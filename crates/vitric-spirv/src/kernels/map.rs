@@ -5,8 +5,8 @@ use vitric_ir::{Dim, Result};
 
 use super::THREADS;
 use crate::builder::{Ty, for_range};
-use crate::context::{Context, Launch};
-use crate::evaluate::{lanes_for, nested, run_of};
+use crate::context::{Context, Launch, typical};
+use crate::evaluate::{LANES, lanes_for, most_lanes, nested, run_of};
 use crate::shader::Course;
 use crate::{Code, Parameter, Shader, Source};
 
@@ -19,7 +19,10 @@ pub fn each_run(source: Source, lanes: usize, main: impl FnOnce(&Context, Vec<Ve
 }
 
 pub fn map(source: Source) -> Result<Shader> {
-    each_run(source, lanes_for(&source.points()), |cx, points| cx.at(points).store())
+    let points = source.points();
+    let lanes =
+        if source.is_plenty(typical(&points) / LANES) { most_lanes(source.body, &points) } else { lanes_for(&points) };
+    each_run(source, lanes, |cx, points| cx.at(points).store())
 }
 
 /// The most steps of a serial kernel in one dispatch. Older lavapipe silently ends a shader's loops after 65,535.

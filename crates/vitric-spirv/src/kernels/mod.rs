@@ -7,9 +7,9 @@ mod reduce;
 mod rows;
 mod scan;
 mod sort;
+mod variants;
 mod window;
 
-pub use product::TileChoice;
 use product::attention;
 use sort::Sort;
 use vitric_ir::{DType, Dim, Result};
@@ -26,7 +26,12 @@ const THREADS: usize = 128;
 const BUSY: usize = 1024;
 
 pub fn candidates(source: Source) -> usize {
-    if matches!(source.body.anchor, Anchor::MatMul(_) | Anchor::Conv(_)) { 12 } else { 1 }
+    match source.body.anchor {
+        Anchor::MatMul(_) | Anchor::Conv(_) => 12,
+        Anchor::Depthwise(_) | Anchor::Pool { .. } => window::CANDIDATES,
+        Anchor::Attention(_) => attention::CANDIDATES,
+        _ => 1,
+    }
 }
 
 pub fn generate(source: Source) -> Result<Code> {
@@ -35,24 +40,36 @@ pub fn generate(source: Source) -> Result<Code> {
         Anchor::Serial { over } => return map::serial(source, over),
         Anchor::Reduce { over, reduction } => return reduce::reduce(source, over, reduction),
         Anchor::ArgReduce { length, value, greatest, nan } => reduce::position(source, length, *value, *greatest, *nan),
-        Anchor::Rows(reductions) => rows::rows(source, reductions),
+        Anchor::Rows(reductions) => return rows::rows(source, reductions),
         Anchor::Scan(reduction) => scan::scan(source, reduction),
         Anchor::Sort { key, descending } => return Sort { key: *key, descending: *descending }.generate(source),
         Anchor::MatMul(product) => return product::generate(source, product.into()),
         Anchor::Conv(conv) => return product::generate(source, conv.into()),
-        Anchor::Depthwise(conv) => window::depthwise(source, conv),
-        Anchor::Pool { image, combine } => window::pool(source, image, *combine),
-        Anchor::Attention(anchor) => attention::shader(source, anchor),
+        Anchor::Depthwise(conv) => return window::depthwise(source, conv),
+        Anchor::Pool { image, combine } => return window::pool(source, image, *combine),
+        Anchor::Attention(anchor) => return attention::generate(source, anchor),
     };
     shader.map(Code::from)
 }
 
 impl Target for Hardware {
     fn attention(&self, dtype: DType, depth: usize, value_depth: usize) -> bool {
-        attention::Blocking::new(self, dtype, [depth, value_depth], [1, 1]).is_some()
+        attention::fits(self, dtype, [depth, value_depth])
     }
 
     fn scaled_weights(&self, _group: usize) -> bool {
+        true
+    }
+
+    fn siblings(&self) -> usize {
+        product::MOST_RESULTS - 1
+    }
+
+    fn prologue(&self, rows: usize, depth: usize) -> bool {
+        product::takes_prologue(self, rows, depth)
+    }
+
+    fn overlaps(&self) -> bool {
         true
     }
 }
@@ -61,6 +78,11 @@ impl Source<'_> {
     /// The number of points in the space.
     fn points(&self) -> Dim {
         self.body.space.iter().product()
+    }
+
+    /// Whether so many invocations are more than the device runs at once.
+    fn is_plenty(&self, invocations: usize) -> bool {
+        invocations > self.hardware.processors * BUSY
     }
 
     /// The axes of the space but the last, how many rows they make, and the last.

@@ -1,59 +1,114 @@
 //! Softmax and norms: a team for each row, which it goes over once for each reduction and once to store.
 
+use itertools::Itertools;
 use vitric_ir::view::unflatten;
 use vitric_ir::{Dim, Result};
-use vitric_plan::Reduction;
+use vitric_plan::{ExprId, Reduction};
 
-use super::{BUSY, THREADS, fold};
-use crate::builder::{Operand, Ty, Val, Var, when};
-use crate::context::{Launch, typical, typical_length};
-use crate::evaluate::{Lanes, lanes_for, nested, run_of};
+use super::variants::for_sizes;
+use super::{THREADS, fold};
+use crate::builder::{Val, Var, when};
+use crate::context::{Context, Launch, typical, typical_length};
+use crate::evaluate::{LANES, Lanes, lanes_for, most_lanes, nested, run_of};
 use crate::team::Team;
-use crate::{Shader, Source};
+use crate::{Code, Shader, Source};
+
+/// The steps of one member whose loads are in flight together, where there is plenty of work.
+const IN_FLIGHT: usize = 4;
 
 /// Up to this many steps for each member, a row is unrolled. It is then loaded once, and stays in registers.
-const UNROLLED: usize = 4;
+const UNROLLED: usize = 8;
 
-pub fn rows(source: Source, reductions: &[Reduction]) -> Result<Shader> {
-    let (outer, rows, length) = source.rows();
-    let lanes = lanes_for(&length);
-    let steps = &length / lanes;
-    let is_large = typical(&(&rows * &steps)) > source.hardware.processors * BUSY;
-    let size = typical_length(&steps)
-        .min(typical(&steps).max(THREADS))
-        .div_ceil(if is_large { UNROLLED } else { 1 })
-        .next_power_of_two()
-        .min(source.threads(512));
-    let threads = source.threads(THREADS.max(size));
-    let unrolled = steps.size().map(|steps| steps.div_ceil(size)).filter(|&turns| turns <= UNROLLED);
-    source.shader(Launch::covering(&rows, threads / size, threads), |cx| {
-        let team = Team::new(cx, size, 1);
-        let (row, is_own) = team.item(&rows);
-        let row = unflatten(row, outer);
-        let over_row = |results: &[Val], visit: &dyn Fn(Lanes, Val)| {
-            let at = |step: Dim| {
-                cx.at(nested(&row, run_of(&step, lanes, std::slice::from_ref(&length)))).with_shared(results)
+/// A row that a team goes over.
+pub struct Row<'a> {
+    pub cx: &'a Context<'a>,
+    pub team: &'a Team<'a>,
+    /// The values of the variables before the one that runs along it.
+    pub outer: Vec<Dim>,
+    pub length: &'a Dim,
+    /// The elements of one step.
+    pub lanes: usize,
+}
+
+impl Row<'_> {
+    /// The turns that a member takes, if they are few enough to unroll.
+    fn unrolled(&self) -> Option<usize> {
+        let most = if self.cx.hardware.software { IN_FLIGHT } else { UNROLLED };
+        (self.length / self.lanes).size().map(|steps| steps.div_ceil(self.team.size)).filter(|&turns| turns <= most)
+    }
+
+    /// Calls `visit` with the points of each step of this member, the step, and whether the row has such a one.
+    /// The loads for `roots` are started first.
+    pub fn visit(&self, results: &[Val], roots: &[ExprId], visit: &dyn Fn(Lanes, &Dim, Val)) {
+        let (cx, team, steps) = (self.cx, self.team, self.length / self.lanes);
+        let some = |first: &Dim, turns: usize| {
+            let step = |turn: usize| {
+                let (step, inside) = cx.clamp(&(first + turn * team.size), &steps);
+                let lanes = cx.at(nested(&self.outer, run_of(&step, self.lanes, std::slice::from_ref(self.length))));
+                lanes.prefetch_for(roots.iter().copied());
+                (lanes.with_shared(results), step, inside)
             };
-            let Some(turns) = unrolled else {
-                return cx.for_range(&team.member, &steps, size, |step| visit(at(step), true.of(Ty::Bool)));
-            };
-            for turn in 0..turns {
-                let (step, inside) = cx.clamp(&(&team.member + turn * size), &steps);
-                visit(at(step), inside);
-            }
+            (0..turns)
+                .map(step)
+                .collect_vec()
+                .into_iter()
+                .for_each(|(lanes, step, inside)| visit(lanes, &step, inside));
         };
-        if unrolled.is_some() {
-            over_row(&[], &|lanes, _| lanes.prefetch());
+        match self.unrolled() {
+            Some(turns) => some(&team.member, turns),
+            None => {
+                let turns = if cx.hardware.software { 1 } else { typical(&steps).div_ceil(team.size).min(IN_FLIGHT) };
+                cx.for_range(&team.member, &steps, turns * team.size, |first| some(&first, turns));
+            }
+        }
+    }
+
+    /// The results of the reductions. An unrolled row also starts the loads for what is computed `later`.
+    pub fn reduce(&self, reductions: &[Reduction], later: &[ExprId]) -> Vec<Val> {
+        if self.unrolled().is_some() {
+            self.visit(&[], later, &|_, _, _| {});
         }
         let mut results = Vec::new();
         for reduction in reductions {
-            let sum = Var::new(cx.identity(reduction));
-            over_row(&results, &|mut lanes, inside| {
+            let sum = Var::new(self.cx.identity(reduction));
+            self.visit(&results, &[reduction.value], &|mut lanes, _, inside| {
                 let before = sum.get();
                 sum.set(inside.select(fold(reduction, before, lanes.value(reduction.value)), before));
             });
-            results.extend(team.combine(reduction.combine, vec![sum.get()]));
+            results.extend(self.team.combine(reduction.combine, vec![sum.get()]));
         }
-        over_row(&results, &|lanes, inside| when(is_own & inside, || lanes.store()));
+        results
+    }
+}
+
+pub fn rows(source: Source, reductions: &[Reduction]) -> Result<Code> {
+    for_sizes(
+        &source.points(),
+        |points, _| source.is_plenty(points / LANES),
+        |&is_large| shader(source, reductions, is_large),
+    )
+}
+
+fn shader(source: Source, reductions: &[Reduction], is_large: bool) -> Result<Shader> {
+    let (outer, rows, length) = source.rows();
+    let lanes = if is_large { most_lanes(source.body, &length) } else { lanes_for(&length) };
+    let steps = &length / lanes;
+    // The largest workgroups have few registers, but still let a longer row stay in them.
+    let largest = if typical(&steps) > 512 * IN_FLIGHT && source.hardware.shared_bytes > 16 << 10 { 1024 } else { 512 };
+    let size = typical_length(&steps)
+        .min(typical(&steps).max(THREADS))
+        .div_ceil(if is_large { IN_FLIGHT } else { 1 })
+        .next_power_of_two()
+        .min(source.threads(largest));
+    let (threads, stored) = (source.threads(THREADS.max(size)), source.body.stored().collect_vec());
+    source.shader(Launch::covering(&rows, threads / size, threads), |cx| {
+        let team = Team::new(cx, size, 1);
+        let (row, is_own) = team.item(&rows);
+        let row = Row { cx, team: &team, outer: unflatten(row, outer), length: &length, lanes };
+        // With plenty of work, registers are better spent on more rows than on early loads.
+        let results = row.reduce(reductions, if is_large { &[] } else { &stored });
+        row.visit(&results, if is_large && row.unrolled().is_some() { &[] } else { &stored }, &|lanes, _, inside| {
+            when(is_own & inside, || lanes.store())
+        });
     })
 }

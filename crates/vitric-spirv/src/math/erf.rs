@@ -7,7 +7,7 @@ use super::float::{abs, by_width, copy_sign, polynomial};
 use crate::builder::Val;
 
 /// The coefficients, constant first, of the polynomial that meets `function` at Chebyshev's nodes in `-1..1`.
-fn interpolate(terms: usize, function: impl Fn(f64) -> f64) -> Vec<f64> {
+pub fn interpolate(terms: usize, function: impl Fn(f64) -> f64) -> Vec<f64> {
     let angles = (0..terms).map(|node| PI * (node as f64 + 0.5) / terms as f64);
     let samples: Vec<(f64, f64)> = angles.map(|angle| (angle, function(angle.cos()))).collect();
     let mut sum = vec![0.0; terms];
@@ -53,7 +53,11 @@ pub fn gelu(x: Val) -> Val {
     x * x.lt(0).select(tail, x.like(1) - tail)
 }
 
-/// `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, in which nothing cancels.
+/// Twice the `u` of GELU's `(1 + tanh(u)) / 2`. That is `sigmoid(2 * u)`, in which nothing cancels.
+pub fn tanh_argument(x: Val) -> Val {
+    x * (x * x).mul_add(0.044_715, 1) * (2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)
+}
+
 pub fn gelu_tanh(x: Val) -> Val {
-    x * sigmoid(x * (x * x).mul_add(0.044_715, 1) * (2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2))
+    x * sigmoid(tanh_argument(x))
 }

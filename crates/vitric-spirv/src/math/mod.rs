@@ -8,6 +8,7 @@ mod erf;
 mod exponential;
 mod float;
 pub mod narrow;
+pub mod rough;
 mod trigonometry;
 
 pub use float::divide;

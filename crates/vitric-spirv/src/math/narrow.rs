@@ -65,11 +65,11 @@ pub fn unpack(dtype: DType, bits: usize, words: &[Val], count: usize) -> Vec<Val
 pub fn pack(dtype: DType, values: &[Val]) -> Vec<Val> {
     let size = dtype.size();
     if size >= 4 {
-        return values.iter().flat_map(|&value| narrow(dtype, value).to_words()).collect();
+        return narrow(dtype, values).into_iter().flat_map(Val::to_words).collect();
     }
     let bits = |value: Val| match Format::of(dtype) {
         Some(format) => encode(format, value),
-        None => narrow(dtype, value).convert(Ty::I32) & ((1 << (8 * size)) - 1),
+        None => narrow(dtype, &[value])[0].convert(Ty::I32) & ((1 << (8 * size)) - 1),
     };
     let word = |values: &[Val]| {
         if dtype == DType::F16 && has_float16() {
@@ -81,12 +81,17 @@ pub fn pack(dtype: DType, values: &[Val]) -> Vec<Val> {
     values.chunks(4 / size).map(word).collect()
 }
 
-/// The value that an element of `dtype` would hold.
-pub fn narrow(dtype: DType, x: Val) -> Val {
+/// The values that elements of `dtype` would hold.
+pub fn narrow(dtype: DType, values: &[Val]) -> Vec<Val> {
     match Format::of(dtype) {
-        _ if dtype == dtype.register() => x,
+        _ if dtype == dtype.register() => values.to_vec(),
         // Drivers drop a conversion to `f16` and back, if they see it.
-        Some(_) => unpack(dtype, 8 * dtype.size(), &[hidden(pack(dtype, &[x])[0])], 1)[0],
-        None => wrap(dtype, x),
+        Some(_) => unpack(
+            dtype,
+            8 * dtype.size(),
+            &pack(dtype, values).into_iter().map(hidden).collect::<Vec<_>>(),
+            values.len(),
+        ),
+        None => values.iter().map(|&x| wrap(dtype, x)).collect(),
     }
 }

@@ -9,6 +9,7 @@ use vitric_spirv::DIRECT_PARAMETERS;
 
 use super::allocation::Heaps;
 use super::instance::offers;
+use super::matrices::{BFLOAT, MATRIX_ROWS};
 use super::physical::Physical;
 use super::{Instance, descriptors, failed};
 use crate::Options;
@@ -113,6 +114,7 @@ fn create(instance: &Instance, physical: &Physical) -> Result<ash::Device> {
         .compute_full_subgroups(true)
         .subgroup_size_control(physical.subgroups_vary);
     let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+    let (mut bfloat, mut matrix_rows) = (BFLOAT.features(), MATRIX_ROWS.features());
     let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(physical.family).queue_priorities(&[1.0])];
     let mut info = vk::DeviceCreateInfo::default()
         .queue_create_infos(&queues)
@@ -127,6 +129,14 @@ fn create(instance: &Instance, physical: &Physical) -> Result<ash::Device> {
     if hardware.matrix.is_some() {
         extensions.push(khr::cooperative_matrix::NAME.as_ptr());
         info = info.push_next(&mut matrices);
+        if hardware.bfloat_matrix {
+            extensions.push(BFLOAT.name.as_ptr());
+            info = info.push_next(&mut bfloat);
+        }
+        if hardware.matrix_rows {
+            extensions.push(MATRIX_ROWS.name.as_ptr());
+            info = info.push_next(&mut matrix_rows);
+        }
     }
     if offers(&physical.extensions, khr::portability_subset::NAME) {
         extensions.push(khr::portability_subset::NAME.as_ptr());

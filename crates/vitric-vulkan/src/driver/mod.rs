@@ -10,6 +10,7 @@ mod device;
 mod image;
 mod instance;
 mod lent;
+mod matrices;
 mod physical;
 mod pipeline;
 mod recorder;

@@ -5,10 +5,10 @@ use std::ffi::CStr;
 use ash::{amd, ext, khr, nv, vk};
 use itertools::Itertools;
 use vitric_ir::Result;
-use vitric_spirv::{FloatControls, Hardware, MatrixShape};
+use vitric_spirv::{FloatControls, Hardware};
 
 use super::instance::offers;
-use super::{Instance, failed};
+use super::{Instance, failed, matrices};
 
 /// Kernels index with signed 32-bit numbers, and a driver may compute byte offsets in 32 bits too.
 const LARGEST_ALLOCATION: u64 = 1 << 31;
@@ -216,6 +216,9 @@ impl Report {
             shared_bytes: limits.max_compute_shared_memory_size as usize,
             subgroup,
             matrix: None,
+            bfloat_matrix: false,
+            integer_matrix: None,
+            matrix_rows: false,
             float16: on(self.features12.shader_float16),
             float64: on(self.features.shader_float64),
             int64: on(self.features.shader_int64),
@@ -227,21 +230,6 @@ impl Report {
             controls: self.controls(),
         }
     }
-}
-
-/// The largest product of `f16` matrices with `f32` sums that a subgroup can do, and that tiles can be made of.
-fn matrix_shape(instance: &Instance, handle: vk::PhysicalDevice) -> Result<Option<MatrixShape>> {
-    use vk::ComponentTypeKHR as Type;
-    let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
-    // SAFETY: the caller has seen that the device offers the extension.
-    let offered = unsafe { extension.get_physical_device_cooperative_matrix_properties(handle) };
-    let offered = offered.map_err(failed("list the device's matrix shapes"))?.into_iter().filter(|m| {
-        [m.a_type, m.b_type, m.c_type, m.result_type] == [Type::FLOAT16, Type::FLOAT16, Type::FLOAT32, Type::FLOAT32]
-            && m.scope == vk::ScopeKHR::SUBGROUP
-            && !on(m.saturating_accumulation)
-    });
-    let shapes = offered.map(|m| [m.m_size, m.n_size, m.k_size].map(|size| size as usize));
-    Ok(shapes.filter(|shape| shape.iter().all(|size| [8, 16].contains(size))).max())
 }
 
 impl Physical {
@@ -264,7 +252,7 @@ impl Physical {
         let mut hardware = report.hardware();
         let has_matrices = on(report.matrices.cooperative_matrix) && on(report.features12.vulkan_memory_model);
         if has_matrices && hardware.float16 && hardware.subgroup.is_some() {
-            hardware.matrix = matrix_shape(instance, handle)?;
+            matrices::describe(instance, handle, (&extensions, report.properties12.driver_id), &mut hardware)?;
         }
         let driver = [report.properties12.driver_name_as_c_str(), report.properties12.driver_info_as_c_str()].map(text);
         let adapter = Adapter {

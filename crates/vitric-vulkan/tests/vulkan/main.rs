@@ -5,6 +5,7 @@ mod barriers;
 mod cache;
 mod devices;
 mod faults;
+mod kernels;
 mod math;
 mod operators;
 mod resident;

@@ -5,7 +5,7 @@ use vitric_ir::Dim;
 use vitric_ir::view::unflatten;
 
 use super::panel::Panel;
-use super::tile::{Tile, Unit};
+use super::tile::{Layout, Tile, Unit};
 use crate::builder::{Role, Ty, Val, Var, for_count, multiply_add};
 use crate::context::Context;
 
@@ -19,109 +19,124 @@ pub struct Accumulator<'a> {
     split: Dim,
     /// Its row and column among the workers with that share.
     place: [Dim; 2],
+    /// In each row, the fragments of one result follow those of the one before.
     sums: Vec<Vec<Var>>,
-}
-
-/// How a panel holds the right operand.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Right {
-    /// A row for each column of the result, in the order of [`Tile::column_of`].
-    Transposed,
-    /// A row for each step in depth.
-    Plain,
-}
-
-fn matrix(role: Role, rows: usize, columns: usize) -> Ty {
-    Ty::Matrix(role, [rows as u8, columns as u8])
+    /// Matrix units multiply the left operand as it is stored. This is a matrix of its zero point, and the row of sums
+    /// that that gives, which is taken from the others in the end.
+    offsets: Option<(Val, Vec<Var>)>,
 }
 
 impl<'a> Accumulator<'a> {
-    /// Sums that are all 0.
-    pub fn new(cx: &'a Context<'a>, tile: &'a Tile, number: Ty) -> Self {
-        let [rows, columns] = tile.workers();
-        let worker = unflatten(&cx.thread / tile.unit.threads(), &[tile.splits, rows, columns].map(Dim::from));
-        let zero = match tile.unit {
-            Unit::Invocation => number.zero(),
-            Unit::Subgroup { shape: [m, n, _], .. } => matrix(Role::Sum, m, n).zero(),
-        };
-        let [rows, columns] = tile.fragments();
-        let sums = (0..rows).map(|_| (0..columns).map(|_| Var::new(zero)).collect()).collect();
-        Self { cx, tile, number, split: worker[0].clone(), place: [worker[1].clone(), worker[2].clone()], sums }
+    /// Sums that are all 0, for a left operand with this `zero_point`.
+    pub fn new(cx: &'a Context<'a>, tile: &'a Tile, number: Ty, zero_point: i32) -> Self {
+        let ([rows, columns], is_matrix) = (tile.workers(), tile.unit != Unit::Invocation);
+        // If neighbouring invocations make squares, shared memory serves either operand to two at a time.
+        let pair = if is_matrix { 1 } else { 2 - rows % 2 };
+        let worker =
+            unflatten(&cx.thread / tile.unit.threads(), &[tile.splits, rows / pair, columns, pair].map(Dim::from));
+        let (split, place) = (worker[0].clone(), [&worker[1] * pair + &worker[3], worker[2].clone()]);
+        let (zero, [rows, columns]) =
+            (if is_matrix { tile.unit.matrix(Role::Sum) } else { number }.zero(), tile.fragments());
+        let row = || (0..columns * tile.results).map(|_| Var::new(zero)).collect();
+        let offsets =
+            (is_matrix && zero_point != 0).then(|| (tile.unit.matrix(Role::Left).filled(zero_point as u32), row()));
+        Self { cx, tile, number, split, place, sums: (0..rows).map(|_| row()).collect(), offsets }
     }
 
-    /// The first row of a fragment in the left (0) or the right (1) panel.
+    /// The first row of a fragment in the left (0) or the right (1) panel, or the chunk of four in one that lies across.
     fn row_of(&self, side: usize, fragment: usize) -> Dim {
         (&self.place[side] + fragment * self.tile.workers()[side]) * self.tile.unit.shape()[side]
     }
 
-    /// A fragment of the left (0) or the transposed right (1) operand, from `depth` on: a matrix, or four numbers.
+    /// A fragment of the left (0) or a right (1) operand, from `depth` on: a matrix, or four numbers.
     fn fragment(&self, panel: &Panel, side: usize, fragment: usize, depth: &Dim) -> Vec<Val> {
-        let at = panel.at(self.cx, &self.row_of(side, fragment), &(depth / self.tile.unit.lanes()));
-        let Unit::Subgroup { shape: [m, n, k], .. } = self.tile.unit else {
-            return panel.shared.load_as(self.number, at);
+        let (cx, unit, layout) = (self.cx, self.tile.unit, self.tile.layouts[side]);
+        let at = match layout {
+            Layout::Along => panel.at(cx, &self.row_of(side, fragment), &(depth / unit.lanes())),
+            Layout::Across => panel.at(cx, depth, &(self.row_of(side, fragment) / unit.lanes())),
         };
-        let ty = if side == 0 { matrix(Role::Left, m, k) } else { matrix(Role::Right, k, n) };
-        vec![panel.shared.load_matrix(ty, at, Panel::pitch(panel.width), side == 0)]
-    }
-
-    /// All fragments of the right operand, from `depth` on.
-    fn right_fragments(&self, panel: &Panel, layout: Right, depth: &Dim) -> Vec<Vec<Val>> {
-        let (cx, columns) = (self.cx, self.tile.fragments()[1]);
-        match (layout, self.tile.unit) {
-            (Right::Transposed, _) => (0..columns).map(|column| self.fragment(panel, 1, column, depth)).collect(),
-            (Right::Plain, Unit::Invocation) => {
-                let block = |block: usize| {
-                    let at = |step: usize| panel.at(cx, &(depth + step), &self.row_of(1, block));
-                    let rows = [0, 1, 2, 3].map(|step| panel.shared.load_as(self.number, at(step)));
-                    (0..4).map(move |column| rows.iter().map(|row| row[column]).collect())
-                };
-                (0..columns / 4).flat_map(block).collect()
-            }
-            (Right::Plain, unit @ Unit::Subgroup { shape: [_, n, k], .. }) => {
-                let at = |column| panel.at(cx, depth, &(self.row_of(1, column) / unit.lanes()));
-                let load =
-                    |at| panel.shared.load_matrix(matrix(Role::Right, k, n), at, Panel::pitch(panel.width), true);
-                (0..columns).map(|column| vec![load(at(column))]).collect()
-            }
+        if unit == Unit::Invocation {
+            return panel.shared.load_as(self.number, at);
         }
+        let (ty, by_rows) = (unit.matrix([Role::Left, Role::Right][side]), side == 0 || layout == Layout::Across);
+        vec![panel.shared.load_matrix(ty, at, Panel::pitch(panel.width), by_rows)]
     }
 
-    /// Adds the product of two panels.
-    pub fn add(&self, [left, right]: &[Panel; 2], layout: Right) {
+    /// This invocation's numbers at one depth of a panel that lies across.
+    fn line(&self, panel: &Panel, side: usize, depth: &Dim) -> Vec<Val> {
+        let quad = |quad: usize| panel.shared.load_as(self.number, panel.at(self.cx, depth, &self.row_of(side, quad)));
+        (0..self.tile.fragments()[side] / 4).flat_map(quad).collect()
+    }
+
+    /// All fragments of a right operand, from `depth` on.
+    fn right_fragments(&self, panel: &Panel, depth: &Dim) -> Vec<Vec<Val>> {
+        let columns = 0..self.tile.fragments()[1];
+        if self.tile.unit == Unit::Invocation && self.tile.layouts[1] == Layout::Across {
+            let lines = [0, 1, 2, 3].map(|step| self.line(panel, 1, &(depth + step)));
+            return columns.map(|column| lines.iter().map(|line| line[column]).collect()).collect();
+        }
+        columns.map(|column| self.fragment(panel, 1, column, depth)).collect()
+    }
+
+    /// Adds the products of the first panel and each of the others.
+    pub fn add(&self, panels: &[Panel]) {
         let (cx, tile, stride) = (self.cx, self.tile, self.tile.unit.shape()[2]);
-        let steps = tile.depth / stride / tile.splits;
+        let (steps, is_turned) = (tile.depth / stride / tile.splits, tile.layouts[0] == Layout::Across);
         // A long step gains less from unrolling than the longer code costs, which is fetched anew for each kernel.
-        let is_short = tile.fragments().iter().product::<usize>() < 64;
+        let is_short = self.sums.len() * self.sums[0].len() < 64 || (is_turned && steps <= 4);
+        let add_to = |sum: &Var, left: Val, right: Val| {
+            sum.set(if left.ty == self.number {
+                left.mul_add(right, sum.get())
+            } else {
+                multiply_add(left, right, sum.get())
+            });
+        };
         for_count(steps, is_short && !cx.hardware.software, |step| {
             let depth = (cx.variable(step, steps) * tile.splits + &self.split) * stride;
-            let rights = self.right_fragments(right, layout, &depth);
-            for (row, sums) in self.sums.iter().enumerate() {
-                let mut values = sums.iter().map(|sum| sum.get()).collect_vec();
-                let lefts = self.fragment(left, 0, row, &depth);
-                for ((step, left), column) in iproduct!(lefts.into_iter().enumerate(), 0..sums.len()) {
-                    let (right, sum) = (rights[column][step], values[column]);
-                    values[column] =
-                        if left.ty == self.number { left.mul_add(right, sum) } else { multiply_add(left, right, sum) };
+            if is_turned {
+                for depth in (0..stride).map(|step| &depth + step) {
+                    let rights = panels[1..].iter().flat_map(|panel| self.line(panel, 1, &depth)).collect_vec();
+                    for (sums, left) in self.sums.iter().zip(self.line(&panels[0], 0, &depth)) {
+                        sums.iter().zip(&rights).for_each(|(sum, &right)| add_to(sum, left, right));
+                    }
                 }
-                sums.iter().zip(values).for_each(|(sum, value)| sum.set(value));
+                return;
+            }
+            let rights = panels[1..].iter().flat_map(|panel| self.right_fragments(panel, &depth)).collect_vec();
+            let rows =
+                self.sums.iter().enumerate().map(|(row, sums)| (self.fragment(&panels[0], 0, row, &depth), sums));
+            for (lefts, sums) in rows.chain(self.offsets.iter().map(|(zero_point, sums)| (vec![*zero_point], sums))) {
+                for ((step, left), (sum, rights)) in iproduct!(lefts.into_iter().enumerate(), sums.iter().zip(&rights))
+                {
+                    add_to(sum, left, rights[step]);
+                }
             }
         });
     }
 
-    /// Writes the sums of one of `rounds` equal bands of rows to a panel, one split below the other.
-    pub fn write(&self, panel: &Panel, round: usize, rounds: usize) {
-        let (cx, fragments) = (self.cx, self.sums.len() / rounds);
+    /// Writes the sums of one of `rounds` equal bands of rows to a panel for each result, one split below the other.
+    pub fn write(&self, panels: &[Panel], round: usize, rounds: usize) {
+        let (cx, tile, fragments) = (self.cx, self.tile, self.sums.len() / rounds);
         for (fragment, sums) in self.sums[round * fragments..][..fragments].iter().enumerate() {
-            let row = &self.split * (self.tile.size[0] / rounds) + self.row_of(0, fragment);
-            let sums = sums.iter().map(|sum| sum.get()).collect_vec();
-            if self.tile.unit == Unit::Invocation {
-                for (block, four) in sums.chunks(4).enumerate() {
-                    panel.shared.store_all(panel.at(cx, &row, &self.row_of(1, block)), four);
-                }
-            } else {
-                for (column, &sum) in sums.iter().enumerate() {
-                    let at = panel.at(cx, &row, &(self.row_of(1, column) / 4));
-                    panel.shared.store_matrix(at, Panel::pitch(panel.width), sum);
+            let row = &self.split * (tile.size[0] / rounds)
+                + match tile.layouts[0] {
+                    Layout::Along => self.row_of(0, fragment),
+                    Layout::Across => self.row_of(0, fragment / 4) * 4 + fragment % 4,
+                };
+            let corrected = |(at, sum): (usize, &Var)| {
+                self.offsets.as_ref().map_or(sum.get(), |(_, offsets)| sum.get() - offsets[at].get())
+            };
+            let sums = sums.iter().enumerate().map(corrected).collect_vec();
+            for (panel, sums) in panels.iter().zip(sums.chunks(tile.fragments()[1])) {
+                if tile.unit == Unit::Invocation {
+                    for (block, four) in sums.chunks(4).enumerate() {
+                        panel.shared.store_all(panel.at(cx, &row, &self.row_of(1, block)), four);
+                    }
+                } else {
+                    for (column, &sum) in sums.iter().enumerate() {
+                        let at = panel.at(cx, &row, &(self.row_of(1, column) / 4));
+                        panel.shared.store_matrix(at, Panel::pitch(panel.width), sum);
+                    }
                 }
             }
         }

@@ -1,76 +1,100 @@
 //! Which tile suits a product: the one whose estimated time is least.
 
 use itertools::{Itertools, iproduct};
-use vitric_ir::{Binary, Dim, Unary};
+use vitric_ir::{Binary, Unary};
 use vitric_plan::{Body, Expr, Typed};
 
 use super::problem::Problem;
-use super::tile::{Tile, Unit};
+use super::tile::{Layout, Tile, Unit};
+use crate::Source;
 use crate::context::{divisible, typical};
-use crate::{Hardware, Source};
+use crate::evaluate::may_be_rough;
 
 /// What the steps of a tile cost one multiprocessor, in nanoseconds, and the registers that they take.
 ///
-/// The figures come from a least-squares fit to the times of some 1,900 pairs of a tile and a product on an NVIDIA H200.
-/// `NUMBERS` then had its `chunk` and `half_speed` raised, to suit whole models. Only the proportions matter.
+/// The figures come from a least-squares fit to the times of some 4,000 pairs of a tile and a product, taken within
+/// whole models on an NVIDIA H100. Only the proportions matter.
 struct Prices {
     /// To bring a chunk to shared memory.
     chunk: f64,
     /// For each row of a stage, since short rows waste memory transactions.
     row: f64,
-    /// How much more a chunk costs if its elements are loaded one by one.
-    gather: f64,
+    /// How much more a chunk of the left operand costs for each further load that it takes, and for a window.
+    gather: [f64; 2],
     /// For a worker to read a chunk.
     read: f64,
     multiply_add: f64,
     /// To store a result, and to add one split to it.
     result: [f64; 2],
+    /// One instruction of an epilogue: its share of a multiprocessor's time, and how long its invocation waits for it.
+    instruction: [f64; 2],
     /// With this few invocations at work, everything takes twice as long.
     half_speed: f64,
-    /// The waits that other workgroups can fill: for loads, at a barrier, in a round of results, and for a split.
+    /// How much longer a workgroup takes if no other on its multiprocessor fills its gaps.
+    alone: f64,
+    /// How long a stage's loads take, which its work hides.
+    latency: f64,
+    /// The waits that only other workgroups fill: at a barrier, for a chunk, in a round of results, and for a split.
     waits: [f64; 4],
-    /// An invocation's registers: at least, for each sum, and for each chunk in flight.
-    registers: [f64; 3],
+    /// To start a second pass, and for each partial sum.
+    pass: [f64; 2],
+    /// An invocation's registers: at least, for each sum, for each chunk in flight, and for each of those in a window.
+    registers: [f64; 4],
 }
 
 const NUMBERS: Prices = Prices {
-    chunk: 0.141,
-    row: 0.447,
-    gather: 0.69,
-    read: 0.0221,
-    multiply_add: 2.83e-3,
-    result: [0.078, 4e-4],
-    half_speed: 86.0,
-    waits: [53.0, 27.0, 447.0, 21.0],
-    registers: [70.0, 2.27, 2.5],
+    chunk: 0.0826,
+    row: 0.0,
+    gather: [0.428, 0.0339],
+    read: 0.0132,
+    multiply_add: 0.00329,
+    result: [0.234, 0.018],
+    instruction: [0.0199, 0.188],
+    half_speed: 17.6,
+    alone: 0.0845,
+    latency: 76.7,
+    waits: [0.0, 43.7, 279.0, 18.5],
+    pass: [2720.0, 6.85e-05],
+    registers: [66.0, 2.4, 2.44, 0.0],
+};
+
+const TURNED: Prices = Prices {
+    chunk: 0.0005,
+    read: 0.0204,
+    multiply_add: 0.00334,
+    waits: [0.0, 52.5, NUMBERS.waits[2], NUMBERS.waits[3]],
+    registers: [30.0, 1.3, 6.0, 0.0],
+    ..NUMBERS
 };
 
 const MATRICES: Prices = Prices {
-    chunk: 0.141,
-    row: 0.446,
-    gather: 2.39,
-    read: 0.0507,
-    multiply_add: 2.25e-5,
-    result: [0.0435, 0.0347],
-    half_speed: 18.9,
-    waits: [30.0, 36.0, 255.0, 24.0],
-    registers: [37.0, 1.14, 4.0],
+    chunk: 0.143,
+    row: 0.414,
+    gather: [0.393, 0.0114],
+    read: 0.0683,
+    multiply_add: 0.0,
+    result: [0.00793, 0.0733],
+    instruction: [0.000225, 1.74],
+    half_speed: 25.0,
+    alone: 0.0117,
+    latency: 406.0,
+    waits: [44.7, 0.721, 40.0, 12.0],
+    pass: [1920.0, 0.00193],
+    registers: [33.0, 1.2, 4.0, 0.5],
 };
-
-/// One instruction of an epilogue: its share of a multiprocessor's time, and how long its invocation waits for it.
-const INSTRUCTION: [f64; 2] = [0.004, 2.0];
 
 /// About how many instructions a kernel's expressions take at one point.
 fn instructions(body: &Body) -> f64 {
     use Unary::{Abs, Ceil, Floor, Neg, Round, Trunc};
+    let function = if may_be_rough(body) { 14.0 } else { 40.0 };
     let count = |typed: &Typed| match typed.expr {
         Expr::Const(_) | Expr::Result(_) => 0.0,
         Expr::Unary(Neg | Abs | Floor | Ceil | Trunc | Round, _) => 1.0,
-        Expr::Unary(..) | Expr::Binary(Binary::Pow, ..) => 40.0,
+        Expr::Unary(..) | Expr::Binary(Binary::Pow, ..) => function,
         Expr::Binary(Binary::Div | Binary::Rem, ..) => 15.0,
         _ => 1.0,
     };
-    body.exprs.iter().map(count).sum()
+    body.reachable(body.stored()).into_iter().map(|id| count(&body.exprs[id])).sum()
 }
 
 /// The registers of a multiprocessor, and the most that one invocation can have.
@@ -78,98 +102,136 @@ const REGISTERS: [f64; 2] = [65_536.0, 255.0];
 
 impl Tile {
     fn prices(&self) -> &'static Prices {
-        if self.unit == Unit::Invocation { &NUMBERS } else { &MATRICES }
+        match (self.unit, self.layouts[0]) {
+            (Unit::Invocation, Layout::Along) => &NUMBERS,
+            (Unit::Invocation, Layout::Across) => &TURNED,
+            _ => &MATRICES,
+        }
     }
 
-    /// The chunks that each invocation holds on their way to shared memory.
-    fn in_flight(&self) -> f64 {
-        ((self.size[0] + self.size[1]) * self.width()) as f64 / self.threads() as f64
+    /// The chunks of the left operand, and of all, that each invocation holds on their way to shared memory.
+    fn in_flight(&self) -> [f64; 2] {
+        let together = if self.layouts[0] == Layout::Across { 4 } else { 1 };
+        let [left, right] = self.size.map(|rows| (rows * self.width()).div_ceil(together * self.threads()) * together);
+        [left as f64, (left + self.results * right) as f64]
     }
 
-    /// How many of these workgroups a multiprocessor has registers for. Less than 1 means that they would spill.
-    fn resident(&self) -> f64 {
-        let [least, per_sum, per_chunk] = self.prices().registers;
-        let sums = (self.each[0] * self.each[1] / self.unit.threads()) as f64;
-        let registers = least + per_sum * sums + per_chunk * self.in_flight();
-        if registers > REGISTERS[1] { 0.0 } else { (REGISTERS[0] / registers / self.threads() as f64).floor().min(6.0) }
+    /// The registers of an invocation, if the left operand `slides` through a window or not.
+    fn registers(&self, slides: bool) -> f64 {
+        let ([least, per_sum, per_chunk, per_window], [left, all]) = (self.prices().registers, self.in_flight());
+        least + per_sum * self.sums() as f64 + per_chunk * all + per_window * left * f64::from(slides)
     }
 }
 
-fn candidates(hardware: &Hardware, unit: Unit) -> Vec<Tile> {
-    const SIDES: [usize; 4] = [16, 32, 64, 128];
-    iproduct!(SIDES, SIDES, unit.shares(), [128, 256, 512], [8, 16, 32, 64, 128, 256, 512])
-        .filter_map(|(rows, columns, &each, threads, depth)| Tile::new(unit, [rows, columns], each, threads, depth))
-        .unique()
-        .filter_map(|tile| tile.fitted(hardware))
-        .filter(|tile| tile.resident() >= 1.0)
-        .filter(|tile| !hardware.software || (tile.in_flight() <= 2.0 && tile.threads() <= 256))
-        .collect()
+/// The tiles that the device can run a problem with.
+fn candidates(Source { hardware, .. }: Source, problem: &Problem) -> Vec<Tile> {
+    const SIDES: [usize; 7] = [16, 32, 64, 96, 128, 192, 256];
+    const DEPTHS: [usize; 7] = [8, 16, 32, 64, 128, 256, 512];
+    let (unit, results, slides) = (problem.unit, problem.results, problem.slides());
+    let mut layouts = vec![[Layout::Along, if problem.right_is_plain { Layout::Across } else { Layout::Along }]];
+    layouts.extend((unit == Unit::Invocation).then_some([Layout::Across; 2]));
+    // Sizes of twice what there is would only add padding.
+    let [rows, columns, depths] = [(&problem.rows, &SIDES), (&problem.columns, &SIDES), (&problem.depth, &DEPTHS)]
+        .map(|(size, all)| all.iter().copied().filter(move |&own| own <= 32 || !size.at_most(own / 2)));
+    let arrangements = iproduct!(rows, columns, unit.shares(), [128, 256, 512])
+        .filter_map(|(rows, columns, &each, threads)| Tile::new(unit, [rows, columns], each, threads, 1));
+    let tiles = iproduct!(arrangements, depths, layouts)
+        .filter(|(tile, depth, _)| *depth >= tile.depth && tile.size[0] * tile.size[1] * results <= 1 << 15)
+        .filter_map(|(tile, depth, layouts)| Tile { results, layouts, depth, ..tile }.fitted(hardware))
+        .filter(|tile| tile.registers(slides) <= REGISTERS[1].min(REGISTERS[0] / tile.threads() as f64))
+        .collect_vec();
+    // A driver for a CPU takes seconds to compile a long shader.
+    let length =
+        |tile: &Tile| (tile.in_flight()[1] as usize).max(2).max(tile.threads() / 128).max(tile.sums().div_ceil(32));
+    if hardware.software { tiles.into_iter().min_set_by_key(length) } else { tiles }
 }
 
-/// The tiles that a product is compiled for.
-#[derive(Clone, Debug)]
-pub struct TileChoice {
-    pub(super) tiles: Vec<Tile>,
-    processors: usize,
-    /// The batches, rows, columns and depth.
-    sizes: [Dim; 4],
-    /// Whether the left operand is loaded element by element.
-    gathers: bool,
-    /// The instructions for each result.
+/// The tiles that a product could use, and what their times depend on.
+pub struct Choice<'a> {
+    source: Source<'a>,
+    tiles: Vec<Tile>,
+    /// The batches, columns and depth.
+    sizes: [usize; 3],
+    /// How many loads each chunk of the left operand takes.
+    loads: usize,
+    slides: bool,
+    /// Whether the depth may be shared among workgroups.
+    may_part: bool,
+    /// The instructions at each point.
     epilogue: f64,
 }
 
-impl TileChoice {
-    /// The best tile or, where the rows are symbolic, the best for few, for some and for many.
-    pub(super) fn new(Source { body, hardware, candidate, .. }: Source, problem: &Problem) -> Self {
-        let unit = Unit::of(hardware, problem.dtypes);
-        let all = Self {
-            tiles: candidates(hardware, unit),
-            processors: hardware.processors,
-            sizes: [&problem.batches, &problem.rows, &problem.columns, &problem.depth].map(Dim::clone),
-            gathers: !divisible(&problem.contiguous_depth(), unit.lanes()),
-            epilogue: instructions(body),
-        };
-        let (fewest, most) = problem.rows.interval();
-        let best_for = |rows: i64| {
-            let mut sizes = all.sizes.each_ref().map(typical);
-            sizes[1] = typical(&rows.max(fewest).min(most).into());
-            let ranked =
-                all.tiles.iter().map(|tile| (all.time(tile, sizes), tile)).sorted_by(|a, b| a.0.total_cmp(&b.0));
-            ranked.as_slice()[candidate % all.tiles.len()].1.clone()
-        };
-        Self { tiles: [128, 1024, 16384].into_iter().map(best_for).unique().collect(), ..all }
+impl<'a> Choice<'a> {
+    pub fn new(source: Source<'a>, problem: &Problem) -> Self {
+        let lanes = problem.unit.lanes();
+        Self {
+            source,
+            tiles: candidates(source, problem),
+            sizes: [&problem.batches, &problem.columns, &problem.depth].map(typical),
+            loads: [1, 2, 4, 8]
+                .into_iter()
+                .find(|loads| divisible(&(problem.contiguous_depth() * *loads), lanes))
+                .unwrap_or(lanes),
+            slides: problem.slides(),
+            may_part: problem.is_fixed(),
+            epilogue: instructions(source.body),
+        }
     }
 
-    /// The position of the best at these values of the symbols.
-    pub fn best(&self, symbols: &[i64]) -> usize {
-        self.cheapest(self.sizes.each_ref().map(|size| typical(&size.evaluate(symbols).into())))
-    }
-
-    fn cheapest(&self, sizes: [usize; 4]) -> usize {
-        self.tiles.iter().map(|tile| self.time(tile, sizes)).position_min_by(f64::total_cmp).unwrap_or(0)
+    /// The tile for so many rows: the best, unless one that is `compiled` already is nearly as good.
+    pub fn pick(&self, rows: usize, compiled: &[Tile]) -> Tile {
+        let (hardware, [batches, columns, depth]) = (self.source.hardware, self.sizes);
+        let with_parts = |tile: &Tile| {
+            let (groups, tile) = (batches * rows.div_ceil(tile.size[0]) * columns.div_ceil(tile.size[1]), tile.clone());
+            let suits = move |&parts: &usize| {
+                parts == 1
+                    || (self.may_part && groups * parts <= 3 * hardware.processors && depth >= 4 * parts * tile.depth)
+            };
+            [1, 2, 3, 4, 6, 8, 16, 32, 64].into_iter().take_while(suits).map(move |parts| Tile { parts, ..tile })
+        };
+        let mut timed = self.tiles.iter().flat_map(with_parts).map(|tile| (self.time(&tile, rows), tile)).collect_vec();
+        let rank = self.source.candidate % timed.len();
+        let (least, best) = timed.select_nth_unstable_by(rank, |a, b| a.0.total_cmp(&b.0)).1.clone();
+        let tolerated = least * if hardware.software { 4.0 } else { 1.06 };
+        let near = compiled.iter().map(|tile| (self.time(tile, rows), tile)).min_by(|a, b| a.0.total_cmp(&b.0));
+        near.filter(|(time, _)| *time <= tolerated).map_or(best, |(_, tile)| tile.clone())
     }
 
     /// The busiest multiprocessor does the work of all its workgroups, and waits once for each wave of them.
-    fn time(&self, tile: &Tile, sizes: [usize; 4]) -> f64 {
-        let (prices, [batches, all_rows, all_columns, all_depth]) = (tile.prices(), sizes.map(|size| size as f64));
-        let [rows, columns, depth, width, splits] =
-            [tile.size[0], tile.size[1], tile.depth, tile.width(), tile.splits].map(|size| size as f64);
-        let share = batches * (all_rows / rows).ceil() * (all_columns / columns).ceil() / self.processors as f64;
-        let (groups, stages) = (share.ceil(), (all_depth / depth).ceil());
+    fn time(&self, tile: &Tile, all_rows: usize) -> f64 {
+        let (prices, [batches, all_columns, all_depth]) = (tile.prices(), self.sizes);
+        let tiles = batches * all_rows.div_ceil(tile.size[0]) * all_columns.div_ceil(tile.size[1]);
+        let [rows, columns, depth, width, splits, parts] =
+            [tile.size[0], tile.size[1] * tile.results, tile.depth, tile.width(), tile.splits, tile.parts]
+                .map(|size| size as f64);
+        let share = tiles as f64 * parts / self.source.hardware.processors as f64;
+        let (groups, stages) = (share.ceil(), all_depth.div_ceil(tile.depth * tile.parts) as f64);
 
-        let loaded_rows = rows + columns + if self.gathers { prices.gather * rows } else { 0.0 };
-        let reads = width * (1.0 / tile.each[0] as f64 + 1.0 / tile.each[1] as f64);
-        let stage = loaded_rows * (width * prices.chunk + prices.row)
+        let gathered = prices.gather[0] * (self.loads - 1) as f64 + prices.gather[1] * f64::from(self.slides);
+        let reads = width * (1.0 / tile.each[0] as f64 + 1.0 / (tile.each[1] * tile.results) as f64);
+        let work = (rows * (1.0 + gathered) + columns) * (width * prices.chunk + prices.row)
             + rows * columns * (reads * prices.read + depth * prices.multiply_add);
-        let work = stages * stage + rows * columns * (prices.result[0] + splits * prices.result[1]);
-        let at_work = groups.min(tile.resident()) * tile.threads() as f64;
-        let epilogue = rows * columns * self.epilogue * (INSTRUCTION[0] + INSTRUCTION[1] / at_work);
-        let busy = work * (1.0 + prices.half_speed / at_work) + epilogue;
-
-        let counts = [stages, stages * (3 - tile.buffers) as f64, tile.rounds as f64, splits];
-        let waiting: f64 = counts.iter().zip(prices.waits).map(|(count, price)| count * price).sum();
+        let resident = (REGISTERS[0] / tile.registers(self.slides) / tile.threads() as f64).floor().clamp(1.0, 6.0);
+        let (at_work, waves) = (groups.min(resident) * tile.threads() as f64, (groups / resident).ceil());
         // Idle multiprocessors are not all lost: an independent kernel may be running.
-        (groups + 0.3 * (share - groups)) * busy + (groups / tile.resident()).ceil() * waiting
+        let (turns, slowness) =
+            (groups + 0.2 * (share - groups), 1.0 + prices.half_speed / at_work + prices.alone / groups.min(resident));
+        let [barrier, chunk, round, split] = prices.waits.map(|wait| waves * wait);
+        let stage = (turns * work * slowness).hypot(waves * prices.latency)
+            + (3 - tile.buffers) as f64 * barrier
+            + tile.in_flight()[1] * chunk;
+
+        let results = turns * rows * columns * (prices.result[0] + splits * prices.result[1]) * slowness;
+        let epilogue = match tile.parts {
+            1 => {
+                turns
+                    * rows
+                    * tile.size[1] as f64
+                    * self.epilogue
+                    * (prices.instruction[0] + prices.instruction[1] / at_work)
+            }
+            _ => prices.pass[0] + prices.pass[1] * tiles as f64 * rows * columns * parts,
+        };
+        stages * stage + results + tile.rounds as f64 * round + splits * split + epilogue
     }
 }

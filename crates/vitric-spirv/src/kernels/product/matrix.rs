@@ -1,11 +1,12 @@
 //! An operand of a product, seen as rows that run along the axis that is summed.
 
 use itertools::Itertools;
-use vitric_ir::Dim;
+use vitric_ir::{DType, Dim};
 use vitric_plan::Scales;
 
 use crate::builder::Val;
 use crate::context::{Context, divisible};
+use crate::math::narrow::pack;
 use crate::storage::{Fetched, Place, Storage};
 
 /// Finds the element at a row and a depth.
@@ -17,8 +18,11 @@ pub struct Matrix<'a> {
     pub rows: Dim,
     pub depth: Dim,
     pub locate: Locate<'a>,
-    /// Whether it is neighbouring rows, and not depths, that are neighbours in memory.
-    pub transposed: bool,
+
+    /// Whether it is the rows that are summed, so that those past the end read as zeros too.
+    pub sums_rows: bool,
+    /// Whether it has padding all through, which is stored as zeros would be.
+    pub is_padded: bool,
     /// Taken from each integer element.
     pub zero_point: i32,
     /// With the number of groups in a row.
@@ -27,7 +31,7 @@ pub struct Matrix<'a> {
 
 /// A few elements of one row, on their way from memory.
 pub struct Piece {
-    pub elements: Fetched,
+    elements: Fetched,
     zero_point: i32,
     /// The zero and the scale of each element.
     scaling: Option<Vec<(Val, Val)>>,
@@ -35,12 +39,30 @@ pub struct Piece {
 
 impl<'a> Matrix<'a> {
     pub fn new(storage: Storage<'a>, [rows, depth]: [Dim; 2], locate: impl Fn(&Dim, &Dim) -> Place + 'a) -> Self {
-        Self { storage, rows, depth, locate: Box::new(locate), transposed: false, zero_point: 0, scales: None }
+        Self {
+            storage,
+            rows,
+            depth,
+            locate: Box::new(locate),
+            sums_rows: false,
+            is_padded: false,
+            zero_point: 0,
+            scales: None,
+        }
     }
 
-    /// Starts to load a row's piece of this `number`, where each piece has `lanes` elements.
+    /// The transpose, which has a row for each step in depth.
+    pub fn flipped(self) -> Self {
+        let Self { storage, rows, depth, locate, zero_point, .. } = self;
+        Self { sums_rows: true, zero_point, ..Self::new(storage, [depth, rows], move |depth, row| locate(row, depth)) }
+    }
+
+    /// Starts to load a row's piece of this `number`, where each piece has `lanes` elements. Unless they are summed,
+    /// rows past the end repeat the first, and their results are never stored.
     pub fn fetch(&self, cx: &Context, row: &Dim, number: &Dim, lanes: usize) -> Piece {
-        let (number, inside) = cx.clamp(number, &self.depth.div_ceil(lanes));
+        let ((row, has_row), (number, inside)) =
+            (cx.clamp(row, &self.rows), cx.clamp(number, &self.depth.div_ceil(lanes)));
+        let (row, inside) = (&row, if self.sums_rows { inside & has_row } else { inside });
         let depths = (0..lanes).map(|lane| &number * lanes + lane).collect_vec();
         // Lanes that are inside or outside together are tested together, so that they can share a load.
         let together =
@@ -49,7 +71,8 @@ impl<'a> Matrix<'a> {
             let Place { index, valid } = (self.locate)(row, &depths[lane]);
             Place { index, valid: valid & inside & cx.inside(&depths[lane / together * together], &self.depth) }
         };
-        let elements = self.storage.fetch(&(0..lanes).map(place).collect_vec());
+        let fetch = if self.is_padded { Storage::fetch_or_zeros } else { Storage::fetch };
+        let elements = fetch(&self.storage, &(0..lanes).map(place).collect_vec());
         let scaling = self.scales.as_ref().map(|(scales, groups)| {
             let groups = || depths.iter().map(|depth| row * groups + (depth / scales.group).lesser(&(groups - 1)));
             cx.storage(scales.zeros).load(groups()).into_iter().zip(cx.storage(scales.scales).load(groups())).collect()
@@ -59,6 +82,14 @@ impl<'a> Matrix<'a> {
 }
 
 impl Piece {
+    /// The elements as a chunk for a matrix unit that multiplies `dtype`. Integers keep their zero point.
+    pub fn factors(&self, dtype: DType) -> Val {
+        match self.scaling {
+            Some(_) => Val::vector(&pack(dtype, &self.values())),
+            None => self.elements.raw(u32::from_le_bytes([self.zero_point as u8; 4])),
+        }
+    }
+
     /// The numbers to multiply, as `F32` or `I32`.
     pub fn values(&self) -> Vec<Val> {
         let number = |(lane, (element, valid)): (usize, (Val, Val))| {

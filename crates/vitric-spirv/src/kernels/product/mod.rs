@@ -10,21 +10,26 @@ mod tile;
 mod tiled;
 mod vector;
 
-pub use choice::TileChoice;
-use itertools::Itertools;
+use choice::Choice;
 pub use problem::{Contraction, Problem};
+pub use vector::takes_prologue;
+use vitric_ir::Result;
 
-use vitric_ir::{Dim, Result};
-
-use crate::shader::Course;
+use super::variants::for_sizes;
+use crate::context::typical;
 use crate::{Code, Source};
+
+/// The most right operands of one kernel: those of the queries, the keys and the values.
+pub const MOST_RESULTS: usize = 3;
 
 pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
     let problem = Problem::new(source, contraction);
     if let Some(rows) = problem.rows.size().filter(|&rows| rows <= vector::MOST_ROWS) {
         return vector::shader(source, &problem, rows).map(Code::from);
     }
-    let choice = TileChoice::new(source, &problem);
-    let shaders = choice.tiles.iter().map(|tile| tiled::shader(source, &problem, tile)).try_collect()?;
-    Ok(Code { shaders, scratch: Dim::ZERO, course: Course::Best(choice) })
+    let choice = Choice::new(source, &problem);
+    if problem.is_fixed() {
+        return tiled::code(source, &problem, &choice.pick(typical(&problem.rows), &[]));
+    }
+    for_sizes(&problem.rows, |rows, picked| choice.pick(rows, picked), |tile| tiled::shader(source, &problem, tile))
 }

@@ -1,8 +1,10 @@
 //! Blocks of a matrix in shared memory, and their way there.
 
+use itertools::Itertools;
 use vitric_ir::Dim;
 
 use super::matrix::{Matrix, Piece};
+use super::tile::Unit;
 use crate::builder::{Shared, Val, when};
 use crate::context::Context;
 
@@ -19,9 +21,10 @@ pub struct Panel {
 
 /// This invocation's share of a block, on its way to shared memory.
 pub struct Delivery {
-    /// Each piece with its row and chunk in the block, and whether the block has such a place.
-    pieces: Vec<(Piece, [Dim; 2], Val)>,
-    lanes: usize,
+    /// One piece, or four that are turned into as many rows, with the row and the chunk where that goes, and whether
+    /// the block has such a place.
+    pieces: Vec<(Vec<Piece>, [Dim; 2], Val)>,
+    unit: Unit,
 }
 
 impl Panel {
@@ -45,36 +48,76 @@ impl Panel {
         cx.index(&(&self.start + row * Self::pitch(self.width) + chunk))
     }
 
-    /// Starts to load a block of this size, with `lanes` elements in a chunk: 8 that stay `f16`, or 4 numbers.
-    /// Its rows are `source_row` of theirs here, and it begins at their chunk `first`.
+    /// This invocation's share of `rows` by `width` places, each of which `fetch` turns into pieces and their goal.
+    fn share(
+        cx: &Context,
+        unit: Unit,
+        [rows, width]: [usize; 2],
+        fetch: impl Fn(Dim, Dim) -> (Vec<Piece>, [Dim; 2]),
+    ) -> Delivery {
+        let place = |turn: usize| {
+            let number = &cx.thread + turn * cx.threads;
+            let (pieces, goal) = fetch(cx.remainder(&(&number / width), rows), cx.remainder(&number, width));
+            (pieces, goal, cx.inside(&number, &(rows * width).into()))
+        };
+        Delivery { pieces: (0..(rows * width).div_ceil(cx.threads)).map(place).collect(), unit }
+    }
+
+    /// Starts to load a block of this size. Its rows are `source_row` of theirs here, and it begins at their chunk `first`.
     pub fn fetch(
         &self,
         cx: &Context,
         matrix: &Matrix,
-        lanes: usize,
+        unit: Unit,
         source_row: &dyn Fn(&Dim) -> Dim,
         first: &Dim,
     ) -> Delivery {
-        let total = self.rows * self.width;
-        let piece = |turn: usize| {
-            let number = &cx.thread + turn * cx.threads;
-            let (row, chunk) = match matrix.transposed {
-                true => (&number % self.rows, &number / self.rows),
-                false => (&number / self.width, &number % self.width),
-            };
-            // Rows past the end repeat the first. Their results are never stored.
-            let (source, _) = cx.clamp(&source_row(&row), &matrix.rows);
-            (matrix.fetch(cx, &source, &(first + &chunk), lanes), [row, chunk], cx.inside(&number, &total.into()))
-        };
-        Delivery { pieces: (0..total.div_ceil(cx.threads)).map(piece).collect(), lanes }
+        Self::share(cx, unit, [self.rows, self.width], |row, chunk| {
+            (vec![matrix.fetch(cx, &source_row(&row), &(first + &chunk), unit.lanes())], [row, chunk])
+        })
+    }
+
+    /// How many steps of one chunk stay neighbours in a turned block. The rest are spread, so that the invocations that
+    /// write together use different banks.
+    fn run(&self) -> usize {
+        (32 / self.rows).clamp(1, 4)
+    }
+
+    /// The step in depth that a row of a turned block holds.
+    pub fn turned_depth(&self, row: &Dim) -> Dim {
+        let (run, chunks) = (self.run(), self.rows / 4);
+        row / run % chunks * 4 + row / (run * chunks) * run + row % run
+    }
+
+    /// Starts to load the transpose of a block of numbers, which begins at `first_row` and the chunk `first`.
+    pub fn fetch_turned(&self, cx: &Context, matrix: &Matrix, first_row: &Dim, first: &Dim) -> Delivery {
+        Self::share(cx, Unit::Invocation, [self.width, self.rows / 4], |quad, chunk| {
+            let piece = |row: usize| matrix.fetch(cx, &(first_row + &quad * 4 + row), &(first + &chunk), 4);
+            ((0..4).map(piece).collect(), [&chunk * self.run(), quad])
+        })
     }
 
     /// Waits for a block, and writes it here.
     pub fn receive(&self, cx: &Context, delivery: &Delivery) {
-        for (piece, [row, chunk], wanted) in &delivery.pieces {
-            when(*wanted, || match delivery.lanes {
-                4 => self.shared.store_all(self.at(cx, row, chunk), &piece.values()),
-                _ => self.shared.store(self.at(cx, row, chunk), piece.elements.raw()),
+        for (pieces, [row, chunk], wanted) in &delivery.pieces {
+            when(*wanted, || match (&pieces[..], delivery.unit) {
+                ([piece], Unit::Subgroup { dtype, .. }) => {
+                    self.shared.store(self.at(cx, row, chunk), piece.factors(dtype))
+                }
+                ([piece], Unit::Invocation) => self.shared.store_all(self.at(cx, row, chunk), &piece.values()),
+                _ => {
+                    let square = pieces.iter().map(Piece::values).collect_vec();
+                    for step in 0..4 {
+                        self.shared.store_all(
+                            self.at(
+                                cx,
+                                &(row + step / self.run() * self.run() * self.rows / 4 + step % self.run()),
+                                chunk,
+                            ),
+                            &square.iter().map(|values| values[step]).collect_vec(),
+                        );
+                    }
+                }
             });
         }
     }

@@ -3,9 +3,10 @@
 use itertools::Itertools;
 use vitric_ir::view::unflatten;
 use vitric_ir::{DType, Dim};
-use vitric_plan::{Conv, MatMul, Strided};
+use vitric_plan::{Conv, MatMul, Prologue, Scales, Strided};
 
 use super::matrix::Matrix;
+use super::tile::Unit;
 use crate::Source;
 use crate::context::Context;
 use crate::kernels::window::pixel;
@@ -44,6 +45,14 @@ pub struct Problem<'a> {
     pub depth: Dim,
     /// Of the left operand, and of the right.
     pub dtypes: [DType; 2],
+    /// Likewise.
+    pub zero_points: [i32; 2],
+    /// How many right operands there are.
+    pub results: usize,
+    /// Whether the right operand is read as it lies, with its columns side by side.
+    pub right_is_plain: bool,
+    pub prologue: Option<&'a Prologue>,
+    pub unit: Unit,
 }
 
 impl<'a> Problem<'a> {
@@ -59,7 +68,23 @@ impl<'a> Problem<'a> {
             Contraction::Conv(conv) => (0, conv.groups, [conv.image.pixels.slot, conv.weights.slot]),
         };
         let (batch_axes, row_axes) = space[..last].split_at(batch_rank);
+        let product = if let Contraction::MatMul(product) = contraction { Some(product) } else { None };
+        let (dtypes, zero_points) = (
+            slots.map(|slot| source.body.slots[slot]),
+            match contraction {
+                Contraction::MatMul(MatMul { zero_points, .. }) | Contraction::Conv(Conv { zero_points, .. }) => {
+                    *zero_points
+                }
+            },
+        );
+        // Scaled weights become the left operand's dtype on their way to shared memory.
+        let is_alike = dtypes[0] == dtypes[1] || product.is_some_and(|product| product.scales.is_some());
         Self {
+            unit: if is_alike && zero_points[1] == 0 { Unit::of(source.hardware, dtypes[0]) } else { Unit::Invocation },
+            results: 1 + product.map_or(0, |product| product.siblings.len()),
+            right_is_plain: product.is_some_and(|MatMul { b, .. }| !source.constant[b.slot] && b.strides[last] == 1),
+            prologue: product.and_then(|product| product.prologue.as_ref()),
+            zero_points,
             contraction,
             batch_axes,
             row_axes,
@@ -67,8 +92,18 @@ impl<'a> Problem<'a> {
             rows: row_axes.iter().product(),
             columns: &space[last] / groups,
             depth: source.body.anchor.depth(),
-            dtypes: slots.map(|slot| source.body.slots[slot]),
+            dtypes,
         }
+    }
+
+    /// Whether no size is symbolic.
+    pub fn is_fixed(&self) -> bool {
+        [&self.batches, &self.rows, &self.columns, &self.depth].iter().all(|size| size.known().is_some())
+    }
+
+    /// Whether the left operand is read through a window, which takes more arithmetic.
+    pub fn slides(&self) -> bool {
+        matches!(self.contraction, Contraction::Conv(_)) && self.depth != self.contiguous_depth()
     }
 
     /// How many steps in depth are neighbours in the left operand's memory.
@@ -94,40 +129,48 @@ impl<'a> Problem<'a> {
         point
     }
 
-    /// The left operand, and the transpose of the right.
-    pub fn operands<'c>(&'c self, cx: &'c Context, batch: &'c Dim) -> [Matrix<'c>; 2] {
-        let (mut operands, zero_points) = match self.contraction {
-            Contraction::MatMul(product) => (self.factors(cx, product, batch), product.zero_points),
-            Contraction::Conv(conv) => (self.windows_and_filters(cx, conv, batch), conv.zero_points),
+    /// The left operand.
+    pub fn left<'c>(&'c self, cx: &'c Context, batch: &'c Dim) -> Matrix<'c> {
+        let size = [self.rows.clone(), self.depth.clone()];
+        let matrix = match self.contraction {
+            Contraction::MatMul(MatMul { a, .. }) => Matrix::new(cx.storage(a.slot), size, move |row, depth| {
+                locate(a, &[self.row_point(batch, row), vec![depth.clone()]].concat()).into()
+            }),
+            Contraction::Conv(conv) => Matrix::new(cx.storage(conv.image.pixels.slot), size, move |row, depth| {
+                let window = window_of(conv);
+                let tap = unflatten(depth.clone(), &window);
+                pixel(cx, &conv.image, &self.row_point(batch, row), &tap, &(batch * &window[2] + &tap[2]), true)
+            }),
         };
-        operands.iter_mut().zip(zero_points).for_each(|(operand, zero_point)| operand.zero_point = zero_point);
-        operands
+        Matrix { zero_point: self.zero_points[0], is_padded: self.slides() && self.zero_points[0] == 0, ..matrix }
     }
 
-    fn factors<'c>(&'c self, cx: &'c Context, product: &'c MatMul, batch: &'c Dim) -> [Matrix<'c>; 2] {
-        let MatMul { a, b, depth, scales, .. } = product;
-        let left = Matrix::new(cx.storage(a.slot), [self.rows.clone(), depth.clone()], move |row, depth| {
-            locate(a, &[self.row_point(batch, row), vec![depth.clone()]].concat()).into()
-        });
+    /// The transpose of each right operand.
+    pub fn rights<'c>(&'c self, cx: &'c Context, batch: &'c Dim) -> Vec<Matrix<'c>> {
+        let matrices = match self.contraction {
+            Contraction::MatMul(MatMul { b, scales, siblings, .. }) => {
+                let all = [(b, scales)].into_iter().chain(siblings.iter().map(|sibling| (&sibling.b, &sibling.scales)));
+                all.map(|(b, scales)| self.factor(cx, b, scales.as_ref(), batch)).collect()
+            }
+            Contraction::Conv(conv) => {
+                let shape = [&[&self.columns * conv.groups], &window_of(conv)[..]].concat();
+                vec![
+                    self.weights(cx, conv.weights.clone(), &shape, 3, move |column| {
+                        vec![batch * &self.columns + column]
+                    }),
+                ]
+            }
+        };
+        matrices.into_iter().map(|matrix| Matrix { zero_point: self.zero_points[1], ..matrix }).collect()
+    }
+
+    fn factor<'c>(&'c self, cx: &'c Context, b: &Strided, scales: Option<&'c Scales>, batch: &'c Dim) -> Matrix<'c> {
         let (batch_rank, rank) = (self.batch_axes.len(), b.strides.len());
         let strides = [&b.strides[..batch_rank], &[b.strides[rank - 1].clone(), b.strides[rank - 2].clone()]].concat();
-        let shape = [self.batch_axes, &[self.columns.clone(), depth.clone()]].concat();
+        let shape = [self.batch_axes, &[self.columns.clone(), self.depth.clone()]].concat();
         let outer = move |column: &Dim| [unflatten(batch.clone(), self.batch_axes), vec![column.clone()]].concat();
-        let mut right = self.weights(cx, Strided { strides, ..b.clone() }, &shape, 1, outer);
-        right.scales = scales.as_ref().map(|scales| (scales, depth / scales.group));
-        [left, right]
-    }
-
-    fn windows_and_filters<'c>(&'c self, cx: &'c Context, conv: &'c Conv, group: &'c Dim) -> [Matrix<'c>; 2] {
-        let Conv { image, weights, groups, .. } = conv;
-        let window = [image.window[0].taps, image.window[1].taps, image.channels / groups].map(Dim::from);
-        let shape = [&[&self.columns * *groups], &window[..]].concat();
-        let size = [self.rows.clone(), self.depth.clone()];
-        let left = Matrix::new(cx.storage(image.pixels.slot), size, move |row, depth| {
-            let tap = unflatten(depth.clone(), &window);
-            pixel(cx, image, &self.row_point(group, row), &tap, &(group * &window[2] + &tap[2]))
-        });
-        [left, self.weights(cx, weights.clone(), &shape, 3, move |column| vec![group * &self.columns + column])]
+        let scales = scales.map(|scales| (scales, &self.depth / scales.group));
+        Matrix { scales, ..self.weights(cx, Strided { strides, ..b.clone() }, &shape, 1, outer) }
     }
 
     /// The transposed right operand, from a view whose last `depth_axes` are summed. `outer` gives the coordinates
@@ -146,10 +189,15 @@ impl<'a> Problem<'a> {
             return Matrix::new(storage, [columns, pitch.into()], find);
         }
         let (storage, inner) = (cx.storage(view.slot), shape[first..].to_vec());
-        let transposed = view.strides[first - 1] == 1;
+
         let find = move |column: &Dim, depth: &Dim| {
             Place::from(locate(&view, &[outer(column), unflatten(depth.clone(), &inner)].concat()))
         };
-        Matrix { transposed, ..Matrix::new(storage, [columns, self.depth.clone()], find) }
+        Matrix::new(storage, [columns, self.depth.clone()], find)
     }
+}
+
+/// The axes of a convolution's depth.
+fn window_of(Conv { image, groups, .. }: &Conv) -> [Dim; 3] {
+    [image.window[0].taps, image.window[1].taps, image.channels / groups].map(Dim::from)
 }

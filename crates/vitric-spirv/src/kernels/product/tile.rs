@@ -5,9 +5,7 @@ use std::fmt;
 use vitric_ir::DType;
 
 use super::panel::Panel;
-
-use crate::builder::Shared;
-
+use crate::builder::{Factor, Role, Shared, Ty};
 use crate::{Hardware, MatrixShape};
 
 /// What a worker is.
@@ -15,17 +13,23 @@ use crate::{Hardware, MatrixShape};
 pub enum Unit {
     /// One invocation, which multiplies numbers.
     Invocation,
-    /// A subgroup of this size, which multiplies cooperative matrices.
-    Subgroup { size: usize, shape: MatrixShape },
+    /// A subgroup of this size, which multiplies cooperative matrices of this dtype.
+    Subgroup { size: usize, shape: MatrixShape, dtype: DType },
 }
 
 impl Unit {
-    /// The best unit for operands of these dtypes.
-    pub fn of(hardware: &Hardware, dtypes: [DType; 2]) -> Self {
-        match hardware.subgroup.zip(hardware.matrix) {
-            Some((size, shape)) if dtypes == [DType::F16; 2] => Self::Subgroup { size, shape },
-            _ => Self::Invocation,
-        }
+    /// The best unit for operands of this dtype.
+    pub fn of(hardware: &Hardware, dtype: DType) -> Self {
+        let shape = match dtype {
+            DType::F16 => hardware.matrix,
+            DType::BF16 => hardware.matrix.filter(|_| hardware.bfloat_matrix),
+            // A step in depth must be whole chunks.
+            DType::I8 => {
+                hardware.matrix.and(hardware.integer_matrix).filter(|shape| hardware.narrow_storage && shape[2] >= 16)
+            }
+            _ => None,
+        };
+        hardware.subgroup.zip(shape).map_or(Self::Invocation, |(size, shape)| Self::Subgroup { size, shape, dtype })
     }
 
     pub fn threads(self) -> usize {
@@ -37,19 +41,61 @@ impl Unit {
         if let Self::Subgroup { shape, .. } = self { shape } else { [1, 1, 4] }
     }
 
+    /// The type of a subgroup's fragments.
+    pub fn matrix(self, role: Role) -> Ty {
+        let [m, n, k] = self.shape().map(|size| size as u8);
+        let factor = match self {
+            Self::Subgroup { dtype: DType::BF16, .. } => Factor::BF16,
+            Self::Subgroup { dtype: DType::I8, .. } => Factor::I8,
+            _ => Factor::F16,
+        };
+        Ty::Matrix(
+            role,
+            factor,
+            match role {
+                Role::Left => [m, k],
+                Role::Right => [k, n],
+                Role::Sum => [m, n],
+            },
+        )
+    }
+
     /// The rows and columns of sums that one worker may hold.
     pub fn shares(self) -> &'static [[usize; 2]] {
         match self {
-            Self::Invocation => &[[2, 4], [4, 4], [8, 4], [8, 8]],
-            Self::Subgroup { size: 32.., .. } => &[[16, 16], [32, 16], [16, 32], [32, 32], [64, 32], [64, 64]],
-            Self::Subgroup { .. } => &[[8, 8], [16, 8]],
+            Self::Invocation => &[[2, 4], [4, 4], [8, 4], [8, 8], [16, 8], [8, 16]],
+            Self::Subgroup { size: 32.., .. } => &[
+                [16, 16],
+                [32, 16],
+                [16, 32],
+                [32, 32],
+                [64, 16],
+                [64, 32],
+                [32, 64],
+                [48, 32],
+                [48, 64],
+                [32, 48],
+                [64, 48],
+                [64, 64],
+            ],
+            Self::Subgroup { .. } => &[[8, 8], [16, 8], [16, 16]],
         }
     }
 
     /// The elements in a chunk of a panel.
     pub fn lanes(self) -> usize {
-        if self == Self::Invocation { 4 } else { 8 }
+        if let Self::Subgroup { dtype, .. } = self { Shared::CHUNK_BYTES / dtype.size() } else { 4 }
     }
+}
+
+/// How a panel holds an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Layout {
+    /// A row for each row of the result or, in the order of [`Tile::column_of`], for each of its columns.
+    Along,
+    /// A row for each step in depth. An invocation then multiplies faster, since its factors lie in different banks
+    /// of registers, but an operand that does not lie so in memory must be turned on its way.
+    Across,
 }
 
 /// The part of a product that one workgroup sums.
@@ -60,8 +106,14 @@ pub struct Tile {
     pub size: [usize; 2],
     /// Those of one worker.
     pub each: [usize; 2],
+    /// How many right operands there are, each with a panel and sums of its own.
+    pub results: usize,
+    /// Of the left operand, and of the right ones.
+    pub layouts: [Layout; 2],
     /// How many workers share the depth of each sum. This is what keeps a workgroup busy on a small tile.
     pub splits: usize,
+    /// How many workgroups do. With more than one, a second pass adds what they found.
+    pub parts: usize,
     /// The depth of one stage.
     pub depth: usize,
     /// How many stages shared memory holds. With two, a stage needs one barrier instead of two.
@@ -73,7 +125,8 @@ pub struct Tile {
 impl Tile {
     /// The tile for so many `threads`, if they can share it evenly. Its depth is padded until the splits can too.
     pub fn new(unit: Unit, size: [usize; 2], each: [usize; 2], threads: usize, depth: usize) -> Option<Self> {
-        let whole = Self { unit, size, each, splits: 1, depth, buffers: 1, rounds: 1 };
+        let layouts = [Layout::Along; 2];
+        let whole = Self { unit, size, each, results: 1, layouts, splits: 1, parts: 1, depth, buffers: 1, rounds: 1 };
         let nests = (0..2).all(|side| each[side] >= unit.shape()[side] && size[side].is_multiple_of(each[side]));
         let splits = (nests && threads.is_multiple_of(whole.threads())).then(|| threads / whole.threads())?;
         Some(Self { splits, depth: depth.next_multiple_of(unit.shape()[2] * splits), ..whole })
@@ -83,10 +136,9 @@ impl Tile {
     pub fn fitted(mut self, hardware: &Hardware) -> Option<Self> {
         let room = hardware.shared_bytes / Shared::CHUNK_BYTES;
         self.buffers = (room / self.stage_chunks()).clamp(1, 2);
-        while self.shared_chunks() > room && self.rounds < self.fragments()[0] {
-            self.rounds *= 2;
-        }
-        (self.threads() <= hardware.threads && self.shared_chunks() <= room).then_some(self)
+        let bands = self.fragments()[0] / if self.layouts[0] == Layout::Across { 4 } else { 1 };
+        let mut ways = (1..=bands).filter(|&rounds| bands.is_multiple_of(rounds)).map(|rounds| Self { rounds, ..self });
+        ways.find(|tile| tile.threads() <= hardware.threads && tile.shared_chunks() <= room)
     }
 
     /// The rows and columns of workers in one split.
@@ -94,27 +146,41 @@ impl Tile {
         [0, 1].map(|side| self.size[side] / self.each[side])
     }
 
-    /// The rows and columns of fragments that one worker holds.
+    /// The rows and columns of fragments that one worker holds for each result.
     pub fn fragments(&self) -> [usize; 2] {
         [0, 1].map(|side| self.each[side] / self.unit.shape()[side])
+    }
+
+    /// The sums that one invocation holds.
+    pub fn sums(&self) -> usize {
+        self.each[0] * self.each[1] * self.results / self.unit.threads()
     }
 
     pub fn threads(&self) -> usize {
         self.workers().iter().product::<usize>() * self.splits * self.unit.threads()
     }
 
-    /// The chunks in a row of a stage.
+    /// The chunks in the depth of a stage.
     pub fn width(&self) -> usize {
         self.depth / self.unit.lanes()
     }
 
+    /// The rows and the width of the panel for the left (0) or a right (1) operand.
+    pub fn panel(&self, side: usize) -> [usize; 2] {
+        match self.layouts[side] {
+            Layout::Along => [self.size[side], self.width()],
+            Layout::Across => [self.depth, self.size[side] / self.unit.lanes()],
+        }
+    }
+
     pub fn stage_chunks(&self) -> usize {
-        Panel::chunks(self.size[0] + self.size[1], self.width())
+        let [left, right] = [0, 1].map(|side| self.panel(side)).map(|[rows, width]| Panel::chunks(rows, width));
+        left + self.results * right
     }
 
     /// The chunks that the sums take, in one round.
     pub fn sum_chunks(&self) -> usize {
-        Panel::chunks(self.size[0] / self.rounds * self.splits, self.size[1] / 4)
+        self.results * Panel::chunks(self.size[0] / self.rounds * self.splits, self.size[1] / 4)
     }
 
     pub fn shared_chunks(&self) -> usize {
@@ -125,6 +191,11 @@ impl Tile {
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { size: [rows, columns], each: [each_rows, each_columns], depth, splits, .. } = self;
-        write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits} ")
+        write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns} split {splits}")?;
+        if self.layouts[0] == Layout::Across {
+            write!(f, ", turned")?;
+        }
+        let counts = [(self.results, "results"), (self.parts, "parts")];
+        counts.iter().filter(|(count, _)| *count > 1).try_for_each(|(count, what)| write!(f, ", {count} {what}"))
     }
 }

@@ -1,22 +1,30 @@
 //! The tiled product: a workgroup stages blocks of both operands in shared memory, and sums one tile of the result.
 
-use vitric_ir::{Dim, Result};
+use itertools::Itertools;
+use vitric_ir::{DType, Dim, Numeric, Result, view};
 
-use super::accumulator::{Accumulator, Right};
-use super::panel::Panel;
+use super::accumulator::Accumulator;
+use super::matrix::Matrix;
+use super::panel::{Delivery, Panel};
 use super::problem::Problem;
-use super::tile::{Tile, Unit};
-use crate::builder::{Shared, Ty, Val, barrier, when};
-use crate::context::{Context, Launch, typical};
-use crate::evaluate::{Lanes, lanes_for};
-use crate::{Shader, Source, math};
+use super::tile::{Layout, Tile, Unit};
+use crate::builder::{Operand, Shared, Ty, Val, barrier, when};
+use crate::context::{Context, Launch, divisible, typical};
+use crate::evaluate::{lanes_for, most_lanes};
+use crate::kernels::map::each_run;
+use crate::shader::Course;
+use crate::storage::Place;
+use crate::{Code, Parameter, Shader, Source, math};
+
+/// With more sums than this, an invocation has no registers to load ahead what its epilogue needs.
+const ROOMY: usize = 32;
 
 /// The most outputs of an invocation whose loads, of a bias or a residual, are in flight together.
 const TOGETHER: usize = 4;
 
 /// Neighbouring results that one invocation stores.
-struct Output<'a> {
-    lanes: Lanes<'a>,
+struct Output {
+    points: Vec<Vec<Dim>>,
     /// Where the first is in its band of the tile.
     row: Dim,
     column: Dim,
@@ -32,15 +40,65 @@ struct Work<'a> {
     shared: Shared,
     number: Ty,
     batch: Dim,
+    /// Which of the tile's parts of the depth it sums.
+    part: Dim,
     /// The tile's first row and column.
     corner: [Dim; 2],
+    /// The first that are its own to store.
+    own: [Dim; 2],
+}
+
+/// The dtype of partial sums.
+fn sum_dtype(problem: &Problem) -> DType {
+    problem.dtypes[0].register()
+}
+
+/// Where the first pass leaves a part of one result at a point.
+fn partial(cx: &Context, problem: &Problem, part: &Dim, result: usize, point: &[Dim]) -> Dim {
+    (part * problem.results + result) * cx.body.space.iter().product::<Dim>() + view::flatten(point, &cx.body.space)
+}
+
+/// The shader for a tile and, if that has parts, the one that adds them and carries out the epilogue.
+pub fn code(source: Source, problem: &Problem, tile: &Tile) -> Result<Code> {
+    let first = shader(source, problem, tile)?;
+    if tile.parts == 1 {
+        return Ok(first.into());
+    }
+    let second = each_run(source, lanes_for(&problem.columns), |cx, points| {
+        let scratch = cx.scratch(Parameter::Previous, sum_dtype(problem));
+        let total = |result: usize| {
+            let load = |part: usize| {
+                scratch.load(points.iter().map(|point| partial(cx, problem, &part.into(), result, point)))
+            };
+            let parts = (0..tile.parts).map(load).collect_vec();
+            (0..points.len()).map(|lane| parts[1..].iter().fold(parts[0][lane], |sum, part| sum + part[lane])).collect()
+        };
+        (0..problem.results).map(total).fold(cx.at(points.clone()), |lanes, sums| lanes.with(sums)).store();
+    })?;
+    let scratch = source.points() * tile.parts * problem.results * sum_dtype(problem).size();
+    Ok(Code {
+        shaders: vec![first, Shader { method: "adding parts".into(), ..second }],
+        scratch,
+        course: Course::InTurn,
+    })
+}
+
+/// Where a tile of this `size` starts along an axis. The last is moved back until it fits, if it can be. No load then
+/// needs a test, nor a register for its own row.
+fn within(cx: &Context, start: &Dim, size: usize, extent: &Dim) -> Dim {
+    if divisible(extent, size) || !Dim::from(size).at_most(extent) {
+        return start.clone();
+    }
+    let step = [16, 8, 4].into_iter().find(|&step| divisible(extent, step)).unwrap_or(1);
+    let last = (extent - size) / step;
+    cx.variable(cx.index(&(start / step)).min(cx.index(&last)), &last + 1) * step
 }
 
 pub fn shader(source: Source, problem: &Problem, tile: &Tile) -> Result<Shader> {
     let tiles = [problem.rows.div_ceil(tile.size[0]), problem.columns.div_ceil(tile.size[1])];
     // Workgroups that run together should share blocks of the larger operand, so that it is read from memory once.
-    let inner = usize::from(typical(&problem.columns) <= typical(&problem.rows));
-    let grid = [problem.batches.clone(), tiles[1 - inner].clone(), tiles[inner].clone()];
+    let inner = usize::from(typical(&problem.columns) * problem.results <= typical(&problem.rows));
+    let grid = [&problem.batches * tile.parts, tiles[1 - inner].clone(), tiles[inner].clone()];
     let launch = Launch {
         threads: tile.threads(),
         groups: grid.iter().product(),
@@ -49,98 +107,182 @@ pub fn shader(source: Source, problem: &Problem, tile: &Tile) -> Result<Shader> 
     };
     source.shader(launch, |cx| {
         let at = cx.place_in(&grid);
-        let corner = [&at[2 - inner] * tile.size[0], &at[1 + inner] * tile.size[1]];
+        let own = [&at[2 - inner] * tile.size[0], &at[1 + inner] * tile.size[1]];
+        let mut corner = [within(cx, &own[0], tile.size[0], &problem.rows), own[1].clone()];
+        // A plain right operand is read in whole chunks of columns.
+        if !problem.right_is_plain || divisible(&problem.columns, tile.unit.lanes()) {
+            corner[1] = within(cx, &own[1], tile.size[1], &problem.columns);
+        }
         let (shared, number) = (Shared::new(tile.shared_chunks()), math::register(problem.dtypes[0]));
-        let work = Work { cx, problem, tile, shared, number, batch: at[0].clone(), corner };
+        let (batch, part) = (&at[0] / tile.parts, cx.remainder(&at[0], tile.parts));
+        let work = Work { cx, problem, tile, shared, number, batch, part, corner, own };
         work.store(&work.sum());
     })
 }
 
 impl<'a> Work<'a> {
-    /// The panels of one stage.
-    fn panels(&self, stage: &Dim) -> [Panel; 2] {
-        let tile = self.tile;
+    /// The `first` panel, and so many more of one size after it.
+    fn followed(first: Panel, count: usize, [rows, width]: [usize; 2]) -> Vec<Panel> {
+        std::iter::successors(Some(first), |panel| Some(panel.followed_by(rows, width))).take(1 + count).collect()
+    }
+
+    /// The panels of one stage, the left one first.
+    fn panels(&self, stage: &Dim) -> Vec<Panel> {
+        let (tile, [rows, width]) = (self.tile, self.tile.panel(0));
         let start = self.cx.settle(&(stage % tile.buffers), &tile.buffers.into()) * tile.stage_chunks();
-        let left = Panel { shared: self.shared, start, rows: tile.size[0], width: tile.width() };
-        [left.clone(), left.followed_by(tile.size[1], tile.width())]
+        Self::followed(Panel { shared: self.shared, start, rows, width }, tile.results, tile.panel(1))
+    }
+
+    /// Starts to load one stage of the left (0) or a right (1) operand.
+    fn fetch(&self, panel: &Panel, operand: &Matrix, side: usize, stage: &Dim) -> Delivery {
+        let (cx, tile, corner) = (self.cx, self.tile, &self.corner[side]);
+        let depth_of = |row: &Dim| {
+            if tile.layouts[0] == Layout::Across {
+                cx.settle(&panel.turned_depth(row), &tile.depth.into())
+            } else {
+                row.clone()
+            }
+        };
+        match tile.layouts[side] {
+            _ if operand.sums_rows => panel.fetch(
+                cx,
+                operand,
+                tile.unit,
+                &|row| stage * tile.depth + depth_of(row),
+                &(corner / tile.unit.lanes()),
+            ),
+            Layout::Across => panel.fetch_turned(cx, operand, corner, &(stage * tile.width())),
+            Layout::Along => {
+                let source_row = |row: &Dim| corner + if side == 0 { row.clone() } else { tile.column_of(row) };
+                panel.fetch(cx, operand, tile.unit, &source_row, &(stage * tile.width()))
+            }
+        }
     }
 
     /// Goes through the depth in stages. The blocks of the next are in flight while this one is multiplied.
     fn sum(&self) -> Accumulator<'a> {
         let Self { cx, problem, tile, .. } = *self;
-        let (operands, sums) = (problem.operands(cx, &self.batch), Accumulator::new(cx, tile, self.number));
+        let rights = problem
+            .rights(cx, &self.batch)
+            .into_iter()
+            .map(|right| if problem.right_is_plain { right.flipped() } else { right });
+        let operands = [problem.left(cx, &self.batch)].into_iter().chain(rights).collect_vec();
+        let sums = Accumulator::new(cx, tile, self.number, problem.zero_points[0]);
+        let stages = problem.depth.div_ceil(tile.depth * tile.parts).greater(&Dim::ONE);
         let load_during = |stage: &Dim, meanwhile: &dyn Fn()| {
-            let (panels, first) = (self.panels(stage), stage * tile.width());
-            let blocks = [0, 1].map(|side| {
-                let source_row =
-                    |row: &Dim| &self.corner[side] + if side == 0 { row.clone() } else { tile.column_of(row) };
-                panels[side].fetch(cx, &operands[side], tile.unit.lanes(), &source_row, &first)
-            });
+            let (panels, stage) = (self.panels(stage), &self.part * &stages + stage);
+            let blocks =
+                (0..panels.len()).map(|at| self.fetch(&panels[at], &operands[at], at.min(1), &stage)).collect_vec();
             meanwhile();
             panels.iter().zip(&blocks).for_each(|(panel, block)| panel.receive(cx, block));
             barrier();
         };
-        let last = problem.depth.div_ceil(tile.depth).greater(&Dim::ONE) - 1;
-        load_during(&Dim::ZERO, &|| self.outputs(0, &Dim::ZERO).iter().for_each(|output| output.lanes.prefetch()));
-        cx.for_range(&Dim::ZERO, &last, 1, |stage| {
+        load_during(&Dim::ZERO, &|| {
+            if tile.sums() <= ROOMY {
+                self.prefetch(&self.outputs(&Dim::ZERO, &Dim::ZERO));
+            }
+        });
+        cx.for_range(&Dim::ZERO, &(&stages - 1), 1, |stage| {
             load_during(&(&stage + 1), &|| {
-                sums.add(&self.panels(&stage), Right::Transposed);
+                sums.add(&self.panels(&stage));
                 if tile.buffers == 1 {
                     barrier();
                 }
             });
         });
-        sums.add(&self.panels(&last), Right::Transposed);
+        sums.add(&self.panels(&(&stages - 1)));
         sums
+    }
+
+    /// The neighbouring columns that an invocation stores together.
+    fn lanes(&self) -> usize {
+        let Self { cx, problem, tile, .. } = *self;
+        let most = most_lanes(cx.body, &problem.columns);
+        let has_enough = tile.size[0] / tile.rounds * tile.size[1] >= most * cx.threads;
+        if has_enough && tile.parts == 1 { most } else { lanes_for(&problem.columns) }
     }
 
     /// The turns that the workgroup needs to store one band of rows, and the outputs of an invocation in each.
     fn turns(&self) -> (usize, usize) {
-        let runs = self.tile.size[0] / self.tile.rounds * self.tile.size[1] / lanes_for(&self.problem.columns);
-        let together = if self.cx.hardware.software { 1 } else { runs.div_ceil(self.cx.threads).min(TOGETHER) };
-        (runs.div_ceil(together * self.cx.threads), together)
+        let steps = (self.tile.size[0] / self.tile.rounds * self.tile.size[1] / self.lanes()).div_ceil(self.cx.threads);
+        let most = if self.cx.hardware.software { 1 } else { TOGETHER / self.tile.results };
+        let together = (1..=most).rfind(|&together| steps.is_multiple_of(together)).unwrap_or(1);
+        (steps / together, together)
     }
 
     /// What this invocation stores in one turn of a round.
-    fn outputs(&self, round: usize, turn: &Dim) -> Vec<Output<'a>> {
+    fn outputs(&self, round: &Dim, turn: &Dim) -> Vec<Output> {
         let Self { cx, problem, tile, .. } = *self;
-        let (band, lanes, (_, together)) = (tile.size[0] / tile.rounds, lanes_for(&problem.columns), self.turns());
+        let (band, lanes, (_, together)) = (tile.size[0] / tile.rounds, self.lanes(), self.turns());
         let output = |step: usize| {
             let (number, across) = (&cx.thread + (turn * together + step) * cx.threads, tile.size[1] / lanes);
-            let (row, run) = (&number / across, &number % across);
+            let (row, run) = (&number / across, cx.remainder(&number, across));
             let (whole_row, has_row) = cx.clamp(&(&self.corner[0] + round * band + &row), &problem.rows);
             let (whole_run, has_run) = cx.clamp(&(&self.corner[1] / lanes + &run), &(&problem.columns / lanes));
             let points = (0..lanes).map(|lane| problem.point(&self.batch, &whole_row, &(&whole_run * lanes + lane)));
-            let wanted = cx.inside(&row, &band.into()) & has_row & has_run;
-            Output { lanes: cx.at(points.collect()), row, column: run * lanes, wanted }
+            let is_own = |side: usize, at: &Dim| {
+                if self.corner[side] == self.own[side] {
+                    true.of(Ty::Bool)
+                } else {
+                    cx.index(at).ge(cx.index(&self.own[side]))
+                }
+            };
+            let wanted = cx.inside(&row, &band.into())
+                & has_row
+                & has_run
+                & is_own(0, &whole_row)
+                & is_own(1, &(&whole_run * lanes));
+            Output { points: points.collect(), row, column: run * lanes, wanted }
         };
         (0..together).map(output).collect()
     }
 
+    fn prefetch(&self, outputs: &[Output]) {
+        if self.tile.parts == 1 {
+            outputs.iter().for_each(|output| self.cx.at(output.points.clone()).prefetch());
+        }
+    }
+
+    /// Carries out the epilogue of one output, or leaves its sums for the second pass.
+    fn finish(&self, panels: &[Panel], Output { points, row, column, .. }: &Output) {
+        let Self { cx, problem, tile, .. } = *self;
+        let read = |panel: &Panel| {
+            let chunks = 0..points.len().div_ceil(4);
+            let sums =
+                chunks.flat_map(|chunk| tile.read(cx, panel, self.number, row, &(column / 4 + chunk))).collect_vec();
+            let lane = cx.index(&(column % 4));
+            if points.len() > 1 {
+                sums
+            } else {
+                vec![(1..4).fold(sums[0], |chosen, at| lane.equals(at).select(sums[at], chosen))]
+            }
+        };
+        if tile.parts == 1 {
+            return panels.iter().map(read).fold(cx.at(points.clone()), |lanes, sums| lanes.with(sums)).store();
+        }
+        for (result, panel) in panels.iter().enumerate() {
+            let places = points.iter().map(|point| Place::from(partial(cx, problem, &self.part, result, point)));
+            cx.scratch(Parameter::Next, sum_dtype(problem)).store(&places.collect_vec(), &read(panel));
+        }
+    }
+
     /// Passes the sums through shared memory, where the splits meet and each invocation gets neighbouring columns.
     fn store(&self, sums: &Accumulator) {
-        let Self { cx, problem, tile, .. } = *self;
-        let rows = tile.size[0] / tile.rounds * tile.splits;
-        let panel = Panel { shared: self.shared, start: Dim::ZERO, rows, width: tile.size[1] / 4 };
-        let store = |Output { lanes, row, column, wanted }| {
-            when(wanted, || {
-                let mut results = tile.read(cx, &panel, self.number, &row, &(&column / 4));
-                if lanes_for(&problem.columns) == 1 {
-                    let lane = cx.index(&(&column % 4));
-                    results = vec![(1..4).fold(results[0], |chosen, at| lane.equals(at).select(results[at], chosen))];
-                }
-                lanes.with(results).store();
-            });
-        };
-        for round in 0..tile.rounds {
+        let Self { cx, tile, .. } = *self;
+        let size @ [rows, width] = [tile.size[0] / tile.rounds * tile.splits, tile.size[1] / 4];
+        let panels =
+            Self::followed(Panel { shared: self.shared, start: Dim::ZERO, rows, width }, tile.results - 1, size);
+        cx.for_range(&Dim::ZERO, &tile.rounds.into(), 1, |round| {
+            self.prefetch(&self.outputs(&round, &Dim::ZERO));
             barrier();
-            sums.write(&panel, round, tile.rounds);
+            (0..tile.rounds)
+                .for_each(|this| when(cx.index(&round).equals(this), || sums.write(&panels, this, tile.rounds)));
             barrier();
             cx.for_range(&Dim::ZERO, &self.turns().0.into(), 1, |turn| {
-                let outputs = self.outputs(round, &turn);
-                outputs.iter().for_each(|output| output.lanes.prefetch());
-                outputs.into_iter().for_each(store);
+                let outputs = self.outputs(&round, &turn);
+                self.prefetch(&outputs);
+                outputs.iter().for_each(|output| when(output.wanted, || self.finish(&panels, output)));
             });
-        }
+        });
     }
 }

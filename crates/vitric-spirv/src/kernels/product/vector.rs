@@ -2,47 +2,103 @@
 
 use itertools::Itertools;
 use vitric_ir::{Combine, Dim, Result};
+use vitric_plan::Prologue;
 
+use super::matrix::Matrix;
 use super::problem::Problem;
-use crate::builder::{Var, when};
-use crate::context::{Launch, typical};
+use crate::builder::{Shared, Ty, Val, Var, barrier, when};
+use crate::context::{Context, Launch, typical};
+use crate::evaluate::LANES;
+use crate::kernels::rows::Row;
 use crate::kernels::{BUSY, THREADS};
 use crate::storage::WIDEST;
 use crate::team::Team;
-use crate::{Shader, Source, math};
+use crate::{Hardware, Shader, Source, math};
 
-/// The most rows that this kernel takes: what a team combines at once.
+/// The most rows that this kernel takes.
 pub const MOST_ROWS: usize = 4;
 
-/// The most loads of weights that an invocation has in flight.
+/// The most loads of one matrix that an invocation has in flight.
 const IN_FLIGHT: usize = 4;
+
+/// Whether a workgroup can compute so many rows for itself. They take half of shared memory at most.
+pub fn takes_prologue(hardware: &Hardware, rows: usize, depth: usize) -> bool {
+    let fits = 2 * rows * depth * size_of::<f32>() <= hardware.shared_bytes;
+    (1..=MOST_ROWS).contains(&rows) && depth > 0 && depth.is_multiple_of(WIDEST) && fits
+}
+
+/// Has the whole workgroup compute the left operand. It gives that in shared memory, row after row.
+fn compute_rows(cx: &Context, problem: &Problem, Prologue { reductions, value }: &Prologue, rows: usize) -> Shared {
+    let (team, chunks) = (Team::new(cx, cx.threads, 1), typical(&problem.depth) / LANES);
+    let shared = Shared::new(rows * chunks);
+    for number in 0..rows {
+        let outer = problem.point(&Dim::ZERO, &number.into(), &Dim::ZERO);
+        let row = Row { cx, team: &team, outer, length: &problem.depth, lanes: LANES };
+        row.visit(&row.reduce(reductions, &[*value]), &[*value], &|mut lanes, step, inside| {
+            when(inside, || shared.store_all(cx.index(&(step + number * chunks)), &lanes.value(*value)));
+        });
+    }
+    barrier();
+    shared
+}
+
+/// The members of a team, for so many `items` of so many `pieces`.
+fn team_size(source: Source, items: &Dim, pieces: usize) -> usize {
+    let to_fill = (source.hardware.processors * BUSY).div_ceil(typical(items)).max(8);
+    // Within a subgroup, the members need no barrier to add their sums.
+    let enough = pieces.div_ceil(IN_FLIGHT).max(source.hardware.subgroup.unwrap_or(1));
+    let size = to_fill.min(pieces).min(enough).next_power_of_two();
+    [size, size * 2, size.div_ceil(2), size * 4][source.candidate % 4].min(source.threads(THREADS))
+}
 
 /// A team sums each column.
 pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> {
     let lanes = WIDEST / problem.dtypes[1].size();
     let (items, pieces) = (&problem.batches * &problem.columns, problem.depth.div_ceil(lanes));
-    let to_fill = (source.hardware.processors * BUSY).div_ceil(typical(&items)).max(8);
-    let size = to_fill.min(typical(&pieces)).next_power_of_two().min(source.threads(THREADS));
-    let (threads, together) = (source.threads(THREADS), typical(&pieces).div_ceil(size).min(IN_FLIGHT));
-    source.shader(Launch::covering(&items, threads / size, threads), |cx| {
+    let (size, threads) = (team_size(source, &items, typical(&pieces)), source.threads(THREADS));
+    let together = typical(&pieces).div_ceil(size).min(if source.hardware.software { 1 } else { IN_FLIGHT });
+    let launch = Launch { method: format!("teams of {size}"), ..Launch::covering(&items, threads / size, threads) };
+    source.shader(launch, |cx| {
         let team = Team::new(cx, size, 1);
         let (item, is_own) = team.item(&items);
         let (batch, column) = (&item / &problem.columns, &item % &problem.columns);
         let (batch, column) = (cx.settle(&batch, &problem.batches), cx.settle(&column, &problem.columns));
-        let [left, right] = problem.operands(cx, &batch);
+        let numbers = |turn: &Dim| (0..together).map(|at| (turn * together + at) * size + &team.member).collect_vec();
+        let rights = problem.rights(cx, &batch);
+        let weights = |turn: &Dim| {
+            let of = |right: &Matrix| {
+                numbers(turn).iter().map(|number| right.fetch(cx, &column, number, lanes)).collect_vec()
+            };
+            rights.iter().map(of).collect_vec()
+        };
         let outputs = cx.at((0..rows).map(|row| problem.point(&batch, &row.into(), &column)).collect());
+        // The first weights are on their way while the rows are computed.
+        weights(&Dim::ZERO);
         outputs.prefetch();
-        let sums = (0..rows).map(|_| Var::new(math::register(problem.dtypes[0]).zero())).collect_vec();
+        let computed = problem.prologue.map(|prologue| compute_rows(cx, problem, prologue, rows));
+        let inputs = |row: usize, number: &Dim| -> Vec<Val> {
+            let Some(shared) = computed else {
+                return problem.left(cx, &batch).fetch(cx, &row.into(), number, lanes).values();
+            };
+            let (number, inside) = cx.clamp(number, &pieces);
+            let chunk =
+                |at: usize| shared.load_as(Ty::F32, cx.index(&((&pieces * row + &number) * (lanes / LANES) + at)));
+            (0..lanes / LANES).flat_map(chunk).map(|input| inside.select(input, 0)).collect()
+        };
+        let sums = (0..rights.len() * rows).map(|_| Var::new(math::register(problem.dtypes[0]).zero())).collect_vec();
         cx.for_range(&Dim::ZERO, &pieces.div_ceil(size * together), 1, |turn| {
-            let numbers = (0..together).map(|at| (&turn * together + at) * size + &team.member).collect_vec();
-            let weights = numbers.iter().map(|number| right.fetch(cx, &column, number, lanes)).collect_vec();
-            for (row, sum) in sums.iter().enumerate() {
-                let inputs = numbers.iter().flat_map(|number| left.fetch(cx, &row.into(), number, lanes).values());
-                let pairs = inputs.zip(weights.iter().flat_map(|piece| piece.values()));
-                sum.set(pairs.fold(sum.get(), |sum, (input, weight)| input.mul_add(weight, sum)));
+            let weights = weights(&turn);
+            for row in 0..rows {
+                let inputs = numbers(&turn).iter().flat_map(|number| inputs(row, number)).collect_vec();
+                for (weights, sum) in weights.iter().zip(sums[row..].iter().step_by(rows)) {
+                    let pairs = inputs.iter().zip(weights.iter().flat_map(|piece| piece.values()));
+                    sum.set(pairs.fold(sum.get(), |sum, (input, weight)| input.mul_add(weight, sum)));
+                }
             }
         });
         let sums = team.combine(Combine::Sum, sums.iter().map(|sum| sum.get()).collect());
-        when(is_own & team.leads(), || outputs.with(sums).store());
+        when(is_own & team.leads(), || {
+            sums.chunks(rows).fold(outputs, |lanes, sums| lanes.with(sums.to_vec())).store()
+        });
     })
 }

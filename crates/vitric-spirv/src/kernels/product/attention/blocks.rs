@@ -1,0 +1,189 @@
+//! A workgroup takes a few queries, and shares out each product of a block. Scores and sums pass through shared memory.
+
+use std::cmp::Reverse;
+
+use itertools::{Itertools, iproduct};
+use vitric_ir::{Combine, DType, Dim, Nan, Result};
+use vitric_plan::Attention;
+
+use super::{Band, Group, each_band, weight};
+use crate::builder::{Operand, Shared, Ty, Val, Var, barrier};
+use crate::context::divisible;
+use crate::kernels::product::accumulator::Accumulator;
+use crate::kernels::product::panel::Panel;
+use crate::kernels::product::tile::{Layout, Tile, Unit};
+use crate::math::narrow::pack;
+use crate::team::Team;
+use crate::{Hardware, Shader, Source};
+
+/// The two products of one block.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Blocking {
+    /// Queries times keys.
+    scores: Tile,
+    /// The softmax's weights times values.
+    output: Tile,
+}
+
+/// The most even way for `threads` to share a tile, whose depth is padded as far as that needs.
+fn arrange(unit: Unit, size: [usize; 2], threads: usize, depth: usize) -> Option<Tile> {
+    // An invocation reads less shared memory if it holds more sums, which is worth a few splits.
+    let free_splits = if unit == Unit::Invocation { 4 } else { 1 };
+    let shares = unit.shares().iter().filter(|each| each[0] * each[1] <= 64 * unit.threads());
+    let all = shares.filter_map(|&each| Tile::new(unit, size, each, threads, depth));
+    all.min_by_key(|tile| (tile.splits.max(free_splits), Reverse(tile.each[0] * tile.each[1])))
+}
+
+impl Blocking {
+    /// The largest blocks that fit the device, of up to so many queries and keys, for heads of these two depths.
+    pub fn new(hardware: &Hardware, dtype: DType, depths: [usize; 2], [queries, keys]: [usize; 2]) -> Option<Self> {
+        let unit = Unit::of(hardware, dtype);
+        let fitting = |(rows, block, threads): (usize, usize, usize)| {
+            let blocking = Self {
+                scores: arrange(unit, [rows, block], threads, depths[0].max(1))?,
+                output: Tile {
+                    layouts: [Layout::Along, Layout::Across],
+                    ..arrange(unit, [rows, depths[1].next_power_of_two().max(16)], threads, block)?
+                },
+            };
+            let fits = blocking.regions().iter().sum::<usize>() * Shared::CHUNK_BYTES <= hardware.shared_bytes;
+            // No shared memory is left for teams, so each must be within a subgroup.
+            let shuffles = hardware.subgroup.is_some_and(|size| (threads / rows..=threads).contains(&size));
+            let divides = blocking.output.depth == block && threads / rows * unit.lanes() <= block;
+            (fits && shuffles && divides && threads <= hardware.threads).then_some(blocking)
+        };
+        let wanted = |&(rows, block, _): &(usize, usize, usize)| rows <= queries.max(16) && block < 2 * keys.max(64);
+        iproduct!([64, 32, 16], [128, 64, 32], [256, 128]).filter(wanted).find_map(fitting)
+    }
+
+    /// The chunks of shared memory for the queries, the weights, the keys or values, and the sums of either product.
+    fn regions(&self) -> [usize; 4] {
+        let Self { scores, output } = self;
+        let ([rows, block], lanes) = (scores.size, scores.unit.lanes());
+        [
+            Panel::chunks(rows, scores.width()),
+            Panel::chunks(rows, output.width()),
+            Panel::chunks(block, scores.width().max(output.size[1] / lanes)),
+            scores.sum_chunks().max(output.sum_chunks()),
+        ]
+    }
+}
+
+/// The work of one workgroup.
+struct Work<'a> {
+    band: &'a Band<'a>,
+    blocking: &'a Blocking,
+    /// A team looks after each row.
+    team: Team<'a>,
+    shared: Shared,
+}
+
+/// One member's share of a row's softmax over the keys so far.
+struct Running {
+    greatest: Var,
+    /// Of the weights, which like the output are relative to `greatest`.
+    total: Var,
+    /// Chunks of the output.
+    output: Vec<[Var; 4]>,
+}
+
+pub fn shader(source: Source, attention: &Attention, blocking: &Blocking) -> Result<Shader> {
+    let Tile { unit, size: [height, block], .. } = blocking.scores;
+    let group =
+        Group { height, threads: blocking.scores.threads(), unit, method: format!("blocks of {height}x{block}") };
+    each_band(source, attention, group, |band| {
+        let (team, shared) =
+            (Team::new(band.cx, band.cx.threads / height, 1), Shared::new(blocking.regions().iter().sum()));
+        Work { band, blocking, team, shared }.run();
+    })
+}
+
+impl Work<'_> {
+    fn panel(&self, region: usize, rows: usize, width: usize) -> Panel {
+        Panel {
+            shared: self.shared,
+            start: self.blocking.regions()[..region].iter().sum::<usize>().into(),
+            rows,
+            width,
+        }
+    }
+
+    fn run(&self) {
+        let Self { band, blocking: Blocking { scores, output }, .. } = *self;
+        let (cx, unit, [rows, block], lanes) = (band.cx, scores.unit, scores.size, scores.unit.lanes());
+        let [queries, keys, values] = band.operands();
+        let first = [self.panel(0, rows, scores.width()), self.panel(2, block, scores.width())];
+        let second = [self.panel(1, rows, output.width()), self.panel(2, block, output.size[1] / lanes)];
+        first[0].receive(cx, &first[0].fetch(cx, &queries, unit, &|row| &band.first + row, &Dim::ZERO));
+
+        let zero = || Var::new(Ty::F32.zero());
+        let chunks = (0..(output.size[1] / 4).div_ceil(self.team.size)).map(|_| [(); 4].map(|()| zero())).collect();
+        let running = Running { greatest: Var::new(f64::NEG_INFINITY.of(Ty::F32)), total: zero(), output: chunks };
+        band.for_blocks(block, |number| {
+            let start = number * block;
+            let fetched_keys = first[1].fetch(cx, &keys, unit, &|row| &start + scores.column_of(row), &Dim::ZERO);
+            let fetched_values = second[1].fetch(cx, &values, unit, &|row| &start + row, &Dim::ZERO);
+            first[1].receive(cx, &fetched_keys);
+            let dots = self.multiply(scores, &first);
+            second[1].receive(cx, &fetched_values);
+            let decay = self.weigh(&running, &dots, &start, &second[0]);
+            let sums = self.multiply(output, &second);
+            for (turn, chunk) in running.output.iter().enumerate() {
+                let (at, _) = cx.clamp(&(&self.team.member + turn * self.team.size), &sums.width.into());
+                let added = output.read(cx, &sums, Ty::F32, &self.team.number, &at);
+                chunk.iter().zip(added).for_each(|(sum, added)| sum.set(sum.get().mul_add(decay, added)));
+            }
+        });
+        let total = self.team.combine(Combine::Sum, vec![running.total.get()])[0];
+        for (turn, chunk) in running.output.iter().enumerate() {
+            band.store(&self.team.number, &(&self.team.member + turn * self.team.size), &chunk.map(Var::get), total);
+        }
+    }
+
+    /// Waits for two panels to be written, and gives the panel of their product.
+    fn multiply(&self, tile: &Tile, operands: &[Panel; 2]) -> Panel {
+        let (sums, panel) = (
+            Accumulator::new(self.band.cx, tile, Ty::F32, 0),
+            self.panel(3, tile.size[0] * tile.splits, tile.size[1] / 4),
+        );
+        barrier();
+        sums.add(operands);
+        sums.write(std::slice::from_ref(&panel), 0, 1);
+        barrier();
+        panel
+    }
+
+    /// The scores of this team's row for one chunk of the block of keys from `start`.
+    fn scores(&self, dots: &Panel, start: &Dim, chunk: &Dim) -> Vec<Val> {
+        let (Band { cx, attention, .. }, tile) = (self.band, &self.blocking.scores);
+        let (lanes, (query, _)) = (tile.unit.lanes(), self.band.own_query(&self.team.number));
+        let together = if divisible(&attention.keys, lanes) { lanes } else { 1 };
+        let key = |lane: usize| {
+            let (run, inside) = cx.clamp(&((start + chunk * lanes + lane) / together), &(&attention.keys / together));
+            ([query.clone(), vec![Dim::ZERO, run * together + lane % together]].concat(), inside)
+        };
+
+        let read = |part| tile.read(cx, dots, Ty::F32, &self.team.number, &(chunk * (lanes / 4) + part));
+        self.band.scores((0..lanes).map(key), (0..lanes / 4).flat_map(read).collect())
+    }
+
+    /// Turns the dot products of a block into `weights`. It gives the factor by which the earlier ones shrink.
+    fn weigh(&self, running: &Running, dots: &Panel, start: &Dim, weights: &Panel) -> Val {
+        let (cx, team, before) = (self.band.cx, &self.team, running.greatest.get());
+        let chunks = (0..weights.width / team.size).map(|turn| &team.member + turn * team.size).collect_vec();
+        let scores = chunks.iter().map(|chunk| self.scores(dots, start, chunk)).collect_vec();
+        let own = scores.iter().flatten().fold(before, |greatest, &score| greatest.max(score));
+        let greatest = team.combine(Combine::Max(Nan::Ignore), vec![own])[0];
+        let decay = weight(before, greatest);
+        let mut total = running.total.get() * decay;
+        for (chunk, scores) in chunks.iter().zip(scores) {
+            let these = scores.into_iter().map(|score| weight(score, greatest)).collect_vec();
+            total = these.iter().fold(total, |total, &weight| total + weight);
+            let dtype = if let Unit::Subgroup { dtype, .. } = self.blocking.scores.unit { dtype } else { DType::F32 };
+            self.shared.store_all(weights.at(cx, &team.number, chunk), &pack(dtype, &these));
+        }
+        running.greatest.set(greatest);
+        running.total.set(total);
+        decay
+    }
+}

@@ -1,0 +1,178 @@
+//! Attention in one kernel. The keys are taken block by block with a running softmax, so the scores never reach device
+//! memory. There are three ways to divide the work, for few, for some and for many queries.
+
+mod blocks;
+mod registers;
+mod single;
+
+use std::f64::consts::LOG2_E;
+
+use blocks::Blocking;
+use itertools::Itertools;
+use registers::Bands;
+use vitric_ir::{DType, Dim, Result};
+use vitric_plan::{Attention, Strided};
+
+use super::matrix::Matrix;
+use super::tile::Unit;
+use crate::builder::{Val, for_range, when};
+use crate::context::{Context, Launch, divisible, typical};
+use crate::kernels::variants::for_sizes;
+use crate::storage::locate;
+use crate::{Code, Hardware, Shader, Source, math};
+
+/// How many ways there are to divide the work.
+pub const CANDIDATES: usize = 4;
+
+/// How the work is divided.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Way {
+    /// A workgroup of so many threads for each query.
+    Single(usize),
+    Blocks(Blocking),
+    Registers(Bands),
+}
+
+/// Whether the device can run heads of these two depths.
+pub fn fits(hardware: &Hardware, dtype: DType, depths: [usize; 2]) -> bool {
+    Blocking::new(hardware, dtype, depths, [1, 1]).is_some()
+}
+
+/// The ways for so many `queries` in all heads together, with the one that is expected to be fastest first.
+fn ways(source: Source, attention: &Attention, queries: usize) -> Vec<Way> {
+    let (space, hardware, dtype) = (&source.body.space, source.hardware, source.body.slots[attention.query.slot]);
+    let at_most = |size: &Dim| typical(&size.interval().1.into());
+    let (depths, keys, rows) =
+        ([attention.depth, typical(&space[3])], at_most(&attention.keys), at_most(&space[2]) * attention.sharing);
+    let per_processor = queries.div_ceil(hardware.processors);
+    let most = if hardware.software { [1, 1] } else { [(per_processor / 2).min(rows), keys] };
+    let blocks = Blocking::new(hardware, dtype, depths, most).map(Way::Blocks);
+    let single = single::threads(hardware, dtype, depths, keys).map(Way::Single);
+    let [narrow, wide] = [1, 2].map(|fragments| Bands::new(hardware, dtype, depths, fragments).map(Way::Registers));
+    let expected = match per_processor {
+        _ if per_processor <= 1 || rows == 1 => single.clone(),
+        256.. if rows >= 128 && depths[0] >= 64 && wide.is_some() => wide.clone(),
+        32.. if rows >= 32 => narrow.clone(),
+        _ => None,
+    };
+    [expected, blocks, narrow, wide, single].into_iter().flatten().unique().collect()
+}
+
+pub fn generate(source: Source, attention: &Attention) -> Result<Code> {
+    let pick = |queries: usize, _: &[Way]| {
+        let mut ways = ways(source, attention, queries);
+        ways.swap_remove(source.candidate % ways.len())
+    };
+    for_sizes(&source.body.space[..3].iter().product(), pick, |way| match way {
+        Way::Single(threads) => single::shader(source, attention, *threads),
+        Way::Blocks(blocking) => blocks::shader(source, attention, blocking),
+        Way::Registers(bands) => registers::shader(source, attention, bands),
+    })
+}
+
+/// The rows that one workgroup takes. They are numbered over the queries of all heads that share one key head.
+struct Band<'a> {
+    cx: &'a Context<'a>,
+    attention: &'a Attention,
+    /// The batch and the key head.
+    head: [Dim; 2],
+    /// How many rows the key head has.
+    rows: Dim,
+    first: Dim,
+    height: usize,
+}
+
+/// The shape of a workgroup.
+struct Group {
+    /// Its rows.
+    height: usize,
+    threads: usize,
+    unit: Unit,
+    method: String,
+}
+
+/// A shader in which each workgroup runs `main` on its band.
+fn each_band(source: Source, attention: &Attention, group: Group, main: impl FnOnce(&Band)) -> Result<Shader> {
+    let (space, Group { height, threads, unit, method }) = (&source.body.space, group);
+    let rows = &space[2] * attention.sharing;
+    let grid = [space[0].clone(), &space[1] / attention.sharing, rows.div_ceil(height)];
+    source.shader(Launch { threads, groups: grid.iter().product(), matrices: unit != Unit::Invocation, method }, |cx| {
+        let [batch, head, band] = cx.place_in(&grid);
+        main(&Band { cx, attention, head: [batch, head], rows, first: band * height, height });
+    })
+}
+
+impl<'a> Band<'a> {
+    /// The batch, head and position of a row's query.
+    fn query(&self, row: &Dim) -> Vec<Dim> {
+        let sharing = self.attention.sharing;
+        vec![self.head[0].clone(), &self.head[1] * sharing + row % sharing, row / sharing]
+    }
+
+    /// The query of a row of the band, and whether it has one.
+    fn own_query(&self, row: &Dim) -> (Vec<Dim>, Val) {
+        let (row, inside) = self.cx.clamp(&(&self.first + row), &self.rows);
+        (self.query(&row), inside)
+    }
+
+    /// The queries, the keys and the values.
+    fn operands(&self) -> [Matrix<'_>; 3] {
+        let Self { cx, attention, .. } = *self;
+        let queries =
+            Matrix::new(cx.storage(attention.query.slot), [self.rows.clone(), attention.depth.into()], |row, at| {
+                locate(&attention.query, &[self.query(row), vec![at.clone()]].concat()).into()
+            });
+        [
+            queries,
+            self.per_key(&attention.key, attention.depth.into()),
+            self.per_key(&attention.value, cx.body.space[3].clone()),
+        ]
+    }
+
+    fn per_key(&self, view: &'a Strided, depth: Dim) -> Matrix<'_> {
+        Matrix::new(self.cx.storage(view.slot), [self.attention.keys.clone(), depth], move |key, at| {
+            locate(view, &[self.head[0].clone(), self.head[1].clone(), key.clone(), at.clone()]).into()
+        })
+    }
+
+    /// Runs `body` with the number of each block of so many keys that any of the band's queries can see.
+    fn for_blocks(&self, block: usize, body: impl FnOnce(Dim)) {
+        let Self { cx, attention, .. } = *self;
+        let seen = (&self.first + self.height).div_ceil(attention.sharing).lesser(&attention.keys);
+        let blocks = attention.keys.div_ceil(block);
+        let visited = if attention.causal { seen.div_ceil(block) } else { blocks.clone() };
+        for_range(0, cx.index(&visited), 1, |number| body(cx.variable(number, &blocks)));
+    }
+
+    /// The scores for the dot products at some points, each with whether it has a key.
+    fn scores(&self, points: impl Iterator<Item = (Vec<Dim>, Val)>, dots: Vec<Val>) -> Vec<Val> {
+        let (points, inside): (Vec<_>, Vec<Val>) = points.unzip();
+        let scores = self.cx.at(points).with(Vec::new()).with(dots).value(self.attention.score);
+        scores.into_iter().zip(inside).map(|(score, inside)| inside.select(score, f64::NEG_INFINITY)).collect()
+    }
+
+    /// The point where a query meets a key, and whether there is such a key.
+    fn meeting(&self, query: &[Dim], key: &Dim) -> (Vec<Dim>, Val) {
+        let (key, inside) = self.cx.clamp(key, &self.attention.keys);
+        ([query, &[Dim::ZERO, key]].concat(), inside)
+    }
+
+    /// Stores the `sums` of the run of this `number` in a row of the band, divided by the `total` of their weights.
+    fn store(&self, row: &Dim, number: &Dim, sums: &[Val], total: Val) {
+        let (cx, depth, (query, is_own)) = (self.cx, &self.cx.body.space[3], self.own_query(row));
+        let factor = (!total.equals(0)).select(math::divide(total.like(1), total), 0);
+        let lanes = if divisible(depth, sums.len()) { sums.len() } else { 1 };
+        for (part, these) in sums.chunks(lanes).enumerate() {
+            let (run, inside) = cx.clamp(&(number * (sums.len() / lanes) + part), &(depth / lanes));
+            when(is_own & inside, || {
+                let points = (0..lanes).map(|lane| [query.clone(), vec![&run * lanes + lane]].concat());
+                cx.at(points.collect()).with(these.iter().map(|&sum| sum * factor).collect()).store();
+            });
+        }
+    }
+}
+
+/// `exp(x - greatest)`, where negative infinity gives 0 even if it is the greatest.
+fn weight(x: Val, greatest: Val) -> Val {
+    (!x.equals(f64::NEG_INFINITY)).select(((x - greatest) * LOG2_E).rough_exp2(), 0)
+}

@@ -1,0 +1,71 @@
+//! A workgroup takes one query, as in decoding. Its teams share out the keys, and meet only at the end.
+
+use itertools::Itertools;
+use vitric_ir::{Combine, DType, Dim, Nan, Result};
+use vitric_plan::Attention;
+
+use super::{Band, Group, each_band, weight};
+use crate::builder::{Operand, Shared, Ty, Var, when};
+use crate::context::typical;
+use crate::kernels::THREADS;
+use crate::kernels::product::tile::Unit;
+use crate::storage::WIDEST;
+use crate::team::Team;
+use crate::{Hardware, Shader, Source};
+
+/// The keys that a team has in flight.
+const IN_FLIGHT: usize = 4;
+
+/// The chunks of shared memory that each thread takes when the teams meet.
+const EXCHANGED: usize = 4;
+
+/// The members that hold a key or a value between them, with one access each.
+fn team_size(dtype: DType, depths: [usize; 2]) -> usize {
+    (depths[0].max(depths[1]) * dtype.size()).div_ceil(WIDEST).next_power_of_two()
+}
+
+/// The size of a workgroup for so many keys, if a subgroup can hold a team.
+pub fn threads(hardware: &Hardware, dtype: DType, depths: [usize; 2], keys: usize) -> Option<usize> {
+    let size = team_size(dtype, depths);
+    let subgroup = hardware.subgroup.filter(|&subgroup| size <= subgroup)?;
+    let room = 1 << (hardware.shared_bytes / (EXCHANGED * Shared::CHUNK_BYTES)).min(hardware.threads).min(512).ilog2();
+    Some((keys.div_ceil(IN_FLIGHT) * size).next_power_of_two().max(THREADS).min(room).max(subgroup))
+}
+
+pub fn shader(source: Source, attention: &Attention, threads: usize) -> Result<Shader> {
+    each_band(source, attention, Group { height: 1, threads, unit: Unit::Invocation, method: "by query".into() }, run)
+}
+
+fn run(band: &Band) {
+    let Band { cx, attention, .. } = *band;
+    let (dtype, [queries, keys, values]) = (cx.body.slots[attention.query.slot], band.operands());
+    let team = Team::new(cx, team_size(dtype, [attention.depth, typical(&cx.body.space[3])]), 1);
+    let (lanes, teams, (query, _)) = (WIDEST / dtype.size(), cx.threads / team.size, band.own_query(&Dim::ZERO));
+    let own = queries.fetch(cx, &band.first, &team.member, lanes);
+    // The last sum is that of the weights. All are relative to the greatest score so far.
+    let sums = (0..=lanes).map(|_| Var::new(Ty::F32.zero())).collect_vec();
+    let greatest = Var::new(f64::NEG_INFINITY.of(Ty::F32));
+    band.for_blocks(teams * IN_FLIGHT, |block| {
+        let these = (0..IN_FLIGHT).map(|turn| (&block * IN_FLIGHT + turn) * teams + &team.number).collect_vec();
+        let [keys, values] =
+            [&keys, &values].map(|all| these.iter().map(|key| all.fetch(cx, key, &team.member, lanes)).collect_vec());
+        let meetings = these.iter().map(|key| band.meeting(&query, key)).collect_vec();
+        cx.at(meetings.iter().map(|(point, _)| point.clone()).collect()).prefetch_for([attention.score]);
+        let dots = keys.iter().map(|key| {
+            key.values().into_iter().zip(own.values()).fold(Ty::F32.zero(), |sum, (a, b)| a.mul_add(b, sum))
+        });
+        let scores = band.scores(meetings.into_iter(), team.combine(Combine::Sum, dots.collect()));
+        let before = greatest.get();
+        greatest.set(scores.iter().fold(before, |greatest, &score| greatest.max(score)));
+        let now = greatest.get();
+        sums.iter().for_each(|sum| sum.set(sum.get() * weight(before, now)));
+        for (score, value) in scores.into_iter().zip(values) {
+            let terms = value.values().into_iter().chain([now.like(1)]);
+            sums.iter().zip(terms).for_each(|(sum, term)| sum.set(term.mul_add(weight(score, now), sum.get())));
+        }
+    });
+    let (alike, own) = (Team::new(cx, teams, team.size), greatest.get());
+    let decay = weight(own, alike.combine(Combine::Max(Nan::Ignore), vec![own])[0]);
+    let sums = alike.combine(Combine::Sum, sums.iter().map(|sum| sum.get() * decay).collect());
+    when(alike.leads(), || band.store(&Dim::ZERO, &team.member, &sums[..lanes], sums[lanes]));
+}
