@@ -68,7 +68,10 @@ impl Model {
         if matches!(device.backend, Backend::Reference) {
             return Ok(halved.unwrap_or_else(|| graph.clone()));
         }
-        vitric_passes::optimise(halved.as_ref().unwrap_or(graph), &|constants| device.host()?.compile(constants))
+        let graph = halved.as_ref().unwrap_or(graph);
+        let suited =
+            matches!(device.backend, Backend::Vulkan(_)).then(|| vitric_passes::suit_gpu(graph)).transpose()?;
+        vitric_passes::optimise(suited.as_ref().unwrap_or(graph), &|constants| device.host()?.compile(constants))
     }
 }
 
