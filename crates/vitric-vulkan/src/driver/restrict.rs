@@ -31,9 +31,10 @@ impl Physical {
     }
 
     pub(super) fn restrict(&mut self, options: &Options) {
-        // Lavapipe offers its matrices at any vector width, but its compiler can crash on them at others than this.
-        if self.hardware.software && self.hardware.subgroup != Some(8) {
+        // At other vector widths than its usual one, lavapipe offers features that crash its compiler.
+        if let Some(size) = self.hardware.subgroup.filter(|&size| self.hardware.software && size != 8) {
             self.hardware.matrix = None;
+            self.hardware.float64 &= size < 8;
         }
         if let Some(profile) = options.limits.map(crate::Limits::profile) {
             self.hardware = profile.restrict(&self.hardware);

@@ -184,7 +184,8 @@ fn subgroups_of_4_8_and_16() {
             };
             case.graph.main.nodes.iter().any(|node| is_shared(&node.op))
         };
-        gpu.check(operator_cases().into_iter().filter(shares_work).step_by(4));
+        let can_run = |case: &Case| gpu.hardware().float64 || !case.name.contains("f64");
+        gpu.check(operator_cases().into_iter().filter(shares_work).step_by(4).filter(can_run));
     } else if gpu.adapter().name.starts_with("llvmpipe") && gpu.hardware().subgroup.is_some() {
         for bits in ["128", "256", "512"] {
             let mut test = Command::new(std::env::current_exe().unwrap());
