@@ -60,6 +60,9 @@ impl Bench {
 
         let arrays = self.inputs.read_or_make_up(model.signature())?;
         let arguments = inputs::arguments(&arrays)?;
+        let start = Instant::now();
+        function.call(&arguments)?;
+        let first_call_ms = milliseconds(start.elapsed());
         let calls = measure(|| function.call(&arguments).map(drop))?;
         let resident =
             if matches!(device.id(), DeviceId::Vulkan(_)) { measure(|| function.repeat())? } else { calls.clone() };
@@ -69,11 +72,12 @@ impl Bench {
         if self.json {
             return print(serde_json::json!({
                 "device": device.to_string(), "runs": runs, "median_ms": median_ms, "min_ms": min_ms,
-                "device_ms": device_ms, "load_ms": load_ms, "open_device_ms": open_ms,
+                "device_ms": device_ms, "load_ms": load_ms, "open_device_ms": open_ms, "first_call_ms": first_call_ms,
             }));
         }
         print(format_args!("device         {device}"))?;
         print(format_args!("load           {load_ms:.1} ms, of which {open_ms:.1} ms to open the device"))?;
+        print(format_args!("first call     {first_call_ms:.3} ms"))?;
         print(format_args!("whole call     {median_ms:.3} ms (median of {runs}, least {min_ms:.3} ms)"))?;
         print(format_args!("on the device  {device_ms:.3} ms"))
     }
