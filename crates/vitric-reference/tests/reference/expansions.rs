@@ -15,7 +15,8 @@ fn agrees(composite: Composite, operands: &[Tensor]) {
     let (direct, expanded) = (run(&graph).unwrap(), run(&graph.expand_composites(&|_, _| false).unwrap()).unwrap());
     assert_eq!(direct.shape(), expanded.shape());
     for (a, b) in direct.iter().zip(expanded.iter()) {
-        assert!((a.float() - b.float()).abs() <= 1e-5 * (1.0 + a.float().abs()), "{composite:?}: {a} and {b}");
+        let near = a.float().is_finite() && (a.float() - b.float()).abs() <= 1e-5 * (1.0 + a.float().abs());
+        assert!(near || a == b, "{composite:?}: {a} and {b}");
     }
 }
 
@@ -38,10 +39,16 @@ fn attention() {
 
 #[test]
 fn transposed_convolution() {
-    for (stride, dilation, before) in [(1, 1, 0), (2, 1, 1), (3, 2, 2), (4, 1, 0)] {
+    for (stride, dilation, before) in
+        [(1, 1, 0), (2, 1, 1), (3, 2, 2), (4, 1, 0), (1, 3, 1), (2, 2, 0), (4, 6, 0), (2, 3, 1)]
+    {
         let window = [2, 3].map(|taps| WindowAxis { taps, stride, dilation, before, output: 9.into() }).to_vec();
         let composite = Composite::TransposeConv { window, groups: 2, product: DType::F32.into() };
-        agrees(composite, &[floats(&[2, 3, 4, 6]), floats(&[4, 2, 3, 3])]);
+        agrees(composite.clone(), &[floats(&[2, 3, 4, 6]), floats(&[4, 2, 3, 3])]);
+        // An infinity reaches only the outputs that a tap takes it to.
+        let spiked =
+            Tensor::from_fn(DType::F32, vec![1, 3, 4, 6], |at| if at == 30 { f64::INFINITY } else { 1.0 }.into());
+        agrees(composite, &[spiked, floats(&[4, 2, 3, 3])]);
     }
 }
 
