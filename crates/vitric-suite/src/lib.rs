@@ -5,7 +5,8 @@
 //!
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
-mod data;
+#[doc(hidden)]
+pub mod data;
 mod desc;
 mod generate;
 mod jobs;

@@ -11,7 +11,7 @@ use vitric_ir::{DType, Result, Tensor};
 use crate::failure;
 
 /// NumPy's spelling of a dtype. It has no narrow floats, so those are raw bits.
-pub fn descr(dtype: DType) -> &'static str {
+fn descr(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool => "|b1",
         DType::I4 | DType::I8 => "|i1",

@@ -34,10 +34,6 @@ pub fn integers(dtype: DType) -> (i64, i64) {
     (if dtype == I4 { -7 } else { least.int() }, greatest.int())
 }
 
-pub fn power_of_two(exponent: i32) -> f64 {
-    libm::ldexp(1.0, exponent)
-}
-
 /// What the specification's error bounds need to know of a float type.
 #[derive(Clone, Copy)]
 pub struct Float {
@@ -59,7 +55,7 @@ impl Float {
             Some(own) => (own.fraction as i32, own.decode(1 << own.fraction), own.decode(own.overflow() - 1)),
             None => (23, f32::MIN_POSITIVE.into(), f32::MAX.into()),
         };
-        Self { dtype, fraction, least, greatest, epsilon: power_of_two(-fraction) }
+        Self { dtype, fraction, least, greatest, epsilon: libm::ldexp(1.0, -fraction) }
     }
 
     /// The step between numbers of the size of `value`. Zero, the infinities and NaN have none.

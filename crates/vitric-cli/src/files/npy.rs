@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
-use itertools::Itertools;
 use npyz::{Endianness, NpyHeader, Order};
 use vitric::{DType, TensorView};
 
+use super::dtype_spelt;
 use super::inputs::Array;
-use super::{dtype_spelt, spelling};
 
 /// Reads an array in either order of axes and of bytes.
 pub fn read(file: &[u8], wanted: DType) -> io::Result<Array> {
@@ -30,16 +29,7 @@ pub fn read(file: &[u8], wanted: DType) -> io::Result<Array> {
     Ok(Array { dtype, shape, strides: (header.order() == Order::Fortran).then(|| sizes(header.strides())), bytes })
 }
 
-/// The header is spelt exactly as NumPy spells it. `npyz` ends every shape with a comma, which Arm's TOSA tools take
-/// for one more axis.
 pub fn write(tensor: &TensorView<'_>, file: &mut dyn Write) -> io::Result<()> {
-    const START: &[u8] = b"\x93NUMPY\x01\x00";
-    let (descr, shape) = (spelling(tensor.dtype()).0, tensor.shape().iter().format(", "));
-    let comma = if tensor.shape().len() == 1 { "," } else { "" };
-    let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}{comma}), }}");
-    let before = START.len() + size_of::<u16>();
-    let length = (before + header.len() + 1).next_multiple_of(64) - before;
-    file.write_all(&[START, &(length as u16).to_le_bytes()].concat())?;
-    writeln!(file, "{header:0$}", length - 1)?;
+    file.write_all(&vitric_suite::npy::header(tensor.dtype(), tensor.shape()))?;
     file.write_all(tensor.bytes())
 }

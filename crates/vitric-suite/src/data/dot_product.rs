@@ -119,7 +119,8 @@ pub fn make(recipe: &Recipe, blank: Blank, set: &DotProduct) -> Result<Tensor> {
             }
             (exponent, value) => exp(2.0 * exponent, &steps) * value,
         },
-        5 => (scale * f64::from(own.next())) as f32,
+        // Here Arm's library leaves room for a bias, and the appendix does not. Either is short of overflow.
+        5 => (biased_scale * f64::from(own.next())) as f32,
         // Of two factors, exactly one is 0.
         _ => match ((chooser.next() < 0.0) == (operand == 0), shared.next()) {
             (zero, _) if set.s == 4 && place == set.ks / 2 => {

@@ -1,74 +1,48 @@
 //! Pseudo-random data.
 //!
-//! Arm's library draws with C++'s Mersenne Twisters, through the distributions of libstdc++. The standard leaves their
-//! algorithms open, so each step here, and each rounding, is there to give the same numbers.
+//! Arm's library scales the words of C++'s Mersenne Twisters in `f64`. The order of each step here, and so each
+//! rounding, is there to give the same numbers.
+
+use std::array::from_fn;
 
 use rand_mt::{Mt, Mt64};
 use vitric_ir::{DType, Result, Scalar, Tensor, ensure, error};
 
 use super::{Blank, Recipe};
 
-const WORDS: f64 = 18_446_744_073_709_551_616.0;
-
 /// A source of random words.
 pub trait Twister {
-    const BITS: u32;
+    const GREATEST: f64;
 
-    fn word(&mut self) -> u64;
+    fn word(&mut self) -> f64;
 
-    /// From 0 up to, but not including, 1.
-    fn fraction(&mut self) -> f64 {
-        let bits = if Self::BITS == 64 { self.word() } else { self.word() | self.word() << 32 };
-        (bits as f64 / WORDS).min(1f64.next_down())
-    }
-
-    /// From 0 to `most`, all equally likely.
+    /// From `low` to `low + width`.
     #[inline]
-    fn up_to(&mut self, most: u64) -> u64 {
-        let greatest = u64::MAX >> (64 - Self::BITS);
-        if most >= greatest {
-            return if most == greatest { self.word() } else { self.beyond_a_word(most) };
-        }
-        // The high half of a product. A few low halves would make it uneven, and are drawn again.
-        let count = most + 1;
-        loop {
-            let product = u128::from(self.word()) * u128::from(count);
-            let low = product as u64 & greatest;
-            if low >= count || low >= (count.wrapping_neg() & greatest) % count {
-                return (product >> Self::BITS) as u64;
-            }
-        }
+    fn real(&mut self, low: f64, width: f64) -> f64 {
+        width / Self::GREATEST * self.word() + low
     }
 
-    #[cold]
-    fn beyond_a_word(&mut self, most: u64) -> u64 {
-        loop {
-            let value = self.up_to(most >> 32) << 32 | self.word();
-            if value <= most {
-                return value;
-            }
-        }
-    }
-
+    #[inline]
     fn between(&mut self, least: i64, greatest: i64) -> i64 {
-        least.wrapping_add_unsigned(self.up_to(greatest.abs_diff(least)))
+        let real = self.real(least as f64, greatest as f64 - least as f64 + 1.0) - 0.5;
+        ((real + 0.5f64.copysign(real)) as i64).max(least).min(greatest)
     }
 }
 
 impl Twister for Mt {
-    const BITS: u32 = 32;
+    const GREATEST: f64 = u32::MAX as f64;
 
-    fn word(&mut self) -> u64 {
+    fn word(&mut self) -> f64 {
         self.next_u32().into()
     }
 }
 
 impl Twister for Mt64 {
-    const BITS: u32 = 64;
+    const GREATEST: f64 = u64::MAX as f64;
 
     #[inline]
-    fn word(&mut self) -> u64 {
-        self.next_u64()
+    fn word(&mut self) -> f64 {
+        self.next_u64() as f64
     }
 }
 
@@ -125,24 +99,25 @@ enum Spread {
 impl Spread {
     fn new(low: f32, high: f32) -> Self {
         if (high - low).abs() < 4000.0 {
-            return Self::Even { low: low.into(), width: f64::from(high) - f64::from(low) };
+            return Self::Even { low: low.into(), width: (high - low).into() };
         }
         let middle = high / 2.0 + low / 2.0;
         let cuts = [low, middle - 1000.0, middle - 1.0, middle, middle + 1.0, middle + 1000.0, high];
-        let share = 1.0 / 6.0;
+        let before = |piece: usize| (0..piece).fold(0.0, |sum, _| sum + 1.0 / 6.0);
+        let density = |piece: usize| (before(piece + 1) - before(piece)) / f64::from(cuts[piece + 1] - cuts[piece]);
         Self::Pieces {
-            starts: std::array::from_fn(|piece| cuts[piece].into()),
-            shares: std::array::from_fn(|piece| (0..piece).fold(0.0, |sum, _| sum + share)),
-            densities: std::array::from_fn(|piece| share / f64::from(cuts[piece + 1] - cuts[piece])),
+            starts: from_fn(|piece| cuts[piece].into()),
+            shares: from_fn(before),
+            densities: from_fn(density),
         }
     }
 
     #[inline]
     fn draw(&self, rng: &mut Mt64) -> f32 {
         match self {
-            Self::Even { low, width } => (rng.fraction() * width + low) as f32,
+            Self::Even { low, width } => rng.real(*low, *width) as f32,
             Self::Pieces { starts, shares, densities } => {
-                let fraction = rng.fraction();
+                let fraction = rng.real(0.0, 1.0);
                 let piece = shares[1..].iter().filter(|&&share| share < fraction).count();
                 (starts[piece] + (fraction - shares[piece]) / densities[piece]) as f32
             }

@@ -118,6 +118,7 @@ impl Reader {
             "mirror" => f64::from(-self.greatest as f32).max(self.least),
             "minus2" => self.least.max(-2.0),
             "bits" => (8 * dtype.size() - 1) as f64,
+            "inf" if dtype == DType::F8E4M3 => 0.0,
             "tiny" => tiny,
             "sub" => {
                 if dtype.size() == 1 {
@@ -145,7 +146,7 @@ impl Reader {
     }
 
     fn draw(&self, entry: Entry, rng: &mut Mt) -> f64 {
-        let mut real = |low: f64, high: f64| self.stored(rng.fraction() * (high - low) + low);
+        let mut real = |low: f64, high: f64| self.stored(rng.real(low, high - low));
         match entry {
             Entry::Number(value) => value,
             Entry::Parity { odd: true } => (real(1.0, 9.0).round() / 2.0).round() * 2.0 + 1.0,
@@ -174,9 +175,7 @@ pub fn make(recipe: &Recipe, blank: Blank, start: u64, seed: u64, set: &str) -> 
         let row = if once { usize::from(position != start) } else { (position + start) % entries.len() };
         reader.draw(entries[row], &mut rng)
     };
-    Ok(if dtype.is_float() {
-        blank.floats(|position| next(position) as f32)
-    } else {
-        blank.bits(|position| next(position) as i64 as u64)
-    })
+    // Arm's NaN of fewer than 32 bits has its lowest bit set.
+    let bits = |value: f64| Scalar::from(value).encode(dtype) | u64::from(value.is_nan() && dtype.size() < 4);
+    Ok(blank.bits(|position| bits(next(position))))
 }

@@ -132,8 +132,11 @@ fn function_bounds(operator: Operator, operands: &[Tensor], results: &Tensor) ->
     Ok(floats(&operands[0]).into_iter().map(bound).collect())
 }
 
-/// The error of `exp(y * log(x))`.
+/// The error of `exp(y * log(x))`. With a 0 the result is exact.
 fn power_bound(float: Float, x: f64, y: f64, result: f64) -> f64 {
+    if x == 0.0 || y == 0.0 {
+        return 0.0;
+    }
     let exponent = y * libm::log(x);
     let in_exponent = float.error_bound(exponent, 5.5, (0.55 * y).abs());
     let base = if float.dtype == DType::F32 { 3.0 } else { 1.0 };

@@ -41,7 +41,7 @@ fn total(terms: impl Iterator<Item = f64>) -> f64 {
 
 impl Sums<'_> {
     fn operand(&self, position: usize) -> Vec<f64> {
-        let (values, least) = (floats(&self.operands[position]), Float::of(self.operands[0].dtype()).least);
+        let (values, least) = (floats(&self.operands[position]), Float::of(self.operands[position].dtype()).least);
         let size = |value: f64| if value.abs() < least { least } else { value.abs() };
         if self.bounds { values.into_iter().map(size).collect() } else { values }
     }

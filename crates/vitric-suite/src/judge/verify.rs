@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 use vitric_ir::{DType, Numeric, Result, Scalar, Tensor, bail, ensure, error};
 
 use super::{AbsError, Compliance, Expected, Mode, Parameters, floats};
-use crate::types::{self, Float, power_of_two};
+use crate::types::{self, Float};
 
 /// The coordinates of a row-major position.
 fn place(shape: &[usize], mut position: usize) -> Vec<usize> {
@@ -114,7 +114,11 @@ impl Compliance {
 impl AbsError {
     fn error(self, float: Float, value: f64, bound: f64) -> f64 {
         let (magnitude, units) = if self.bound_as_magnitude { (bound, 0.0) } else { (value, bound) };
-        let epsilon = power_of_two((-f64::from(float.fraction) / self.normal_divisor) as i32);
+        let epsilon = if self.normal_divisor == 1.0 {
+            float.epsilon
+        } else {
+            libm::exp2(-f64::from(float.fraction) / self.normal_divisor)
+        };
         let error = Float { epsilon, ..float }.error_bound(magnitude, units + self.base_bound, self.lower_bound);
         if error < self.max_compare { self.max_compare } else { error }
     }

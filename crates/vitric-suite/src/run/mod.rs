@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use clap::builder::PossibleValuesParser;
 use itertools::{Itertools, izip};
-use vitric::{Device, DeviceId, DeviceOptions};
+use vitric::{Device, DeviceId, DeviceOptions, Limits, Storage};
+use vitric_file::Staged;
 use vitric_ir::{Result, Tensor, ensure};
 
 use self::command::Template;
@@ -34,9 +36,15 @@ pub struct Run {
     /// CPU threads for each test
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
+    /// Hold a Vulkan device to the limits of a weaker class of GPU
+    #[arg(long, value_name = "PROFILE", value_parser = PossibleValuesParser::new(Limits::NAMES))]
+    limits: Option<String>,
+    /// Where a Vulkan device keeps tensors [default: auto]
+    #[arg(long, value_parser = PossibleValuesParser::new(Storage::NAMES))]
+    storage: Option<String>,
     /// Test another implementation: a command line in which {desc}, {graph} and {test} stand for the test's files and
     /// folder, and {output} for the folder of results. A word with {input_name} or {input_file} is repeated for each input
-    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["device", "threads"])]
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["device", "threads", "limits", "storage"])]
     command: Option<Template>,
     /// Stop the command after this long
     #[arg(long, value_name = "SECONDS", default_value = "120", requires = "command")]
@@ -73,15 +81,8 @@ impl Run {
         let mut folders = Vec::new();
         self.folders.iter().try_for_each(|folder| find(folder, &mut folders))?;
         // A suite should not run for an hour and then have nowhere to go.
-        let files = [&self.junit, &self.html].map(|path| path.as_deref().map(report::prepare).transpose());
-        let [junit, html] = files;
-        let (junit, html) = (junit?, html?);
-        let subject = match &self.command {
-            Some(template) => Subject::Command(template),
-            None => {
-                Subject::Device(Device::open_with(self.device, &DeviceOptions::default().threads(self.threads.into()))?)
-            }
-        };
+        self.junit.iter().chain(&self.html).try_for_each(|path| Staged::write(path, |_| Ok(())).map(drop))?;
+        let subject = self.subject()?;
         let wanted = |folder: &PathBuf, _: &_| Ok(Test::open(folder).map_or(true, |test| self.selects(&test)));
         let wanted = self.jobs.map(&folders, wanted)?;
         let chosen =
@@ -95,21 +96,50 @@ impl Run {
             }
             Ok(outcome)
         })?;
-        let (title, options) = match &subject {
-            Subject::Device(device) => {
-                (device.to_string(), format!("--device {} --threads {}", device.id(), self.threads))
-            }
-            Subject::Command(Template { text, .. }) => {
-                (text.clone(), format!("--command {} --timeout {}", quoted(text), self.timeout))
-            }
-        };
-        let report = Report { title, options: options.trim_end_matches(" --threads 1").into(), outcomes };
-        junit.into_iter().try_for_each(|file| file.finish(&report.junit()))?;
-        html.into_iter().try_for_each(|file| file.finish(&report.html()))?;
+        let (title, options) = self.describe(&subject);
+        let report = Report { title, options, outcomes };
+        let save = |path: &Path, text: String| Staged::write(path, |file| file.write_all(text.as_bytes()))?.publish();
+        self.junit.iter().try_for_each(|path| save(path, report.junit()))?;
+        self.html.iter().try_for_each(|path| save(path, report.html()))?;
         print(format!("{}: {}", report.title, report.summary()))?;
         let failed = report.outcomes.len() - report.count(Verdict::Pass);
         ensure!(failed == 0, Argument, "{failed} of {} tests did not pass", report.outcomes.len());
         Ok(())
+    }
+
+    fn subject(&self) -> Result<Subject<'_>> {
+        if let Some(template) = &self.command {
+            return Ok(Subject::Command(template));
+        }
+        // The kernels of a suite are used once, and would crowd those of models out of the cache.
+        let options = DeviceOptions::default().threads(self.threads.into()).cache(None);
+        let options =
+            self.limits.iter().try_fold(options, |options, name| name.parse().map(|limits| options.limits(limits)))?;
+        let options = self
+            .storage
+            .iter()
+            .try_fold(options, |options, name| name.parse().map(|storage| options.storage(storage)))?;
+        Device::open_with(self.device, &options).map(Subject::Device)
+    }
+
+    /// What is under test, and the options that choose it.
+    fn describe(&self, subject: &Subject) -> (String, String) {
+        match subject {
+            Subject::Command(Template { text, .. }) => {
+                (text.clone(), format!("--command {} --timeout {}", quoted(text), self.timeout))
+            }
+            Subject::Device(device) => {
+                let threads = (self.threads > 1).then(|| self.threads.to_string());
+                let given = [
+                    ("device", &Some(device.id().to_string())),
+                    ("threads", &threads),
+                    ("limits", &self.limits),
+                    ("storage", &self.storage),
+                ];
+                let options = given.iter().filter_map(|(name, value)| Some(format!("--{name} {}", value.as_ref()?)));
+                (device.to_string(), options.format(" ").to_string())
+            }
+        }
     }
 
     fn selects(&self, Test { name, desc, .. }: &Test) -> bool {

@@ -1,16 +1,12 @@
 //! The verdicts of a run, as a summary, as JUnit XML and as a page.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use itertools::Itertools;
-use tempfile::NamedTempFile;
-use vitric_ir::Result;
 
 use super::quoted;
-use crate::failure;
 use crate::test::Test;
 use crate::types::SPELLINGS;
 
@@ -196,23 +192,5 @@ impl Report {
         };
         let entries = cell.iter().filter(|outcome| outcome.verdict != Verdict::Pass).map(entry).join("");
         format!("<section id=cell{id}><a href=\"#closed\">Close</a><h2>{heading}</h2>\n{entries}</section>\n")
-    }
-}
-
-/// A report's file, which appears whole or not at all.
-pub struct Pending<'a>(NamedTempFile, &'a Path);
-
-pub fn prepare(path: &Path) -> Result<Pending<'_>> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    // Made as any file is, so that it has the usual permissions.
-    let file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path));
-    file.map(|file| Pending(file, path)).map_err(|cause| failure(path, cause))
-}
-
-impl Pending<'_> {
-    pub fn finish(self, text: &str) -> Result<()> {
-        let Self(mut file, path) = self;
-        let written = file.write_all(text.as_bytes()).and_then(|()| Ok(file.persist(path)?));
-        written.map(drop).map_err(|cause| failure(path, cause))
     }
 }
