@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_void};
 
 use vitric::{Argument, Device, Error, ErrorKind, Model, Result, SharedFunction, TensorInfo, TensorView};
 
-use self::runtime::{ByteArray, Held, PackedFunction, Runtime};
+use self::runtime::{ByteArray, Held, Runtime};
 use crate::function::Few;
 use crate::model::path_of;
 use crate::pointers::{array, put, wrong};
@@ -101,8 +101,31 @@ fn output(runtime: &Runtime, info: &TensorInfo, view: TensorView<'_>) -> Result<
     }))
 }
 
+/// What a packed function does with its arguments.
+type Body = fn(&Runtime, &SharedFunction, &[Argument<'_>]) -> Result<Held>;
+
 /// Takes the inputs, and returns the one output, or an array of several.
-unsafe extern "C" fn call(
+fn call(runtime: &Runtime, shared: &SharedFunction, arguments: &[Argument<'_>]) -> Result<Held> {
+    let signature = shared.compiled().signature();
+    let mut held: Few<_> = shared.with(|function| {
+        let outputs = function.call(arguments)?;
+        write_back(signature, outputs, arguments)?;
+        signature.outputs().iter().zip(outputs.iter()).map(|(info, (_, view))| output(runtime, info, view)).collect()
+    })?;
+    if held.len() == 1 { Ok(held.remove(0)) } else { runtime.array(&held) }
+}
+
+/// Takes the inputs and then a tensor for each output, as the functions that TVM compiles do.
+fn call_into(_: &Runtime, shared: &SharedFunction, all: &[Argument<'_>]) -> Result<Held> {
+    let signature = shared.compiled().signature();
+    let (arguments, outputs) = all.split_at(signature.inputs().len().min(all.len()));
+    let mut destinations: Few<_> = outputs.iter().map(destination).collect();
+    shared.with(|function| write_back(signature, function.call_into(arguments, &mut destinations)?, arguments))?;
+    Ok(Held(vitric_value_none()))
+}
+
+/// Where TVM enters a function that `load` made.
+unsafe extern "C" fn enter(
     handle: *mut c_void,
     values: *const VitricValue,
     count: i32,
@@ -110,49 +133,15 @@ unsafe extern "C" fn call(
 ) -> i32 {
     // SAFETY: the handle is the state that `load` gave to TVM, whose convention the rest follows.
     unsafe {
-        let shared = &*handle.cast::<SharedFunction>();
+        let (shared, body) = &*handle.cast::<(SharedFunction, Body)>();
         packed(values, count, result, |runtime, values| {
-            let arguments: Few<_> = values.iter().map(|value| argument(value)).collect();
-            let signature = shared.compiled().signature();
-            let mut held: Few<_> = shared.with(|function| {
-                let outputs = function.call(&arguments)?;
-                write_back(signature, outputs, &arguments)?;
-                signature
-                    .outputs()
-                    .iter()
-                    .zip(outputs.iter())
-                    .map(|(info, (_, view))| output(runtime, info, view))
-                    .collect()
-            })?;
-            if held.len() == 1 { Ok(held.remove(0)) } else { runtime.array(&held) }
-        })
-    }
-}
-
-/// Takes the inputs and then a tensor for each output, as the functions that TVM compiles do.
-unsafe extern "C" fn call_into(
-    handle: *mut c_void,
-    values: *const VitricValue,
-    count: i32,
-    result: *mut VitricValue,
-) -> i32 {
-    // SAFETY: as in `call`.
-    unsafe {
-        let shared = &*handle.cast::<SharedFunction>();
-        packed(values, count, result, |_, values| {
-            let all: Few<_> = values.iter().map(|value| argument(value)).collect();
-            let signature = shared.compiled().signature();
-            let (arguments, outputs) = all.split_at(signature.inputs().len().min(all.len()));
-            let mut destinations: Few<_> = outputs.iter().map(destination).collect();
-            shared
-                .with(|function| write_back(signature, function.call_into(arguments, &mut destinations)?, arguments))?;
-            Ok(Held(vitric_value_none()))
+            body(runtime, shared, &values.iter().map(|value| argument(value)).collect::<Few<_>>())
         })
     }
 }
 
 /// Takes a path and perhaps a device, and returns `body` bound to that model.
-unsafe fn load(values: *const VitricValue, count: i32, result: *mut VitricValue, body: PackedFunction) -> i32 {
+unsafe fn load(values: *const VitricValue, count: i32, result: *mut VitricValue, body: Body) -> i32 {
     // SAFETY: the pointers follow TVM's convention.
     unsafe {
         packed(values, count, result, |runtime, values| {
@@ -162,7 +151,7 @@ unsafe fn load(values: *const VitricValue, count: i32, result: *mut VitricValue,
                 _ => return Err(wrong("load: expected a path and perhaps a device, both as strings".into())),
             };
             let compiled = Model::load(path_of(path)?)?.compile(&Device::open(device.parse()?)?)?;
-            runtime.function(compiled.share()?, body)
+            runtime.function((compiled.share()?, body), enter)
         })
     }
 }

@@ -12,7 +12,7 @@ use super::{FIRST_OBJECT, FUNCTION, TENSOR};
 use crate::value::{VitricValue, vitric_value_none};
 
 type Object = *mut c_void;
-pub type PackedFunction = unsafe extern "C" fn(Object, *const VitricValue, i32, *mut VitricValue) -> i32;
+type PackedFunction = unsafe extern "C" fn(Object, *const VitricValue, i32, *mut VitricValue) -> i32;
 
 /// `TVMFFIByteArray`.
 #[repr(C)]
