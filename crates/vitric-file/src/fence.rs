@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use vitric_ir::{
-    Atom, Composite, Coordinate, Dim, Graph, Message, Node, Op, Origin, Region, Result, Type, Value, bail, ensure,
+    Atom, Composite, Coordinate, Dim, Graph, Message, Node, Op, Origin, Region, Result, Type, Value, WindowAxis, bail,
+    ensure,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,6 +73,20 @@ fn ends(map: &Dim, space: &[Dim]) -> Option<(Dim, Dim)> {
     })
 }
 
+/// A window may lie in padding as far as it likes, but devices build tables of its positions, so that is limited.
+fn check_window(window: &[WindowAxis], image: &[Dim], transposed: bool) -> Result<()> {
+    const MOST: i64 = 1 << 24;
+    for (axis, input) in window.iter().zip(&image[1..]) {
+        let (stepped, plain) = if transposed { (input, &axis.output) } else { (&axis.output, input) };
+        let overhang = (stepped - 1) * axis.stride - plain;
+        let beyond = if transposed { -overhang } else { overhang };
+        let far = [Dim::from(axis.taps) * axis.dilation, axis.before.into(), beyond];
+        let near = far.iter().all(|distance| !Dim::new(MOST).at_most(distance));
+        ensure!(near, Unsupported, "a window's extent or padding reaches the limit of {MOST}");
+    }
+    Ok(())
+}
+
 impl<'a> Fence<'a> {
     fn shape(&self, value: Value) -> &'a [Dim] {
         &self.types[value.index()].shape
@@ -132,6 +147,8 @@ impl<'a> Fence<'a> {
                 let (query, key) = (operand(0), operand(1));
                 self.require(&key[1] - 1, query, "attention has no key head")?;
             }
+            Op::Conv { window, .. } | Op::Pool { window, .. } => check_window(window, operand(0), false)?,
+            Op::Composite(Composite::TransposeConv { window, .. }) => check_window(window, operand(0), true)?,
             _ => {}
         }
         Ok(true)

@@ -1,7 +1,7 @@
 //! Graphs with the right checksums that would have a kernel reach outside its tensors.
 
 use vitric_cpu::Cpu;
-use vitric_ir::{Builder, Coordinate, DType, Dim, Graph, Op, Result, Transfer, Type, Value};
+use vitric_ir::{Builder, Combine, Coordinate, DType, Dim, Graph, Op, Result, Transfer, Type, Value, WindowAxis};
 
 use crate::tour::tensor;
 
@@ -82,6 +82,18 @@ fn a_size_has_one_value_and_has_it_before_its_use() {
         b.effect(Op::ReadSize(0), &[size]).map(|()| x)
     });
     fails(changed, "s0 gets a value twice");
+}
+
+#[test]
+fn a_window_stays_near_its_image() {
+    for (dilation, output) in [(1 << 31, 1), (1, 1 << 31)] {
+        let far = stored(|b, _, _| {
+            let image = b.constant(tensor(DType::F32, &[1, 4, 1]));
+            let window = vec![WindowAxis { taps: 2, stride: 1, dilation, before: 0, output: Dim::new(output) }];
+            b.op(Op::Pool { window, combine: Combine::Sum }, &[image])
+        });
+        fails(far, "reaches the limit of 16777216");
+    }
 }
 
 #[test]
