@@ -1,8 +1,11 @@
 //! Reductions, pools and products.
 
+use std::sync::Arc;
+
 use itertools::{Itertools, izip};
 use vitric_ir::{
-    Binary, Builder, Combine, Composite, DType, Dim, Nan, Numeric, Op, Product, Result, Unary, Value, WindowAxis,
+    Binary, Builder, Combine, Composite, DType, Dim, Nan, Numeric, Op, Origin, Product, Result, Rules, Unary, Value,
+    WindowAxis,
 };
 
 use super::Site;
@@ -102,6 +105,19 @@ pub fn matmul(b: &mut Builder, site: &Site) -> Result<Value> {
     b.op(Op::MatMul(product), &factors)
 }
 
+/// Whether a device may use Winograd's method, as it does for PyTorch. Without `local_bound` the specification leaves
+/// room for its rounding, but not for an overflow on the way, which ordinary weights keep far off.
+fn allows_transforms(b: &Builder, site: &Site, weights: Value) -> bool {
+    const GREATEST_WEIGHT: f32 = 1024.0;
+    let is_ordinary = |bytes: &[u8; 4]| f32::from_le_bytes(*bytes).abs() <= GREATEST_WEIGHT;
+    let weights = b
+        .as_constant(weights)
+        .filter(|weights| weights.dtype() == DType::F32 && weights.shape().get(1..3) == Some(&[3, 3]));
+    site.operation.operator == Operator::Conv2d
+        && !site.operation.flag("local_bound")
+        && weights.is_some_and(|weights| weights.bytes().as_chunks().0.iter().all(is_ordinary))
+}
+
 pub fn convolution(b: &mut Builder, site: &Site) -> Result<Value> {
     let ([x, mut weights], product) = factors(b, site, &site.inputs[3..])?;
     let mut groups = 1;
@@ -113,6 +129,10 @@ pub fn convolution(b: &mut Builder, site: &Site) -> Result<Value> {
     }
     let taps = b.shape(weights)[1..b.rank(weights) - 1].iter().map(|size| size.evaluate(&[])).collect_vec();
     let window = window(site, &taps);
+    if allows_transforms(b, site, weights) {
+        // For a convolution of floats, the two sets of rules differ in nothing else.
+        b.origin = Arc::new(Origin { rules: Rules::Torch, ..Origin::clone(&b.origin) });
+    }
     let sums = match site.operation.operator {
         Operator::TransposeConv2d => transposed(b, site, [x, weights], window, product)?,
         _ => b.op(Op::Conv { window, groups, product }, &[x, weights])?,

@@ -115,8 +115,9 @@ pub fn write(graph: Record, out: &mut dyn Write) -> io::Result<()> {
 /// If there are more than `limit` bytes of tensor data, they go behind the flatbuffer.
 pub(super) fn write_with_limit(mut graph: Record, limit: usize, out: &mut dyn Write) -> io::Result<()> {
     let data: Vec<Bytes> = tensors(&mut graph).map(|tensor| tensor.bytes("data")).collect();
-    if data.iter().map(Bytes::len).sum::<usize>() <= limit {
-        return out.write_all(build(&graph).finished_data());
+    let bytes = data.iter().map(Bytes::len).sum::<usize>();
+    if bytes <= limit {
+        return out.write_all(build(&graph, bytes).finished_data());
     }
     let mut place = |mut offset: usize| {
         for (tensor, data) in tensors(&mut graph).zip(&data).filter(|(_, data)| !data.is_empty()) {
@@ -125,7 +126,7 @@ pub(super) fn write_with_limit(mut graph: Record, limit: usize, out: &mut dyn Wr
             tensor.0.extend(numbers.into_iter().chain([("data", Item::Bytes(Bytes::new()))]));
             offset += data.len().next_multiple_of(ALIGNMENT);
         }
-        build(&graph)
+        build(&graph, 0)
     };
     // The length of the flatbuffer does not depend on the offsets in it, so a first one tells where the data starts.
     let start = place(0).finished_data().len().next_multiple_of(ALIGNMENT);
@@ -151,8 +152,9 @@ fn tensors(graph: &mut Record) -> impl Iterator<Item = &mut Record> {
     blocks.flat_map(|block| tables(block, "tensors"))
 }
 
-fn build(graph: &Record) -> FlatBufferBuilder<'static> {
-    let mut builder = FlatBufferBuilder::new();
+/// The buffer starts with room for the `data` and more, since it copies all that it holds whenever it grows.
+fn build(graph: &Record, data: usize) -> FlatBufferBuilder<'static> {
+    let mut builder = FlatBufferBuilder::with_capacity((data + data / 8).min(flatbuffers::FLATBUFFERS_MAX_BUFFER_SIZE));
     let root = build_table(&mut builder, graph, GRAPH);
     builder.finish(root, Some(IDENTIFIER));
     builder

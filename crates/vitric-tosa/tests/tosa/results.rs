@@ -1,7 +1,7 @@
 use std::f64::consts::TAU;
 
 use itertools::{Itertools, iproduct};
-use vitric_ir::{DType, ErrorKind, Tensor};
+use vitric_ir::{DType, ErrorKind, Rules, Tensor};
 
 use crate::{Running, read, single};
 
@@ -77,5 +77,18 @@ fn fourier_transforms_turn_an_impulse_into_a_wave() {
                 assert!((result[0][at] - cos).hypot(result[1][at] - sin) < 1e-6, "{line} at {row}, {column}");
             }
         }
+    }
+}
+
+#[test]
+fn only_a_convolution_with_ordinary_weights_and_no_local_bound_may_be_transformed() {
+    for (weight, local, expected) in
+        [("0.5", false, Rules::Torch), ("0.5", true, Rules::Tosa), ("1.0e9", false, Rules::Tosa)]
+    {
+        let window = format!("pad([0, 0, 0, 0]) stride([1, 1]) dilation([1, 1]) acc_type(f32) local_bound({local})");
+        let line =
+            format!("conv2d | 1x3x3x2xf32; 1x3x3x2xf32={weight}; 1xf32; 1xf32=0.0; 1xf32=0.0 | {window} | 1x1x1x1xf32");
+        let nodes = read(&single(&line)).unwrap().graph.main.nodes;
+        assert_eq!(nodes.iter().find(|node| node.op.name() == "conv").unwrap().origin.rules, expected);
     }
 }
