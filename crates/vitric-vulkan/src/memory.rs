@@ -83,7 +83,10 @@ impl Memory {
 
     fn grow(&mut self, pick: impl FnOnce(&mut Self) -> &mut Growing, bytes: u64, side: Side) -> Result<()> {
         let device = self.compiled.device().clone();
-        let replaced = pick(self).reserve(&device, bytes, side);
+        // Allocating takes longer than a call, so a model with dynamic sizes starts with room to grow.
+        let (is_dynamic, buffer) = (!self.compiled.plan.symbols.is_empty(), pick(self));
+        let bytes = if is_dynamic && buffer.get().is_none() { with_headroom(&device, bytes) } else { bytes };
+        let replaced = buffer.reserve(&device, bytes, side);
         self.generation += u64::from(replaced != Ok(false));
         replaced.map(drop)
     }
