@@ -101,7 +101,8 @@ pub struct MatMul {
     pub scales: Option<Scales>,
     /// More right operands for the same `a`, which give results 1 and on. They and `b` are constants of one kind.
     pub siblings: Vec<Sibling>,
-    /// If set, the kernel computes the left operand itself, and `a` only gives its dtype.
+    /// How the kernel computes the left operand itself. If the number of rows is fixed it must, and `a` only gives the
+    /// dtype. If it is symbolic, `a` holds the same, and the kernel can save waiting for that when there is one row.
     pub prologue: Option<Prologue>,
 }
 

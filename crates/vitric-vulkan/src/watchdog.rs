@@ -16,7 +16,8 @@ pub fn work(body: &Body, value: impl Fn(&Dim) -> i64) -> u64 {
     let number = |size: &Dim| value(size).max(0) as u64;
     let expressions = 2 * LOAD + EXPRESSION * body.exprs.len() as u64;
     let step = match &body.anchor {
-        Anchor::MatMul(_) | Anchor::Conv(_) => 1,
+        Anchor::MatMul(product) => 1 + product.siblings.len() as u64,
+        Anchor::Conv(_) => 1,
         Anchor::Attention(_) => 4,
         Anchor::Depthwise(_) | Anchor::Pool { .. } => LOAD,
         // Each element is compared with a whole run.

@@ -61,7 +61,7 @@ impl Planner<'_> {
         }
         let mut draft = self.draft(space, &node.origin);
         let prologue = self.prologue(&mut draft, left, left_shape);
-        let a = if prologue.is_some() {
+        let a = if prologue.is_some() && space[space.len() - 2].known().is_some() {
             let unused = self.buffer(&Type::new(self.ty(left).dtype, Vec::new()), Home::Arena);
             let slot = draft.slot(unused, self.ty(left).dtype);
             Strided { slot, offset: Dim::ZERO, strides: vec![Dim::ZERO; space.len()] }
@@ -120,7 +120,7 @@ impl Planner<'_> {
         let in_order = length == depth && member.point == view::flatten(&Dim::vars(&ty.shape), &ty.shape);
         let suits = ty.dtype.is_float()
             && batch.iter().all(|size| *size == 1)
-            && self.target.prologue(rows.size()?, depth.size()?);
+            && self.target.prologue(rows.size().or((rows.interval().0 <= 1).then_some(1))?, depth.size()?);
         let needed = body.reachable(reductions.iter().map(|reduction| reduction.value).chain([member.expr]));
         let has_checks = needed.iter().any(|&id| matches!(body.exprs[id].expr, Expr::Checked { .. }));
         if !in_order || !suits || has_checks || *segment != self.plan.segments.len() {

@@ -14,8 +14,10 @@ pub fn for_sizes<Way: PartialEq>(
     build: impl Fn(&Way) -> Result<Shader>,
 ) -> Result<Code> {
     let (least, greatest) = size.interval();
-    let samples =
-        (3..22).flat_map(|power| [2 << power, 3 << power]).map(|sample: i64| sample.max(least).min(greatest).max(1));
+    let samples = [1]
+        .into_iter()
+        .chain((3..22).flat_map(|power| [2 << power, 3 << power]))
+        .map(|sample: i64| sample.max(least).min(greatest).max(1));
     let (mut ways, mut steps) = (Vec::new(), Vec::new());
     for sample in samples.dedup() {
         let way = pick(sample as usize, &ways);

@@ -6,11 +6,13 @@ use itertools::{Itertools, iproduct};
 use vitric_conform::{Case, Data, check_all};
 use vitric_ir::DType::{BF16, Bool, F16, F32, I4, I8, I32, I64};
 use vitric_ir::{
-    Binary, Builder, Combine, Composite, Coordinate, DType, Dim, Graph, Nan, Op, Product, Result, Tensor, Type, Unary,
-    Value, WindowAxis,
+    Binary, Builder, Combine, Composite, Coordinate, DType, Dim, Executor, Graph, Nan, Op, Product, Result, Tensor,
+    Transfer, Type, Unary, Value, WindowAxis,
 };
 
-use crate::support::{Validated, input, noise};
+use vitric_vulkan::Runner;
+
+use crate::support::{Validated, feed, input, noise};
 
 /// A device that divides work as a large GPU does.
 fn large() -> Validated {
@@ -110,6 +112,24 @@ fn siblings_and_their_gate_are_one_kernel() {
         });
         assert_eq!(waves(&gpu, case), expected);
     }
+}
+
+#[test]
+fn one_row_of_a_dynamic_model_does_not_wait_for_its_norm() {
+    let case = Case::new("any rows", Data::Real, |b| {
+        let rows = b.symbol(1, 100);
+        let x = b.input("x", Type::new(F32, vec![b.graph().symbol(rows), 64.into()]))?;
+        let x = norm(b, x, false)?;
+        Ok(vec![linear(b, x, 24)?, linear(b, x, 24)?])
+    });
+    let gpu = large();
+    let mut runner = Runner::new(gpu.load(&case.graph, false).unwrap()).unwrap();
+    for (rows, waits) in [(1, [false, false]), (2, [false, true])] {
+        feed(&mut runner, &[noise(F32, &[rows, 64])]);
+        runner.run(&mut [rows as i64], Transfer::Host).unwrap();
+        assert_eq!(runner.recorded().flatten().map(|dispatch| dispatch.waits).collect_vec(), waits);
+    }
+    gpu.check([case.called(&[&[1], &[7], &[1], &[100]])]);
 }
 
 #[test]

@@ -43,26 +43,26 @@ struct Prices {
 }
 
 const NUMBERS: Prices = Prices {
-    chunk: 0.0826,
-    row: 0.0,
-    gather: [0.428, 0.0339],
-    read: 0.0132,
-    multiply_add: 0.00329,
-    result: [0.234, 0.018],
-    instruction: [0.0199, 0.188],
-    half_speed: 17.6,
-    alone: 0.0845,
-    latency: 76.7,
-    waits: [0.0, 43.7, 279.0, 18.5],
-    pass: [2720.0, 6.85e-05],
-    registers: [66.0, 2.4, 2.44, 0.0],
+    chunk: 0.0,
+    row: 0.0458,
+    gather: [0.3, 0.239],
+    read: 0.0131,
+    multiply_add: 0.00386,
+    result: [0.157, 0.00296],
+    instruction: [0.00171, 3.88],
+    half_speed: 40.6,
+    alone: 0.136,
+    latency: 187.0,
+    waits: [18.5, 42.5, 590.0, 25.9],
+    pass: [2820.0, 0.000495],
+    registers: [50.0, 2.63, 5.84, 0.0],
 };
 
 const TURNED: Prices = Prices {
-    chunk: 0.0005,
-    read: 0.0204,
-    multiply_add: 0.00334,
-    waits: [0.0, 52.5, NUMBERS.waits[2], NUMBERS.waits[3]],
+    chunk: 0.0219,
+    read: 0.0153,
+    multiply_add: 0.00329,
+    waits: [NUMBERS.waits[0], 66.7, NUMBERS.waits[2], NUMBERS.waits[3]],
     registers: [30.0, 1.3, 6.0, 0.0],
     ..NUMBERS
 };
@@ -138,6 +138,8 @@ fn candidates(Source { hardware, .. }: Source, problem: &Problem) -> Vec<Tile> {
     let tiles = iproduct!(arrangements, depths, layouts)
         .filter(|(tile, depth, _)| *depth >= tile.depth && tile.size[0] * tile.size[1] * results <= 1 << 15)
         .filter_map(|(tile, depth, layouts)| Tile { results, layouts, depth, ..tile }.fitted(hardware))
+        // Turning costs registers and instructions, which only the most sums repay.
+        .filter(|tile| tile.layouts[0] == Layout::Along || tile.sums() >= 128)
         .filter(|tile| tile.registers(slides) <= REGISTERS[1].min(REGISTERS[0] / tile.threads() as f64))
         .collect_vec();
     // A driver for a CPU takes seconds to compile a long shader.
@@ -179,7 +181,7 @@ impl<'a> Choice<'a> {
     }
 
     /// The tile for so many rows: the best, unless one that is `compiled` already is nearly as good.
-    pub fn pick(&self, rows: usize, compiled: &[Tile]) -> Tile {
+    pub fn pick<'t>(&self, rows: usize, compiled: impl IntoIterator<Item = &'t Tile>) -> Tile {
         let (hardware, [batches, columns, depth]) = (self.source.hardware, self.sizes);
         let with_parts = |tile: &Tile| {
             let (groups, tile) = (batches * rows.div_ceil(tile.size[0]) * columns.div_ceil(tile.size[1]), tile.clone());
@@ -193,7 +195,7 @@ impl<'a> Choice<'a> {
         let rank = self.source.candidate % timed.len();
         let (least, best) = timed.select_nth_unstable_by(rank, |a, b| a.0.total_cmp(&b.0)).1.clone();
         let tolerated = least * if hardware.software { 4.0 } else { 1.06 };
-        let near = compiled.iter().map(|tile| (self.time(tile, rows), tile)).min_by(|a, b| a.0.total_cmp(&b.0));
+        let near = compiled.into_iter().map(|tile| (self.time(tile, rows), tile)).min_by(|a, b| a.0.total_cmp(&b.0));
         near.filter(|(time, _)| *time <= tolerated).map_or(best, |(_, tile)| tile.clone())
     }
 

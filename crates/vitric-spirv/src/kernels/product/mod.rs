@@ -12,6 +12,7 @@ mod vector;
 
 use choice::Choice;
 pub use problem::{Contraction, Problem};
+use tile::Tile;
 pub use vector::takes_prologue;
 use vitric_ir::Result;
 
@@ -29,7 +30,12 @@ pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
     }
     let choice = Choice::new(source, &problem);
     if problem.is_fixed() {
-        return tiled::code(source, &problem, &choice.pick(typical(&problem.rows), &[]));
+        return tiled::code(source, &problem, &choice.pick(typical(&problem.rows), []));
     }
-    for_sizes(&problem.rows, |rows, picked| choice.pick(rows, picked), |tile| tiled::shader(source, &problem, tile))
+    // One row, as in a decoding step, needs no tile.
+    let pick = |rows: usize, picked: &[Option<Tile>]| (rows > 1).then(|| choice.pick(rows, picked.iter().flatten()));
+    for_sizes(&problem.rows, pick, |tile| match tile {
+        Some(tile) => tiled::shader(source, &problem, tile),
+        None => vector::shader(source, &problem, 1),
+    })
 }
