@@ -1,16 +1,15 @@
 """Makes the calls of `vitric ops cases` in eager PyTorch.
 
 As a script, it records what vitric's tests need to know of PyTorch: the operators' schemas, and the types of the
-results of each case. It builds the `vitric` command twice, or takes the command line that runs it. A text after
-`--only` keeps the rest of the record, and saves time.
+results of each case. That needs torchvision, torchao and transformers too.
 
-    python scripts/aten_cases.py [--only FILTER] [COMMAND...]
+    python scripts/aten_cases.py [PATH_OF_VITRIC]
 """
 
-import argparse
 import importlib
 import json
 import subprocess
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -48,7 +47,7 @@ Json = dict[str, Any]
 
 
 @cache
-def function(name: str) -> Callable[..., Any]:
+def function(name: str) -> Any:
     """The operator that an exported program calls by this name."""
     namespace, *rest = name.split(".")
     if namespace in ("_operator", "builtins", "math", "torch"):
@@ -138,41 +137,28 @@ def types_text(test: Json) -> str | None:
 
 
 def record_schemas(vitric: Sequence[str]) -> None:
+    """Python's own functions and higher-order operators have no overload in their names, and no schema."""
     names = subprocess.check_output([*vitric, "ops", "list"], text=True).split()
-    operators = (function(name) for name in names if name.count(".") == 2)
-    (RECORDED / "schemas.txt").write_text("".join(f"{operator._schema}\n" for operator in operators))  # type: ignore
+    schemas = (function(name)._schema for name in names if name.count(".") == 2)
+    (RECORDED / "schemas.txt").write_text("".join(f"{schema}\n" for schema in schemas))
 
 
-def record_results(vitric: Sequence[str], only: Sequence[str]) -> None:
+def record_results(vitric: Sequence[str]) -> None:
     """Writes a line for each case and outcome, with all the operators that have both."""
-    path, outcomes = RECORDED / "results.txt", {}
-    for line in path.read_text().splitlines() if only else ():
-        case, operators, *rest = line.split("\t")
-        known = ((name, f"{name if name.split('.')[0] in LIBRARIES else 'aten.' + name}({case})") for name in operators.split())
-        outcomes |= {(case, name): tuple(rest) for name, full in known if not any(text in full for text in only)}
-
-    groups: dict[tuple[str, str], dict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for test in read_cases(vitric, "--calls-only", *only):
-        groups[test["case"], test["operator"].removeprefix("aten.")][types_text(test)].append(test["dtype"])
-    for key, group in groups.items():
-        outcomes[key] = tuple(f"{' '.join(dtypes)}:{types}" for types, dtypes in group.items() if types is not None)
-
+    outcomes: dict[tuple[str, str], dict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for test in read_cases(vitric, "--calls-only"):
+        outcomes[test["case"], test["operator"].removeprefix("aten.")][types_text(test)].append(test["dtype"])
     lines = defaultdict(list)
     for (case, operator), outcome in sorted(outcomes.items()):
-        lines[case, outcome].append(operator)
-    path.write_text("".join("\t".join([case, " ".join(names), *rest]) + "\n" for (case, rest), names in lines.items()))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", action="append", default=[], metavar="FILTER")
-    parser.add_argument("command", nargs="*", default=["cargo", "run", "--quiet", "--bin", "vitric", "--"])
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    if not options.only:
-        record_schemas(options.command)
-    record_results(options.command, options.only)
+        groups = "".join(f"\t{' '.join(dtypes)}:{types}" for types, dtypes in outcome.items() if types is not None)
+        lines[case, groups].append(operator)
+    text = "".join(f"{case}\t{' '.join(operators)}{groups}\n" for (case, groups), operators in lines.items())
+    (RECORDED / "results.txt").write_text(text)
 
 
 if __name__ == "__main__":
-    main()
+    # Cargo builds the command again once the schemas have changed.
+    command = sys.argv[1:] or ["cargo", "run", "--quiet", "--bin", "vitric", "--"]
+    torch.set_num_threads(1)
+    record_schemas(command)
+    record_results(command)

@@ -178,7 +178,23 @@ pub fn check(
 
 #[cfg(test)]
 mod tests {
+    use vitric::DeviceId;
+
     use super::*;
+    use crate::Target;
+    use crate::fuzz::Trial;
+
+    #[test]
+    fn a_write_past_a_result_on_the_device_is_noticed() {
+        let (model, poison) = (Trial::random(0).model().unwrap(), [Tensor::scalar(DType::F32, 0)]);
+        for id in [DeviceId::Cpu, DeviceId::Vulkan(None)] {
+            let mut function = Target::open(id).unwrap().prepare(&model).unwrap();
+            let mut write =
+                |bytes| guarded(&mut function, &poison, |it| it.executor().preset_output(0, &vec![0; bytes]));
+            assert_eq!(write(4), Ok(()));
+            assert!(write(260).unwrap_err().to_string().contains("past the end of result 0"));
+        }
+    }
 
     #[test]
     fn an_unwritten_output_or_a_stray_write_is_noticed() {
