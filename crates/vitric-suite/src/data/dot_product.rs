@@ -13,8 +13,10 @@ struct Sequence {
 }
 
 impl Sequence {
-    fn new(number: u32) -> Self {
-        Self { multiplier: (8 * number + 1).wrapping_mul(0x705A_5E75), state: 1 }
+    fn new(number: u32, skipped: usize) -> Self {
+        let mut sequence = Self { multiplier: (8 * number + 1).wrapping_mul(0x705A_5E75), state: 1 };
+        (0..skipped).for_each(|_| _ = sequence.next());
+        sequence
     }
 
     fn next(&mut self) -> f32 {
@@ -93,49 +95,41 @@ pub fn make(recipe: &Recipe, blank: Blank, set: &DotProduct) -> Result<Tensor> {
     // The imaginary part of a Fourier transform's input goes on where the real part ends.
     let imaginary = recipe.op == "FFT2D" && recipe.input_pos == 1;
     let operand = if imaginary { 0 } else { recipe.input_pos as u32 };
-    let (bound, first, terms) = (bound(&blank, set)?, 3 * set.s as u32, f64::from(set.ks));
-    let (mut own, mut chooser, mut shared) =
-        (Sequence::new(first + operand), Sequence::new(first), Sequence::new(first + 1));
-    let (scale, biased_scale) = (f64::from(bound) / terms.sqrt(), f64::from(bound) / (terms + 1.0).sqrt());
-    let steps = std::array::from_fn(|step| libm::exp2(step as f64 / 32.0));
-    let mut next = |place: u32| match set.s {
-        1 => {
-            let value = if own.next() < 0.0 { -0.75 } else { 0.75 } + 0.25 * own.next();
-            if operand == 2 {
-                bound * bound / (terms + 1.0) as f32 * value
-            } else {
-                (biased_scale * f64::from(value)) as f32
-            }
+    let (bound, terms) = (bound(&blank, set)?, f64::from(set.ks));
+    let skipped = if imaginary { blank.len() * if matches!(set.s, 1 | 3) { 2 } else { 1 } } else { 0 };
+    let [mut own, mut chooser, mut shared] =
+        [operand, 0, 1].map(|number| Sequence::new(3 * set.s as u32 + number, skipped));
+    let places = places(recipe, &blank.shape, set)?;
+    let places = if (2..=4).contains(&set.s) { each_place(&blank.shape, &places) } else { Vec::new() };
+    let scaled = |scale: f64| move |value: f32| (scale * f64::from(value)) as f32;
+    let (within, with_bias) =
+        (scaled(f64::from(bound) / terms.sqrt()), scaled(f64::from(bound) / (terms + 1.0).sqrt()));
+    let mut large = || pick(own.next() < 0.0, -0.75, 0.75) + 0.25 * own.next();
+    // In sets 0 and 4 exactly one of two factors is 0.
+    let mut is_zero = || (chooser.next() < 0.0) == (operand == 0);
+    Ok(match set.s {
+        1 if operand == 2 => blank.floats(|_| bound * bound / (terms + 1.0) as f32 * large()),
+        _ if operand == 2 => blank.floats(|_| 0.0),
+        0 => blank.floats(|_| pick(is_zero(), 0.0, shared.next())),
+        1 => blank.floats(|_| with_bias(large())),
+        2 => blank.floats(|at| pick(places[at] == 0, 1.0, (f64::from(own.next()) / terms.sqrt()) as f32)),
+        3 => {
+            let steps = std::array::from_fn(|step| libm::exp2(step as f64 / 32.0));
+            blank.floats(|at| {
+                let (exponent, value) = (own.next(), own.next());
+                pick(places[at] == 0, pick(exponent < 0.0, -16.0, 16.0), exp(2.0 * exponent, &steps) * value)
+            })
         }
-        _ if operand == 2 => 0.0,
-        2 => Some((f64::from(own.next()) / terms.sqrt()) as f32).filter(|_| place != 0).unwrap_or(1.0),
-        3 => match (own.next(), own.next()) {
-            (sign, _) if place == 0 => {
-                if sign < 0.0 {
-                    -16.0
-                } else {
-                    16.0
-                }
-            }
-            (exponent, value) => exp(2.0 * exponent, &steps) * value,
-        },
+        4 => blank.floats(|at| {
+            let (zero, value) = (is_zero(), within(shared.next()));
+            pick(places[at] == set.ks / 2, pick(zero, -0.5, 0.5), pick(zero, 0.0, value))
+        }),
         // Here Arm's library leaves room for a bias, and the appendix does not. Either is short of overflow.
-        5 => (biased_scale * f64::from(own.next())) as f32,
-        // Of two factors, exactly one is 0.
-        _ => match ((chooser.next() < 0.0) == (operand == 0), shared.next()) {
-            (zero, _) if set.s == 4 && place == set.ks / 2 => {
-                if zero {
-                    -0.5
-                } else {
-                    0.5
-                }
-            }
-            (true, _) => 0.0,
-            (false, value) if set.s == 4 => (scale * f64::from(value)) as f32,
-            (false, value) => value,
-        },
-    };
-    let places = each_place(&blank.shape, &places(recipe, &blank.shape, set)?);
-    places.iter().filter(|_| imaginary).for_each(|&place| _ = next(place));
-    Ok(blank.floats(|position| next(places[position])))
+        _ => blank.floats(|_| with_bias(own.next())),
+    })
+}
+
+/// A choice by a random sign, which as a branch would be guessed wrong half of the time.
+fn pick(condition: bool, yes: f32, no: f32) -> f32 {
+    f32::from_bits(std::hint::select_unpredictable(condition, yes.to_bits(), no.to_bits()))
 }

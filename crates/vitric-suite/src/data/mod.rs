@@ -4,9 +4,13 @@ mod dot_product;
 mod random;
 mod special;
 
+use std::sync::OnceLock;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
-use vitric_ir::{DType, Format, Result, Scalar, Tensor, bail, byte_size, ensure};
+use vitric_ir::{DType, Result, Scalar, Tensor, bail, byte_size, ensure};
 
 use crate::types::{self, Float};
 
@@ -119,14 +123,34 @@ impl Blank {
         })
     }
 
+    /// Values are made and then rounded a block at a time, in two loops that are each free of branches.
     fn floats(self, mut next: impl FnMut(usize) -> f32) -> Tensor {
-        let (dtype, format) = (self.dtype, Format::of(self.dtype));
-        self.bits(|position| match (next(position), dtype, format) {
-            (value, DType::F16, _) => f16::from_f32_const(value).to_bits().into(),
-            (value, DType::BF16, _) => bf16::from_f32(value).to_bits().into(),
-            (value, _, Some(format)) => format.encode(value.into()).into(),
-            (value, _, None) => value.to_bits().into(),
+        const BLOCK: usize = 1024;
+        Tensor::filled(self.dtype, self.shape, |bytes| {
+            let mut block = [0.0; BLOCK];
+            for (number, bytes) in bytes.chunks_mut(BLOCK * self.dtype.size()).enumerate() {
+                let values = &mut block[..bytes.len() / self.dtype.size()];
+                values.iter_mut().enumerate().for_each(|(at, value)| *value = next(number * BLOCK + at));
+                store(self.dtype, values, bytes);
+            }
         })
+    }
+}
+
+/// Rounds values to a float type, into bytes that are aligned for it.
+fn store(dtype: DType, values: &[f32], bytes: &mut [u8]) {
+    static TABLES: [OnceLock<Vec<u8>>; 2] = [const { OnceLock::new() }; 2];
+    match dtype {
+        DType::F16 => cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values),
+        DType::BF16 => cast_slice_mut::<_, bf16>(bytes).convert_from_f32_slice(values),
+        DType::F32 => bytes.copy_from_slice(cast_slice(values)),
+        // The high half of an `f32` decides how it rounds to 8 bits, once its last bit stands for the low half too.
+        _ => {
+            let rounded = |high: u32| Scalar::from(f32::from_bits(high << 16)).encode(dtype) as u8;
+            let table = TABLES[usize::from(dtype == DType::F8E4M3)].get_or_init(|| (0..1 << 16).map(rounded).collect());
+            let index = |bits: u32| (bits >> 16) as usize | usize::from(bits as u16 != 0);
+            bytes.iter_mut().zip(values).for_each(|(byte, value)| *byte = table[index(value.to_bits())]);
+        }
     }
 }
 

@@ -42,7 +42,9 @@ impl Twister for Mt64 {
 
     #[inline]
     fn word(&mut self) -> f64 {
-        self.next_u64() as f64
+        // Both halves are exact, so this rounds as converting the word would, without its branch on the top bit.
+        let word = self.next_u64();
+        f64::from((word >> 32) as u32) * (1u64 << 32) as f64 + f64::from(word as u32)
     }
 }
 

@@ -57,7 +57,7 @@ fn complete(test: &Test, copy: &Path) -> Result<PathBuf> {
         return Ok(test.folder.clone());
     }
     let files = [desc::FILE, &desc.tosa_file].into_iter().chain(desc.ifm_file.iter().map(String::as_str));
-    fs::create_dir(copy).map_err(|cause| failure(copy, cause))?;
+    fs::create_dir_all(copy).map_err(|cause| failure(copy, cause))?;
     for file in files {
         let plain = matches!(Path::new(file).components().exactly_one(), Ok(Component::Normal(_)));
         ensure!(plain, File, "`{file}` is not in the test's own folder");
@@ -113,7 +113,7 @@ impl Template {
     pub fn run(&self, test: &Test, timeout: Duration) -> Result<(Verdict, String)> {
         let scratch = tempfile::tempdir().map_err(|cause| error!(File, "there is no temporary folder: {cause}"))?;
         let output = scratch.path().join("output");
-        let words = match complete(test, &scratch.path().join("test")) {
+        let words = match complete(test, &scratch.path().join("test").join(&test.name)) {
             Ok(folder) => self.words(test, &folder, &output),
             Err(error) => return Ok((Verdict::Fail, error.to_string())),
         };
