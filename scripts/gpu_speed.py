@@ -98,7 +98,7 @@ def main() -> None:
         model = Path(folder) / "model.pt2"
         for case in (case for case in cases() if re.search(options.only, case.name)):
             case.export(model)
-            taken = seconds(options.vitric, model)
+            taken = seconds(options.vitric.resolve(), model)
             if case.operations:
                 print(f"{case.name:<20}{case.operations / taken / 1e12:8.1f} TFLOP/s", flush=True)
             else:

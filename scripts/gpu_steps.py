@@ -121,7 +121,7 @@ def measure(vitric: Path, case: Case, folder: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("vitric", type=Path)
-    vitric = parser.parse_args().vitric
+    vitric = parser.parse_args().vitric.resolve()
     for case in cases():
         with tempfile.TemporaryDirectory() as folder:
             print(f"{case.name:<14}{measure(vitric, case, Path(folder))}", flush=True)
