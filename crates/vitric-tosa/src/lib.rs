@@ -98,7 +98,8 @@ pub fn convert(bytes: Bytes, from: TosaForm, output: Output) -> Result<()> {
 /// Writes any graph as strict TOSA 1.0, and gives what could not be proved to keep its results.
 ///
 /// `sizes` has the value of each symbol that is fixed. The others stay dynamic, which only MLIR can hold. With
-/// `state_as_io`, each variable is a further input and output, and each input that the graph changes is a further output.
+/// `state_as_io`, each variable is a further input and output, and each input that the graph changes is a
+/// further output.
 pub fn write(graph: &Graph, sizes: &[Option<i64>], state_as_io: bool, output: Output) -> Result<Vec<String>> {
     let (module, warnings) = legalise::legalise(graph, sizes, state_as_io)?;
     // The model itself is valid. It is TOSA, or its level, that has no room for it.

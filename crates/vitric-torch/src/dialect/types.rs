@@ -6,7 +6,8 @@ use vitric_mlir::Type;
 
 use crate::lower::Declared;
 
-/// Each dtype with its spelling and PyTorch's number for it. The last four are quantised, and one of those is the dialect's own.
+/// Each dtype with its spelling and PyTorch's number for it.
+/// The last four are quantised, and one of those is the dialect's own.
 const DTYPES: [(DType, &str, i64); 16] = [
     (DType::U8, "ui8", 0),
     (DType::I8, "si8", 1),

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use vitric_ir::{DType, Dim, Nan, Op, Rounding};
 
 use super::emit::{MAX_RANK, Settings, Val};
-use super::moves::product;
+use super::moves::{is_small, product};
 use crate::lower::elementwise::plain_op;
 use crate::module::Setting;
 use crate::table::Operator;
@@ -76,7 +76,8 @@ impl<'e> Val<'e> {
             return same.expand(&shape);
         }
         let nan = if settings.contains(&nan_setting(Nan::Ignore)) { Nan::Ignore } else { Nan::Propagate };
-        let op = plain_op(operator, nan).filter(|_| inputs.iter().any(|input| input.shape == shape));
+        let op =
+            plain_op(operator, nan).filter(|_| is_small(&shape) || inputs.iter().any(|input| input.shape == shape));
         if let Some(folded) = op.and_then(|op| self.e.fold(op, &inputs.iter().collect_vec())) {
             return folded;
         }

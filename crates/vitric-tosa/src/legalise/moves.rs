@@ -16,6 +16,11 @@ pub fn product(sizes: &[Dim]) -> Dim {
     sizes.iter().product()
 }
 
+/// Whether a constant of this shape is worth folding even if it is larger than what it is made of.
+pub fn is_small(shape: &[Dim]) -> bool {
+    product(shape).size().is_some_and(|elements| elements <= super::SMALL / 4)
+}
+
 pub fn axis_setting(axis: usize) -> (&'static str, Setting) {
     ("axis", Setting::Int(axis as i64))
 }
@@ -136,11 +141,13 @@ impl<'e> Val<'e> {
         self.along(axis, |x, axis| x.moved(Op::Reverse(axis), Operator::Reverse, &[], &[axis_setting(axis)], &x.shape))
     }
 
-    /// A constant is not folded, since that would make it larger.
     pub fn tile(&self, times: &[Dim]) -> Self {
         let shape = self.shape.iter().zip(times).map(|(size, times)| size * times).collect_vec();
         if shape == self.shape || shape.contains(&Dim::ZERO) {
             return self.reshape(&shape);
+        }
+        if let Some(folded) = is_small(&shape).then(|| self.e.fold(Op::Tile(times.to_vec()), &[self])).flatten() {
+            return folded;
         }
         if self.rank() <= MAX_RANK {
             return self.e.op(Operator::Tile, &[self, &self.e.shape(times)], &[], self.dtype, &shape);

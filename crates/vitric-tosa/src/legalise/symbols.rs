@@ -20,8 +20,8 @@ fn solve(difference: &Dim) -> Option<(u32, Dim)> {
 }
 
 impl Symbols {
-    /// `given` has the values of some of the first symbols. Sizes that every call requires to be equal get one spelling,
-    /// so that no operator is spent on going from one to the other.
+    /// `given` has the values of some of the first symbols. Sizes that every call requires to be equal get one
+    /// spelling, so that no operator is spent on going from one to the other.
     pub fn new(graph: &Graph, given: &[Option<i64>]) -> Self {
         let value = |id: usize| given.get(id).copied().flatten().map(Dim::new);
         let mut symbols = Self((0..graph.symbols.len()).map(value).collect());

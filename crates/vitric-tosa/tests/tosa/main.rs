@@ -19,8 +19,8 @@ const TOUR: &str = include_str!("tour.mlir");
 
 /// Expands `name | operands | attributes | results` to an MLIR function of that one operator.
 ///
-/// Operands and results have `;` between them. `2xf32` is an input, `2xf32=[1.0, 2.0]` a constant, and `[1, 2]` a shape.
-/// A result that is a number is a shape of that length.
+/// Operands and results have `;` between them. `2xf32` is an input, `2xf32=[1.0, 2.0]` a constant, and `[1, 2]` a
+/// shape. A result that is a number is a shape of that length.
 fn single(line: &str) -> String {
     let (name, operands, attributes, results) = line.split('|').map(str::trim).collect_tuple().unwrap();
     let (mut arguments, mut body, mut types) = (Vec::new(), String::new(), Vec::new());

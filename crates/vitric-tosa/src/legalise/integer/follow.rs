@@ -10,6 +10,7 @@ use crate::legalise::emit::{Val, dims};
 use crate::legalise::moves::product;
 use crate::legalise::products::{self, Factor};
 use crate::legalise::shapes::most;
+use crate::table::Operator;
 
 /// Whether a node only picks elements of its first operand.
 fn picks(op: &Op) -> bool {
@@ -205,7 +206,7 @@ impl<'e> Legaliser<'e> {
         let table = (0..256).map(|distance| ((-f64::from(distance) * step).exp() * one).round()).collect_vec();
         let powers = self.e.vector(DType::I32, &table).looked_up(&distances);
         let total = powers.reduce(Combine::Sum, axis).rescaled(&[unit / one], [0.0; 2], DType::I32);
-        let quotient = powers.times(unit * unit / one).binary(Binary::Div, &total, DType::I32);
+        let quotient = powers.times(unit * unit / one).map(Operator::IntDiv, &[&total], &[]);
         (one >= unit)
             .then(|| Fixed::new(quotient, [0.0, unit], unit.recip(), 1.5 / unit + (terms + 1.0) / 2.0 / one))?
     }
