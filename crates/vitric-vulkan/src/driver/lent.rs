@@ -7,6 +7,7 @@ use ash::vk::{self, Handle, TaggedStructure};
 use vitric_ir::{Result, ensure, error};
 use vitric_spirv::Hardware;
 
+use super::matrices::{BFLOAT, MATRIX_ROWS};
 use super::physical::{Physical, on};
 use super::{Device, Instance};
 use crate::Options;
@@ -31,18 +32,23 @@ pub struct VulkanHandles {
     pub queue_family: u32,
 }
 
-/// The structure of this type in the chain of `info`, or one with every feature off.
+/// The structure of a type in the chain of `info`.
 ///
 /// # Safety
-/// The chain must be valid.
-unsafe fn chained<T: TaggedStructure + Copy + Default>(info: &vk::DeviceCreateInfo) -> T {
+/// The chain must be valid, and `T` must be that type.
+pub(super) unsafe fn link<T>(info: &vk::DeviceCreateInfo, s_type: vk::StructureType) -> Option<T> {
     // SAFETY: every link begins as a `BaseInStructure` does, and is of the type that it says.
     unsafe {
         let first = info.p_next.cast::<vk::BaseInStructure>();
         let mut links = std::iter::successors(Some(first), |link| link.as_ref().map(|link| link.p_next));
-        let found = links.find(|link| link.as_ref().is_some_and(|link| link.s_type == T::STRUCTURE_TYPE));
-        found.map_or_else(T::default, |link| *link.cast())
+        links.find(|link| link.as_ref().is_some_and(|link| link.s_type == s_type)).map(|link| link.cast::<T>().read())
     }
+}
+
+/// As [`link`], but without such a structure every feature is off.
+unsafe fn chained<T: TaggedStructure + Default>(info: &vk::DeviceCreateInfo) -> T {
+    // SAFETY: the caller vouches for the chain.
+    unsafe { link(info, T::STRUCTURE_TYPE) }.unwrap_or_default()
 }
 
 /// The description of a device, without what was not enabled on it.
@@ -69,6 +75,9 @@ unsafe fn enabled(physical: &Physical, info: &vk::DeviceCreateInfo) -> Result<Ha
     let subgroup = all.subgroup.filter(|_| fixed && on(v13.compute_full_subgroups | sizes.compute_full_subgroups));
     let has_matrices = subgroup.is_some() && float16 && on(matrices.cooperative_matrix & v12.vulkan_memory_model);
     let narrow = [v11.storage_buffer16_bit_access, v12.storage_buffer8_bit_access, core.shader_int16, v12.shader_int8];
+    // SAFETY: as above.
+    let (bfloat, rows) = unsafe { (BFLOAT.is_enabled(info), MATRIX_ROWS.is_enabled(info)) };
+    let narrow_storage = narrow.into_iter().all(on);
     Ok(Hardware {
         threads: all.threads,
         groups: all.groups,
@@ -76,10 +85,13 @@ unsafe fn enabled(physical: &Physical, info: &vk::DeviceCreateInfo) -> Result<Ha
         fused_multiply_add: all.fused_multiply_add,
         subgroup,
         matrix: all.matrix.filter(|_| has_matrices),
+        bfloat_matrix: all.bfloat_matrix && has_matrices && bfloat,
+        integer_matrix: all.integer_matrix.filter(|_| has_matrices && narrow_storage),
+        matrix_rows: all.matrix_rows && has_matrices && rows,
         float16,
         float64: on(core.shader_float64),
         int64: on(core.shader_int64),
-        narrow_storage: narrow.into_iter().all(on),
+        narrow_storage,
         ..all.minimum()
     })
 }

@@ -8,6 +8,7 @@ use vitric_ir::Result;
 use vitric_spirv::{Hardware, MatrixShape};
 
 use super::instance::offers;
+use super::lent::link;
 use super::{Instance, failed};
 
 /// An extension's structure of features: a header, and so many flags.
@@ -65,7 +66,21 @@ impl<const FLAGS: usize> Extension<FLAGS> {
         let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut features);
         // SAFETY: the handle is one of this instance's, and the device offers the structure's extension.
         unsafe { instance.raw.get_physical_device_features2(handle, &mut all) };
+        self.is_granted(&features)
+    }
+
+    fn is_granted(&self, features: &Features<FLAGS>) -> bool {
         self.needed.iter().zip(features.flags).all(|(&needed, has)| !needed || has == vk::TRUE)
+    }
+
+    /// Whether a device that was made from `info` has the needed features.
+    ///
+    /// # Safety
+    /// The chain of `info` must be valid.
+    pub unsafe fn is_enabled(&self, info: &vk::DeviceCreateInfo) -> bool {
+        // SAFETY: the caller vouches for the chain, and a structure of this type has this layout.
+        unsafe { link(info, vk::StructureType::from_raw(self.s_type)) }
+            .is_some_and(|features| self.is_granted(&features))
     }
 }
 

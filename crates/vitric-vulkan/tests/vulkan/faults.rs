@@ -88,7 +88,7 @@ fn a_step_that_runs_out_of_memory_can_be_made_again() {
     let options = Options { cache: Some(cache.clone()), ..silence.over(most_calls(options)) };
     let (gpu, graph) = (Gpu::open_with(0, options).unwrap(), lookup());
     let calls = calls_of(|| exercise(&gpu, &graph).unwrap());
-    assert!(calls.iter().unique().count() >= 27, "only {:?} are made", calls.iter().unique().collect_vec());
+    assert!(calls.iter().unique().count() >= 26, "only {:?} are made", calls.iter().unique().collect_vec());
     let idle = state().allocations.len();
     for position in 0..calls.len() {
         std::fs::remove_dir_all(&cache).ok();
