@@ -60,7 +60,8 @@ fn take_text(header: &mut &[u8], room: usize) -> String {
     text
 }
 
-pub fn write(sections: &[Section], writer: &mut dyn Write) -> io::Result<()> {
+/// `release` is told of each piece once it has been read.
+pub fn write(sections: &[Section], writer: &mut dyn Write, release: &dyn Fn(&[u8])) -> io::Result<()> {
     let mut header = MAGIC.to_vec();
     header.put_u32_le(VERSION);
     header.put_u32_le(sections.len() as u32);
@@ -68,7 +69,10 @@ pub fn write(sections: &[Section], writer: &mut dyn Write) -> io::Result<()> {
     let (mut end, mut gaps) = (ROW * (1 + sections.len()) + 4, Vec::new());
     for section in sections {
         let (start, mut hasher) = (end.next_multiple_of(ALIGNMENT), Hasher::new());
-        section.pieces.iter().for_each(|piece| hasher.update(piece));
+        for piece in &section.pieces {
+            hasher.update(piece);
+            release(piece);
+        }
         put_text(&mut header, section.name, NAME_BYTES);
         header.put_u32_le(hasher.finalize());
         header.put_u64_le(start as u64);
@@ -80,7 +84,7 @@ pub fn write(sections: &[Section], writer: &mut dyn Write) -> io::Result<()> {
     writer.write_all(&header)?;
     for (section, gap) in sections.iter().zip(gaps) {
         writer.write_all(&[0; ALIGNMENT][..gap])?;
-        section.pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
+        section.pieces.iter().try_for_each(|piece| writer.write_all(piece).map(|()| release(piece)))?;
     }
     writer.flush()
 }

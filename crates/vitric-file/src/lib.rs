@@ -80,8 +80,13 @@ pub fn as_stored(graph: &Graph) -> Result<Graph> {
     encode_checked(graph, &mut Store::default()).map(|(_, stored)| stored)
 }
 
-/// Writes a file.
-pub fn write(neutral: &Neutral<&Import>, prepared: Option<&Prepared>, writer: &mut dyn Write) -> Result<()> {
+/// Writes a file. `release` is told of weights once they have been read, so that mapped ones need not stay in memory.
+pub fn write(
+    neutral: &Neutral<&Import>,
+    prepared: Option<&Prepared>,
+    writer: &mut dyn Write,
+    release: &dyn Fn(&[u8]),
+) -> Result<()> {
     let (mut store, import) = (Store::default(), neutral.import);
     // It goes first, so that the constants which are slices of it are not stored again.
     let tosa = neutral.tosa.as_ref().map(|(form, bytes)| Tosa { form: form.clone(), data: store.add(bytes, 1) });
@@ -103,7 +108,7 @@ pub fn write(neutral: &Neutral<&Import>, prepared: Option<&Prepared>, writer: &m
         sections.push(store.section(PREPARED_WEIGHTS));
         sections.push(Section::of(PREPARED_PACKED, packed.clone()));
     }
-    container::write(&sections, writer).map_err(|cause| error!(File, "the model cannot be written: {cause}"))
+    container::write(&sections, writer, release).map_err(|cause| error!(File, "the model cannot be written: {cause}"))
 }
 
 /// Reads a file. The graph is verified and safe to run, and its tensors are slices of `bytes`.

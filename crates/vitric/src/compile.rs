@@ -92,7 +92,10 @@ impl Compiled {
         };
         let (graph, packed) = match prepared {
             Some(Prepared { graph, packed, .. }) => (graph, packed),
-            None => (model.optimised(device, options)?, Bytes::new()),
+            None => {
+                model.release_all();
+                (model.optimised(device, options)?, Bytes::new())
+            }
         };
         let program = match &device.backend {
             Backend::Cpu(cpu) => cpu.compile_releasing(&graph, &packed, &|bytes| model.release(bytes))?,
@@ -101,7 +104,7 @@ impl Compiled {
         };
         // Packed weights that run where they lie in the file would only have to be brought back.
         if packed.is_empty() {
-            model.file.iter().for_each(|file| file.release(file.as_ref()));
+            model.release_all();
         }
         Ok(Self { program, binder, device: device.clone() })
     }

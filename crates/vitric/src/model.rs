@@ -130,6 +130,10 @@ impl Model {
         self.file.iter().for_each(|file| file.release(bytes));
     }
 
+    pub(crate) fn release_all(&self) {
+        self.file.iter().for_each(|file| file.release(file.as_ref()));
+    }
+
     /// The model's inputs, outputs and dynamic sizes.
     pub fn signature(&self) -> &Signature {
         &self.signature

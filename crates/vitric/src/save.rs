@@ -16,7 +16,7 @@ impl Model {
     /// Writes the model in the `.vitric` format, which opens on any device and in every later release.
     pub fn write(&self, mut writer: impl Write) -> Result<()> {
         self.check_callable()?;
-        vitric_file::write(&self.neutral(), None, &mut writer)
+        self.write_with(None, &mut writer)
     }
 
     /// As [`Self::write`], to a file. If that fails or the process is killed, any old file stays as it was.
@@ -45,15 +45,16 @@ impl Model {
         Binder::new(&self.import.graph, self.signature.clone()).map(drop)
     }
 
-    fn neutral(&self) -> Neutral<&vitric_ir::Import> {
+    fn write_with(&self, prepared: Option<&Prepared>, writer: &mut dyn Write) -> Result<()> {
         let tosa = self.tosa.as_ref().and_then(|file| {
             FORMS.iter().find(|(form, _)| *form == file.form).map(|(_, name)| (name.to_string(), file.bytes.clone()))
         });
-        Neutral { name: self.signature.name().into(), import: &self.import, tosa }
+        let neutral = Neutral { name: self.signature.name().into(), import: &*self.import, tosa };
+        vitric_file::write(&neutral, prepared, writer, &|bytes| self.release(bytes))
     }
 
     fn publish(&self, path: &Path, prepared: Option<&Prepared>) -> Result<()> {
-        let write = |file: &mut dyn Write| vitric_file::write(&self.neutral(), prepared, file);
+        let write = |file: &mut dyn Write| self.write_with(prepared, file);
         Staged::write(path, |file| write(file).map_err(|error| io::Error::other(error.at(path.display()))))?.publish()
     }
 }

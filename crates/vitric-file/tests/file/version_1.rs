@@ -61,7 +61,7 @@ fn write() {
     let neutral = Neutral { name: "tour".into(), import: &import, tosa: Some(("mlir".into(), SOURCE.into())) };
     let prepared = Prepared { key: "an old build".into(), graph: Graph::default(), packed: vec![7; 100].into() };
     let mut bytes = Vec::new();
-    vitric_file::write(&neutral, Some(&prepared), &mut bytes).unwrap();
+    vitric_file::write(&neutral, Some(&prepared), &mut bytes, &|_| {}).unwrap();
     std::fs::write(folder.join("version_1.vitric"), bytes).unwrap();
     let lines =
         results(&import.graph).into_iter().map(|(heading, all)| format!("{heading}: {}\n", all.iter().format(" ")));
