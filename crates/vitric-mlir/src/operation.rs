@@ -249,13 +249,16 @@ impl<'a> Cursor<'a> {
 
     /// Whether the next operation starts here. Nothing else ends one that has no signature.
     fn sees_operation(&mut self, current: Position) -> bool {
+        // The search below runs to the end of a list of operands, which must not happen for each of them.
+        if self.position().line == current.line {
+            return false;
+        }
         let word = self.peek_word();
         let defines = || {
             let is_name = |letter: char| letter.is_ascii_alphanumeric() || "%_$.-,: \t".contains(letter);
             self.sees("%") && self.rest().trim_start_matches(is_name).starts_with('=')
         };
-        let starts = word.contains('.') || matches!(word, "return" | "call") || self.sees("\"") || defines();
-        starts && self.position().line > current.line
+        word.contains('.') || matches!(word, "return" | "call") || self.sees("\"") || defines()
     }
 
     /// A literal, an operand, or `%argument = %operand`, for which it gives the argument.

@@ -54,7 +54,8 @@ type Step = (Op, Vec<Dim>);
 struct Alias {
     /// The tensor that owns the storage.
     base: Handle,
-    chain: Vec<Step>,
+    /// The last view of its chain, in [`Store::links`].
+    last: Option<usize>,
     /// The contents, if the storage still has the value `seen`.
     value: Value,
     seen: Value,
@@ -65,6 +66,8 @@ struct Alias {
 #[derive(Default)]
 pub struct Store {
     aliases: Vec<Alias>,
+    /// Each view with the one before it. Chains share their starts, so a long one is not copied for each further view.
+    links: Vec<(Step, Option<usize>)>,
     /// The storages that must not be written to.
     frozen: Vec<Handle>,
 }
@@ -79,11 +82,19 @@ impl Context {
         self.store.borrow().aliases[handle.0].clone()
     }
 
+    fn chain(&self, last: Option<usize>) -> Vec<Step> {
+        let links = &self.store.borrow().links;
+        let backwards = std::iter::successors(last, |&link| links[link].1);
+        let mut chain: Vec<Step> = backwards.map(|link| links[link].0.clone()).collect();
+        chain.reverse();
+        chain
+    }
+
     /// A tensor with a storage of its own.
     pub fn allocate(&self, contents: Tensor, layout: Option<Layout>) -> Handle {
         let aliases = &mut self.store.borrow_mut().aliases;
         let base = Handle(aliases.len());
-        aliases.push(Alias { base, chain: Vec::new(), value: contents.value, seen: contents.value, layout });
+        aliases.push(Alias { base, last: None, value: contents.value, seen: contents.value, layout });
         base
     }
 
@@ -108,11 +119,13 @@ impl Context {
             }
         }
         let layout = layout.or_else(|| parent.layout.as_ref()?.through(&chain, &contents.shape()));
-        if start.value == parent.value {
-            chain.splice(..0, parent.chain);
+        let Store { aliases, links, .. } = &mut *self.store.borrow_mut();
+        let mut last = parent.last.filter(|_| start.value == parent.value);
+        for step in chain {
+            links.push((step, last));
+            last = Some(links.len() - 1);
         }
-        let aliases = &mut self.store.borrow_mut().aliases;
-        aliases.push(Alias { base: parent.base, chain, value: contents.value, seen: parent.seen, layout });
+        aliases.push(Alias { base: parent.base, last, value: contents.value, seen: parent.seen, layout });
         Handle(aliases.len() - 1)
     }
 
@@ -123,7 +136,7 @@ impl Context {
         if alias.seen == storage {
             return self.tensor(alias.value);
         }
-        let contents = alias.chain.into_iter().fold(self.tensor(storage), |x, (op, _)| x.apply(op, &[]));
+        let contents = self.chain(alias.last).into_iter().fold(self.tensor(storage), |x, (op, _)| x.apply(op, &[]));
         self.remember(handle, contents.value, storage);
         contents
     }
@@ -141,7 +154,8 @@ impl Context {
 
     /// Gives a tensor new contents, which all tensors that share its storage then show.
     pub fn write(&self, handle: Handle, contents: Tensor) -> Result<()> {
-        let Alias { base, mut chain, .. } = self.alias(handle);
+        let Alias { base, last, .. } = self.alias(handle);
+        let mut chain = self.chain(last);
         ensure!(
             !self.store.borrow().frozen.contains(&base),
             Unsupported,
