@@ -58,7 +58,10 @@ def function(name: str) -> Any:
 
 def tensor(described: Json) -> torch.Tensor:
     dtype, data = DTYPES[described["dtype"]], bytearray.fromhex(described["bytes"])
-    return (torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)).reshape(described["shape"])
+    # Some of PyTorch's kernels crash on memory that is not aligned as its own is, hence the copy.
+    return (torch.frombuffer(data, dtype=dtype).clone() if data else torch.empty(0, dtype=dtype)).reshape(
+        described["shape"]
+    )
 
 
 def argument(value: Any, operands: Sequence[torch.Tensor]) -> Any:

@@ -66,9 +66,7 @@ rules! { cx;
 
     "signbit"(x: Tensor) => if x.is_float() { bits(x.float()).lt(0) } else { x.wide().lt(0) };
     "copysign{,_}.{Tensor,Scalar}"(x: Tensor, other: Tensor) => join_floats([x, other], |a, b| with_sign(a.abs(), b));
-    "ldexp.Tensor ldexp_"(x: Tensor, other: Tensor) => {
-        x.cast(cx.result_dtype()).float() * exp2(other.cast(cx.result_dtype()).float())
-    };
+    "ldexp.Tensor ldexp_"(x: Tensor, other: Tensor) => ldexp(x.cast(cx.result_dtype()).float(), other);
     "frexp.Tensor"(x: Tensor) => frexp(x.float());
     "nextafter{,_}"(x: Tensor, other: Tensor) => {
         let [from, to] = common([x, other]);
@@ -76,6 +74,17 @@ rules! { cx;
         let least = ((bits(to) & bits(to).dtype().limits().0) | 1).bitcast(from.dtype());
         next.unless(from.eq(0), least).unless(from.eq(to), to).unless(from.is_nan() | to.is_nan(), f64::NAN)
     };
+}
+
+/// A whole exponent is applied in three steps, since its power may overflow where the result does not.
+fn ldexp<'a>(x: Tensor<'a>, exponent: Tensor<'a>) -> Tensor<'a> {
+    if exponent.is_float() {
+        return x * exp2(exponent.cast(x.cx.result_dtype()).float());
+    }
+    let most = if x.dtype() == DType::F64 { 3000 } else { 360 };
+    let exponent = exponent.cast(x.dtype()).max(-most).min(most);
+    let third = (exponent / 3).trunc();
+    x * exp2(third) * exp2(third) * exp2(exponent - third * 2)
 }
 
 /// The bits of a float, as a signed integer.
