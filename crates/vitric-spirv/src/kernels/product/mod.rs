@@ -32,8 +32,11 @@ pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
     if problem.is_fixed() {
         return tiled::code(source, &problem, &choice.pick(typical(&problem.rows), []));
     }
-    // One row, as in a decoding step, needs no tile.
-    let pick = |rows: usize, picked: &[Option<Tile>]| (rows > 1).then(|| choice.pick(rows, picked.iter().flatten()));
+    // One row, as in a decoding step, needs no tile. But it is stored element by element, which an image cannot be.
+    let to_image = source.body.stores.iter().any(|store| matches!(source.textures.get(store.slot), Some(Some(_))));
+    let pick = |rows: usize, picked: &[Option<Tile>]| {
+        (rows > 1 || to_image).then(|| choice.pick(rows, picked.iter().flatten()))
+    };
     for_sizes(&problem.rows, pick, |tile| match tile {
         Some(tile) => tiled::shader(source, &problem, tile),
         None => vector::shader(source, &problem, 1),
