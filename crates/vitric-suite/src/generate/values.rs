@@ -89,6 +89,11 @@ pub fn choose(d: &mut Draft, position: usize, dtype: DType) -> Values {
             let special_test_set = sets[position.min(sets.len() - 1)].into();
             Values::Special { start_idx: d.start, rng_seed: d.rng.u32(..).into(), special_test_set }
         }
+        // Arm's library cannot count through 8-bit floats, and JSON holds only the finite ones.
+        Data::Full if position == 0 && dtype.is_float() && dtype.size() == 1 => {
+            let finite = (0..256).map(|bits| Scalar::decode(dtype, bits).float()).filter(|value| value.is_finite());
+            Values::Fixed { data: finite.cycle().take(elements(&d.shape) as usize).collect() }
+        }
         Data::Full if position == 0 => Values::FullRange { start_val: d.rng.u64(..1 << dtype.bits()) },
         _ if dtype.is_float() => {
             let range = float_range(d, position, dtype).map(|end| format!("{:e}", end as f32));

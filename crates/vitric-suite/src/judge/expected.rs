@@ -93,10 +93,16 @@ fn interpret(module: &Module, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 fn sole_operation<'a>(module: &'a Module, inputs: &[Tensor]) -> Result<(&'a Operation, Vec<Tensor>)> {
     let Block { inputs: ids, operations, outputs } = &module.main;
     let operand = |id: &usize| {
-        let constant = || operations.iter().find(|operation| operation.outputs == [*id])?.constant.clone();
+        let constant = || {
+            // One element may stand for all.
+            let given = operations.iter().find(|operation| operation.outputs == [*id])?.constant.as_ref()?;
+            Some(Tensor::from_fn(given.dtype(), module.values[*id].ty.known_sizes()?, |at| given.get(at % given.len())))
+        };
         ids.iter().position(|input| input == id).map(|position| inputs[position].clone()).or_else(constant)
     };
-    let operation = operations.iter().find(|operation| operation.outputs == *outputs && !operation.inputs.is_empty());
+    let operation = operations
+        .iter()
+        .find(|operation| operation.outputs == *outputs && !outputs.is_empty() && !operation.inputs.is_empty());
     let found =
         operation.and_then(|operation| Some((operation, operation.inputs.iter().map(operand).collect::<Option<_>>()?)));
     found.ok_or_else(|| error!(Unsupported, "its compliance mode needs a graph of one operator"))
