@@ -10,12 +10,12 @@ use super::values;
 use crate::data::Values;
 
 /// The numerator, denominator, offset and border of an axis, which give a whole number of results.
-fn axis(d: &mut Draft, size: i64) -> Option<[i64; 4]> {
+fn axis(d: &mut Draft, size: i64, finest: i64) -> Option<[i64; 4]> {
     if d.slot.data != Data::Random || !d.is_plain() {
         return Some([2, 1, 0, 0]);
     }
     (0..64).find_map(|_| {
-        let most = d.pick(&[4, 4, 16, 2048]);
+        let most = d.pick(&[4, 4, 16, finest]);
         let (n, denominator) = (d.rng.i64(1..=most), d.rng.i64(1..=most));
         let offset = d.rng.i64(-n..2 * n) * i64::from(d.rng.bool());
         let steps = (size - 1) * n - offset + d.rng.i64(-n..n);
@@ -31,7 +31,9 @@ pub fn resize(d: &mut Draft) -> Option<()> {
     // Interpolating between infinities has no one answer.
     let floats = d.dtype().is_float() && d.slot.data == Data::Random && d.rng.bool();
     let mode = if floats || d.slot.types[1] != d.dtype() { "BILINEAR" } else { "NEAREST_NEIGHBOR" };
-    let (y, x) = (axis(d, d.shape[1])?, axis(d, d.shape[2])?);
+    // The nearest float is chosen by a fraction in its own type, so a fraction close to a half could go either way.
+    let finest = if d.dtype().is_float() && !floats { 16 } else { 2048 };
+    let (y, x) = (axis(d, d.shape[1], finest)?, axis(d, d.shape[2], finest)?);
     let lists = [vec![y[0], y[1], x[0], x[1]], vec![y[2], x[2]], vec![y[3], x[3]]];
     let [scale, offset, border] = lists.each_ref().map(|list| crossed(list));
     d.word(format!("mode{}_sc{scale}_off{offset}_bor{border}", &mode[..1]));

@@ -151,17 +151,17 @@ fn float_domain(d: &Draft, position: usize, float: Float) -> (f64, f64) {
     match (d.operator(), position) {
         (O::Add | O::Sub | O::CondIf, _) => around(float.greatest / 2.0),
         (O::Mul, _) => around(float.greatest.sqrt()),
-        (O::Exp, _) => around(octaves * std::f64::consts::LN_2),
+        (O::Exp, _) => around((octaves * std::f64::consts::LN_2).min(0.125 / float.epsilon)),
         (O::Erf, _) => around(4.0),
         (O::Sigmoid | O::Tanh, _) => around(10.0),
         (O::Sin | O::Cos, _) => around(if float.dtype == DType::F32 { 100.0 } else { 7.0 }),
         (O::Log | O::Rsqrt, _) => (float.least, 1000.0),
         (O::Pow, 0) => (1.0 / 64.0, 64.0),
-        (O::Pow, _) => around((octaves / 6.0).min(float.fraction.into()) / 2.0),
+        (O::Pow, _) => around((octaves / 12.0).min(f64::from(float.fraction) / 4.0)),
         (O::Resize, _) => around(1000.0),
         (O::ReduceProduct, _) => {
             let most = libm::exp2((octaves / terms(d) as f64).min(2.0));
-            if d.start % 2 == 0 { (1.0 / most, most) } else { (-most, -1.0 / most) }
+            if d.start.is_multiple_of(2) { (1.0 / most, most) } else { (-most, -1.0 / most) }
         }
         (O::Cast, _) if d.slot.types[1].is_float() => around(Float::of(d.slot.types[1]).greatest),
         (O::Cast, _) => around(1.25 * d.slot.types[1].limits().1.float()),
