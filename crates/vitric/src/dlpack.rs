@@ -141,13 +141,12 @@ impl<'a> RawTensor<'a> {
 
     /// The numbers behind `shape` or `strides`, for a rank that has been checked.
     fn numbers(self, start: *const i64) -> Option<&'a [i64]> {
-        match self.0.ndim as usize {
-            0 => Some(&[]),
-            // SAFETY: `new`'s caller vouches for this many.
-            rank => {
-                (!start.is_null() && start.is_aligned()).then(|| unsafe { std::slice::from_raw_parts(start, rank) })
-            }
+        let rank = self.0.ndim as usize;
+        if rank == 0 {
+            return Some(&[]);
         }
+        // SAFETY: `new`'s caller vouches for this many.
+        (!start.is_null() && start.is_aligned()).then(|| unsafe { std::slice::from_raw_parts(start, rank) })
     }
 
     pub(crate) fn shape(self) -> Result<Axes<'a>> {
