@@ -153,6 +153,17 @@ impl Finish<'_> {
         view: View,
         join: impl Fn(V, V) -> V,
     ) {
+        // Biases and scales are the same for every row, and a shallow product spends much of its time on them.
+        if R > 1 && view.stride == 0 {
+            for column in 0..W {
+                // SAFETY: the caller vouches that the view covers the tile.
+                let operand = unsafe { self.load::<V, W>(view.row(0), column) };
+                for vectors in tile.iter_mut() {
+                    vectors[column] = join(vectors[column], operand);
+                }
+            }
+            return;
+        }
         for (row, vectors) in tile.iter_mut().enumerate() {
             let start = view.row(row.min(self.rows - 1));
             for (column, vector) in vectors.iter_mut().enumerate() {
