@@ -70,7 +70,8 @@ impl Generator<'_> {
         ensure!(scores <= 4.0 * self.scope.most_elements as f64, Invalid, "there are too many scores");
         let mut operands = vec![query];
         for width in [features.clone(), self.size()] {
-            let shape = |middle: &[Dim]| [&[batch.clone()], middle, &[keys.clone(), width.clone()]].concat();
+            let shape =
+                |middle: &[Dim]| [std::slice::from_ref(&batch), middle, &[keys.clone(), width.clone()]].concat();
             let own = self.input(dtype, shape(&[&heads / run, Dim::ONE]))?.value;
             let copies = if repeated { run } else { 1 };
             let spread = self.b.expand(own, shape(&[&heads / run, copies.into()]))?;

@@ -120,7 +120,7 @@ mod tests {
         let reference = Target::open(DeviceId::Reference).unwrap();
         let fails = |trial: &Trial| has_the_bug(trial) && trial.check(&reference, &reference) == Ok(Verdict::Passed);
         let large = (0..).map(Trial::random).filter(|trial| trial.nodes() > 25 && trial.graph.symbols.len() < 3);
-        for trial in large.filter(|trial| has_the_bug(trial)).take(5) {
+        for trial in large.filter(has_the_bug).take(5) {
             let small = trial.shrunk_while(&reference, &fails);
             assert_eq!((small.nodes(), small.calls.len(), small.graph.outputs.len()), (2, 1, 1), "{}", small.graph);
         }
