@@ -217,6 +217,9 @@ impl Context<'_> {
             let words = self.parameter(Parameter::Reciprocal(divisor.clone())).parts();
             return (dividend << 1).mul_high(words[0]) >> words[1];
         }
+        if let Some(number) = divisor.size().filter(|number| dividend.ty == Ty::I64 && number.is_power_of_two()) {
+            return dividend >> number.ilog2();
+        }
         let value = self.integer(divisor, dividend.ty);
         dividend / if Dim::ONE.at_most(divisor) { value } else { value.max(1) }
     }
@@ -235,6 +238,9 @@ impl Context<'_> {
             // Sums and products may wrap, but these three need their operands whole.
             Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) if ty == Ty::I32 && (is_wide(a) || is_wide(b)) => {
                 self.atom(atom, Ty::I64).convert(ty)
+            }
+            Atom::Div(a, b) if ty == Ty::I64 && stays_in_a_word(a) && !b.varies() && !is_wide(b) => {
+                self.quotient(self.index(a), b).convert(ty)
             }
             Atom::Div(a, b) => {
                 let dividend = self.integer(a, ty);
@@ -268,6 +274,18 @@ fn with_small_dividend(dividend: &Dim, divisor: &Dim) -> Dim {
 
 fn fits_word((least, most): (i64, i64)) -> bool {
     i32::try_from(least).is_ok() && i32::try_from(most).is_ok()
+}
+
+/// Whether a sum of multiples of variables is in `0..2^31`. Each variable is, even where its extent has no bound.
+fn stays_in_a_word(index: &Dim) -> bool {
+    let most = |term: &Term| match &term.factors[..] {
+        [Atom::Var { extent, .. }] if term.coefficient > 0 => {
+            (extent.interval().1.clamp(1, 1 << 31) - 1).checked_mul(term.coefficient)
+        }
+        _ => None,
+    };
+    let sum = index.terms().iter().try_fold(index.offset(), |sum, term| sum.checked_add(most(term)?));
+    index.offset() >= 0 && sum.is_some_and(|sum| i32::try_from(sum).is_ok())
 }
 
 /// Whether an expression holds a number that 32 bits do not, or has fixed bounds that they do not.

@@ -67,6 +67,20 @@ pub fn cases() -> Vec<Case> {
         let comparisons = [Compare::Equal, Compare::Greater, Compare::GreaterEqual].map(Op::from);
         cases.push(case("binary", dtype, 2, BINARY.map(Op::from).into_iter().chain(comparisons).collect()));
     }
+    for dtype in [DType::I32, DType::I64, DType::F32, DType::F64] {
+        // A compiler must not take the second sum for the first.
+        let sums = Case::new(format!("two quotients of {dtype}, each added to one number"), Data::Real, |b| {
+            let x = input(b, dtype, &[5, 33])?;
+            let mut sum = || {
+                let operands = [input(b, dtype, &[5, 33])?, input(b, dtype, &[5, 33])?];
+                let quotient = b.map(Binary::Div, &operands)?;
+                b.map(Binary::Add, &[x, quotient])
+            };
+            let sums = [sum()?, sum()?];
+            Ok(vec![b.map(Binary::Sub, &sums)?])
+        });
+        cases.push(sums);
+    }
     for (integer, float) in [(DType::I16, DType::F16), (DType::I32, DType::F32), (DType::I64, DType::F64)] {
         cases.push(Case::new(format!("bitcast {float}"), Data::Real, |b| {
             let x = input(b, float, &[5, 3])?;

@@ -151,6 +151,15 @@ fn dynamic(dtype: DType) -> Vec<Case> {
 
 pub fn cases() -> Vec<Case> {
     let mut cases = [mat_muls(), convolutions(), DTYPES.into_iter().flat_map(dynamic).collect_vec()].concat();
+    // Without a tuned kernel, each tap tests its own place against the padding.
+    let plain = Case::new("dynamic conv and pool i64", Data::Whole, |b| {
+        let shape = vec![Dim::ONE, size(b, 3), size(b, 3), 20.into()];
+        let x = b.input("x", Type::new(DType::I64, shape.clone()))?;
+        let (window, filter) = (window(&shape[1..3], [3, 2, 1, 1]), weights(b, DType::I64, &[20, 3, 3, 20], true)?);
+        let pool = b.op(Op::Pool { window: window.clone(), combine: Combine::Sum }, &[x])?;
+        Ok(vec![pool, b.op(Op::Conv { window, groups: 1, product: DType::I64.into() }, &[x, filter])?])
+    });
+    cases.push(plain.called(&[&[13, 17], &[4, 3]]));
     let shapes = [
         (33, 33, 32, None),
         (1, 150, 64, Some(DType::Bool)),

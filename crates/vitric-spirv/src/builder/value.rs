@@ -155,7 +155,8 @@ impl Val {
             (a @ Some(_), _) if a == truth(neutral[0]) => other,
             (_, b @ Some(_)) if b == truth(neutral[1]) => self,
             _ => {
-                let emulated = is_emulated(self.ty).then(|| Wide::from(self).binary(ops[1], other.into())).flatten();
+                let in_words = is_emulated(self.ty) || (self.ty == Ty::I64 && ops[1] == Op::UDiv);
+                let emulated = in_words.then(|| Wide::from(self).binary(ops[1], other.into())).flatten();
                 emulated.unwrap_or_else(|| Self::pure(self.pick(ops), self.ty, &[self.id, other.id]))
             }
         }

@@ -1,4 +1,7 @@
 //! 64-bit integers as pairs of words, for devices that have none. The results are the same, bit for bit.
+//!
+//! Every device divides this way. NVIDIA's driver 580 makes its own 64-bit division a subroutine, and may then take
+//! `x + a / b` for an earlier `x + c / d`.
 
 use rspirv::spirv::Op;
 

@@ -35,6 +35,7 @@ impl Physical {
         if let Some(size) = self.hardware.subgroup.filter(|&size| self.hardware.software && size != 8) {
             self.hardware.matrix = None;
             self.hardware.float64 &= size < 8;
+            self.hardware.int64 &= size < 8;
         }
         if let Some(profile) = options.limits.map(crate::Limits::profile) {
             self.hardware = profile.restrict(&self.hardware);

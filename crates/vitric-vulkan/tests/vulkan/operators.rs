@@ -3,6 +3,7 @@
 use itertools::iproduct;
 use vitric_conform::{Case, Data, operator_cases, random_case};
 use vitric_ir::{Binary, Combine, Composite, Coordinate, DType, ErrorKind, Nan, Op, Type};
+use vitric_spirv::Source;
 use vitric_vulkan::Hardware;
 
 use crate::support::{Validated, input, noise, window};
@@ -108,4 +109,35 @@ fn a_type_that_the_device_lacks_is_refused_by_name() {
     });
     let error = gpu.compile(&case.graph).err().unwrap();
     assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("shaderFloat64"), "{error}");
+}
+
+/// One driver miscompiles it, and the software driver that runs these tests would not show that.
+#[test]
+fn no_shader_has_a_division_of_64_bits() {
+    const TYPE_INT: u32 = 21;
+    const DIVISIONS: [u32; 5] = [134, 135, 137, 138, 139];
+    let hardware = Hardware { int64: true, ..Validated::new().hardware().clone() };
+    let mut wide_shaders = 0;
+    for case in operator_cases().into_iter().filter(|case| case.name.contains("i64")) {
+        let plan = vitric_plan::plan(&case.graph, &hardware).unwrap();
+        for kernel in plan.segments.iter().flat_map(|segment| &segment.kernels) {
+            let (constant, textures) = (&vec![false; kernel.buffers.len()], &vec![None; kernel.buffers.len()]);
+            let source = Source { body: &kernel.body, constant, textures, hardware: &hardware, candidate: 0 };
+            for shader in source.generate().unwrap().shaders {
+                let (mut words, mut wide) = (&shader.words[5..], None);
+                while let Some(instruction) = words.first().and_then(|first| words.split_off(..(first >> 16) as usize))
+                {
+                    match (instruction[0] & 0xffff, instruction) {
+                        (TYPE_INT, &[_, id, 64, _]) => wide = Some(id),
+                        (code, &[_, ty, ..]) => {
+                            assert!(!DIVISIONS.contains(&code) || Some(ty) != wide, "{}", case.name)
+                        }
+                        _ => {}
+                    }
+                }
+                wide_shaders += usize::from(wide.is_some());
+            }
+        }
+    }
+    assert!(wide_shaders > 10);
 }
