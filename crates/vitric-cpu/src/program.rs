@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use vitric_ir::{Atom, DType, Dim, Executor, Graph, Program, Result, Tensor, ensure};
-use vitric_plan::{Anchor, Body, Expr, Home, Kernel, Plan, Segment, Slot, Target};
+use vitric_ir::{Atom, DType, Dim, Executor, Graph, Program, Result, Tensor};
+use vitric_plan::{Anchor, Body, Expr, Home, Plan, Segment, Slot, Target};
 
 use crate::Cpu;
 use crate::instance::Instance;
@@ -47,21 +47,6 @@ fn read_in_place(body: &Body, packed: Option<Slot>) -> impl Iterator<Item = Slot
     (0..body.slots.len()).filter(move |&slot| !is_packed(slot) || left == Some(slot) || loads(slot))
 }
 
-/// A window has a table with an entry for each tap, whether that meets the image or only its padding.
-fn check_window(kernel: &Kernel) -> Result<()> {
-    const MOST_TAPS: usize = 1 << 22;
-    if let Anchor::Pool { image, .. } = &kernel.body.anchor {
-        let (origin, [down, across]) = (&kernel.origin, image.window.each_ref().map(|axis| axis.taps));
-        let fits = down.saturating_mul(across) <= MOST_TAPS;
-        ensure!(
-            fits,
-            Unsupported,
-            "{origin}: a {down}x{across} window is above the CPU's limit of {MOST_TAPS} elements"
-        );
-    }
-    Ok(())
-}
-
 fn filter_size(body: &Body) -> Option<usize> {
     if let Anchor::Conv(conv) = &body.anchor { Some(conv.image.channels * body.space[3].size()?) } else { None }
 }
@@ -91,7 +76,6 @@ impl Compiled {
         let kernels = plan.segments.iter().flat_map(|segment| &segment.kernels).zip(weights.iter_mut().flatten());
         // Small weights go first, since transforming them gains the most for the memory that it takes.
         for (kernel, weights) in kernels.sorted_by_key(|(kernel, _)| filter_size(&kernel.body)) {
-            check_window(kernel)?;
             let slot;
             (slot, *weights) = packer.add(kernel).unzip();
             read_in_place(&kernel.body, slot).for_each(|slot| needed[kernel.buffers[slot]] = true);

@@ -10,6 +10,7 @@ use vitric_ir::{Combine, Composite, DType, ErrorKind, Graph, Op, Result, Tensor,
 use crate::support::{Case, DEVICES, assert_close, call, dims, feed, window};
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+thread_local!(static BYTES: Cell<usize> = const { Cell::new(0) });
 
 struct Counting;
 
@@ -17,6 +18,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size());
         // SAFETY: the contract is the same.
         unsafe { System.alloc(layout) }
     }
@@ -101,12 +103,19 @@ fn running_out_of_memory_is_an_error() -> Result<()> {
 }
 
 #[test]
-fn a_window_past_the_limit_is_refused() -> Result<()> {
-    let mut case = Case::new(0);
-    let x = case.exact_input(DType::F32, &[1, 1, 1, 1]);
-    let y = case.op(Op::Pool { window: vec![window(1, 8191, 1, 1, 4095); 2], combine: Combine::Sum }, &[x])?;
-    let error = DEVICES[0].compile(&case.finish(&[y]).0).err().unwrap();
-    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("8191x8191"), "{error}");
+fn a_huge_window_takes_no_memory() -> Result<()> {
+    let (mut case, taps) = (Case::new(0), (1 << 20) + 1);
+    let (x, weight) = (case.exact_input(DType::F32, &[1, 1, 1]), case.exact_input(DType::F32, &[1, 1, 1]));
+    let (window, filter) =
+        (vec![window(1, taps, 1, 1, taps / 2)], case.op(Op::Expand(dims(&[1, taps, 1])), &[weight])?);
+    let pool = case.op(Op::Pool { window: window.clone(), combine: Combine::Sum }, &[x])?;
+    let conv = case.op(Op::Conv { window, groups: 1, product: DType::F32.into() }, &[x, filter])?;
+    let (graph, inputs) = case.finish(&[pool, conv]);
+    let before = BYTES.get();
+    let results = call(&mut *Cpu::new(Some(1))?.compile(&graph)?.instantiate()?, &graph, &inputs, &mut [])?;
+    assert!(BYTES.get() - before < taps, "{} bytes", BYTES.get() - before);
+    let [x, weight] = [0, 1].map(|input| inputs[input].get(0).float());
+    assert_eq!([0, 1].map(|result| results[result].get(0).float()), [x, x * weight]);
     Ok(())
 }
 

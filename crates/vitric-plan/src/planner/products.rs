@@ -8,6 +8,11 @@ use super::draft::Draft;
 use super::projections::Projection;
 use crate::{Anchor, Attention, Conv, Expr, ExprId, Image, Scales, Target};
 
+/// Tuned kernels have a table of a window's taps, and a copy of one of its rows. A file of a few bytes can ask for any
+/// window, so one with more taps, or more elements in a row, is a plain reduction.
+const MOST_TAPS: usize = 1 << 18;
+const MOST_IN_A_ROW: usize = 1 << 24;
+
 fn is_tuned_float(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
@@ -99,7 +104,8 @@ impl Planner<'_> {
         );
     }
 
-    /// A kernel over `[N, H, W, O]` and its image, if the window has one or two axes and the channels are fixed.
+    /// A kernel over `[N, H, W, O]` and its image, if the window has one or two axes, is not huge, and has fixed
+    /// channels.
     fn image(&mut self, node: &Node, window: &[WindowAxis]) -> Option<(Draft, Image)> {
         let line = WindowAxis { taps: 1, stride: 1, dilation: 1, before: 0, output: Dim::ONE };
         let window = match window {
@@ -109,6 +115,10 @@ impl Planner<'_> {
         };
         let (input, output) = (planar(self.shape(node.operands[0])), planar(self.shape(node.results[0])));
         let channels = output[3].size().and(input[3].size())?;
+        let [down, across] = window.each_ref().map(|axis| axis.taps);
+        if down.saturating_mul(across) > MOST_TAPS || across.saturating_mul(channels) > MOST_IN_A_ROW {
+            return None;
+        }
         let mut draft = self.draft(&output, &node.origin);
         let pixels = self.strided(&mut draft, node.operands[0], &input, 1, false);
         Some((draft, Image { pixels, size: [input[1].clone(), input[2].clone()], channels, window }))
