@@ -2,6 +2,7 @@
 //!
 //! Each entry is a file of its own, written under another name and then renamed. So processes share the folder without
 //! locks, and a full disk or a kill leaves what was there. A file is a checksum, over its key too, and the contents.
+//! Unlike a user's file, an entry is not flushed to the disk, and one that a kill left unfinished is pruned in its turn.
 
 use std::cmp::Reverse;
 use std::fs::{self, DirEntry};
@@ -110,5 +111,29 @@ mod tests {
         }
         assert_eq!((0..6).filter_map(|key| Some(entry(key).read()?[0])).collect_vec(), [2, 3, 4, 5]);
         assert!(other.exists());
+    }
+
+    /// A second process writes under a limit on the size of files. That stands in for a full disk if its signal is
+    /// ignored, and for a kill if it is not.
+    #[test]
+    #[cfg(unix)]
+    fn a_full_disk_or_a_kill_leaves_the_old_entry() {
+        const FOLDER: &str = "VITRIC_TEST_FOLDER";
+        if let Some(folder) = std::env::var_os(FOLDER) {
+            let error = Entry { folder: folder.into(), key: 0 }.write(&[1; 1 << 20]).unwrap_err();
+            return assert_eq!(error.kind(), io::ErrorKind::FileTooLarge);
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let entry = Entry { folder: folder.path().into(), key: 0 };
+        entry.write(b"old").unwrap();
+        for (setup, status, files) in [("trap '' XFSZ;", Some(0), 1), ("", None, 2)] {
+            let script = format!("{setup} ulimit -c 0; ulimit -f 4; exec \"$0\" leaves_the_old_entry");
+            let mut shell = std::process::Command::new("sh");
+            shell.args(["-c", &script]).arg(std::env::current_exe().unwrap()).env(FOLDER, folder.path());
+            assert_eq!(shell.output().unwrap().status.code(), status);
+            assert_eq!((entry.read().unwrap(), fs::read_dir(&folder).unwrap().count()), (b"old".to_vec(), files));
+        }
+        entry.write(b"new").unwrap();
+        assert_eq!(entry.read().unwrap(), b"new");
     }
 }
