@@ -38,6 +38,26 @@ pub fn header(dtype: DType, shape: &[usize]) -> Vec<u8> {
     [START, &(length as u16).to_le_bytes(), format!("{text:0$}\n", length - 1).as_bytes()].concat()
 }
 
+/// Takes the header off the front of a file.
+pub fn read_header(file: &mut &[u8]) -> io::Result<NpyHeader> {
+    /// The parser's stack grows with each level of nesting, and its time can double. A plain array has two brackets.
+    const MOST_BRACKETS: usize = 12;
+    let text = match **file {
+        [_, _, _, _, _, _, 1, _, a, b, ref rest @ ..] => rest.get(..u16::from_le_bytes([a, b]).into()),
+        [_, _, _, _, _, _, _, _, a, b, c, d, ref rest @ ..] => rest.get(..u32::from_le_bytes([a, b, c, d]) as usize),
+        _ => None,
+    };
+    let cause = match text {
+        Some(text) if text.iter().filter(|byte| b"([{".contains(byte)).count() <= MOST_BRACKETS => {
+            return NpyHeader::from_reader(file);
+        }
+        _ if !file.starts_with(b"\x93NUMPY") => "it does not start as one",
+        Some(_) => "its header is not that of a plain array",
+        None => "its header is cut short",
+    };
+    Err(io::Error::other(cause))
+}
+
 /// Writes a tensor.
 pub fn write(path: &Path, tensor: &Tensor) -> Result<()> {
     let header = header(tensor.dtype(), tensor.shape());
@@ -54,7 +74,7 @@ pub fn write(path: &Path, tensor: &Tensor) -> Result<()> {
 pub fn read(path: &Path, dtypes: &[DType]) -> Result<Tensor> {
     let read = |file: Vec<u8>| {
         let mut data = &file[..];
-        let header = NpyHeader::from_reader(&mut data)?;
+        let header = read_header(&mut data)?;
         let found = header.dtype().descr().replace('\'', "");
         let fits = |dtype: &&DType| !found.starts_with('>') && found.get(1..) == descr(**dtype).get(1..);
         let wanted = dtypes.iter().format(" or ");

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use vitric::{Result, Signature};
 
 use super::inputs::{Array, each_tensor, read_file};
-use super::{failure, npy};
+use super::{failure, npy, position};
 
 /// An array for each of the model's outputs that the file has. Its dtype need not be the output's.
 pub fn read(signature: &Signature, path: &Path) -> Result<Vec<Option<Array>>> {
@@ -17,11 +17,10 @@ pub fn read(signature: &Signature, path: &Path) -> Result<Vec<Option<Array>>> {
         return Ok(arrays);
     }
     each_tensor(path, |name, read| {
-        let numbered = || (0..outputs.len()).find(|position| name == format!("output{position}"));
         let unknown = || {
             failure(format_args!("`{name}`"), format_args!("it is none of the outputs {}", outputs.iter().join("; ")))
         };
-        let position = outputs.iter().position(|output| output.name() == name).or_else(numbered).ok_or_else(unknown)?;
+        let position = position(outputs, "output", name).ok_or_else(unknown)?;
         match arrays[position].replace(read(outputs[position].dtype())?) {
             Some(_) => Err(failure(format_args!("`{}`", outputs[position].name()), "it is given twice")),
             None => Ok(()),

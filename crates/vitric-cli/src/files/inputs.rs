@@ -6,7 +6,7 @@ use itertools::Itertools;
 use safetensors::SafeTensors;
 use vitric::{Argument, DType, Error, ErrorKind, Result, Signature, TensorInfo, TensorView};
 
-use super::{dtype_spelt, failure, npy};
+use super::{dtype_spelt, failure, npy, position};
 
 /// A tensor that owns its elements.
 pub struct Array {
@@ -45,10 +45,8 @@ impl<'a> Slots<'a> {
         Error::new(ErrorKind::Argument, format!("{fault} (the model takes {inputs})"))
     }
 
-    /// The position of the input with this name or, failing that, of `inputN`.
     fn position(&self, name: &str) -> Option<usize> {
-        let numbered = || (0..self.inputs.len()).find(|position| name == format!("input{position}"));
-        self.inputs.iter().position(|input| input.name() == name).or_else(numbered)
+        position(self.inputs, "input", name)
     }
 
     fn fill(&mut self, position: usize, read: impl FnOnce(DType) -> Result<Array>) -> Result<()> {

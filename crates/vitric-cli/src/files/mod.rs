@@ -8,7 +8,7 @@ pub mod outputs;
 use std::fmt::Display;
 
 use safetensors::Dtype;
-use vitric::{DType, Error, ErrorKind};
+use vitric::{DType, Error, ErrorKind, TensorInfo};
 
 /// Each dtype, as NumPy and safetensors spell it. Where two share a spelling, a file means the first unless the
 /// model wants the other. NumPy has no narrow floats, so those are raw bits, spelt as Arm's TOSA tools spell them.
@@ -38,6 +38,12 @@ fn dtype_spelt(wanted: DType, is_spelling: impl Fn(&str, Dtype) -> bool) -> Opti
 fn spelling(dtype: DType) -> (&'static str, Dtype) {
     let (_, numpy, safetensors) = SPELLINGS.iter().find(|(own, ..)| *own == dtype).expect("every dtype is listed");
     (numpy, *safetensors)
+}
+
+/// The position of the tensor with this name or, failing that, the number that follows `prefix`, as in `input0`.
+fn position(tensors: &[TensorInfo], prefix: &str, name: &str) -> Option<usize> {
+    let numbered = || (0..tensors.len()).find(|position| name == format!("{prefix}{position}"));
+    tensors.iter().position(|tensor| tensor.name() == name).or_else(numbered)
 }
 
 /// An error about a file.

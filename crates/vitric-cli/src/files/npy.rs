@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use npyz::{Endianness, NpyHeader, Order};
+use npyz::{Endianness, Order};
 use vitric::{DType, TensorView};
 
 use super::dtype_spelt;
@@ -11,8 +11,8 @@ use super::inputs::Array;
 /// Reads an array in either order of axes and of bytes.
 pub fn read(file: &[u8], wanted: DType) -> io::Result<Array> {
     let mut data = file;
-    let header =
-        NpyHeader::from_reader(&mut data).map_err(|cause| io::Error::other(format!("not an .npy file: {cause}")))?;
+    let header = vitric_suite::npy::read_header(&mut data)
+        .map_err(|cause| io::Error::other(format!("not an .npy file: {cause}")))?;
     let unknown = || io::Error::other(format!("expected elements of {wanted}, got NumPy's {}", header.dtype().descr()));
     let npyz::DType::Plain(descr) = header.dtype() else { return Err(unknown()) };
     let text = descr.to_string();

@@ -1,6 +1,6 @@
 //! Writes a call's outputs. Each file appears whole or not at all.
 
-use std::io::{self};
+use std::io;
 use std::path::Path;
 
 use itertools::Itertools;

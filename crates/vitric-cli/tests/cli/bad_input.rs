@@ -23,6 +23,8 @@ fn a_bad_input_says_what_was_expected_and_what_was_given() {
     folder.write_npy("complex.npy", "<c8", false, "32,", &pixels);
     folder.write_npy("flat.npy", "<f4", false, "64,", &pixels);
     folder.write_npy("huge.npy", "<f4", false, "4611686018427387904, 1, 8, 8", &pixels);
+    folder.write_npy("nested.npy", "<f4", false, &"{".repeat(60_000), &pixels);
+    folder.write("long.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{");
     folder.write_npy("many.npy", "<f4", false, "4097, 1, 8, 8", &pixels.repeat(4097));
     folder.write_safetensors("named.safetensors", "picture", &[1, 1, 8, 8], &pixels);
     let cases = [
@@ -30,6 +32,8 @@ fn a_bad_input_says_what_was_expected_and_what_was_given() {
         ("--input absent.npy", "absent.npy: No such file"),
         ("--input model.pt2", "model.pt2: not an .npy file"),
         ("--input cut.npy", "cut.npy: cut short or damaged: expected the elements of f32[1, 1, 8, 8], got 253 bytes"),
+        ("--input nested.npy", "nested.npy: not an .npy file: its header is not that of a plain array"),
+        ("--input long.npy", "long.npy: not an .npy file: its header is cut short"),
         ("--input huge.npy", "huge.npy: "),
         ("--input picture=seven.npy", "there is no input `picture` (the model takes image: "),
         ("--input image=seven.npy --input input0=seven.npy", "the input `image` is given twice"),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use itertools::Itertools;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::quoted;
 use crate::test::Test;
@@ -71,14 +72,10 @@ impl Outcome {
     }
 }
 
-/// Text for XML or HTML, in an element or an attribute. XML has no way to write most control characters.
+/// Text for XML, in an element or an attribute in double quotes. XML has no way to write most control characters.
 fn escaped(text: &str) -> String {
-    let escape = |c: char| match c {
-        '&' | '<' | '>' | '"' | '\'' => format!("&#{};", u32::from(c)),
-        _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => char::REPLACEMENT_CHARACTER.into(),
-        _ => c.into(),
-    };
-    text.chars().map(escape).collect()
+    let unwritable = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    html! { (text.replace(unwritable, "\u{fffd}")) }.into_string()
 }
 
 pub struct Report {
@@ -116,7 +113,7 @@ impl Report {
 
     /// The command that runs one test again.
     fn repeat(&self, outcome: &Outcome) -> String {
-        escaped(&format!("vitric conform run {} {}", quoted(&outcome.folder.to_string_lossy()), self.options))
+        format!("vitric conform run {} {}", quoted(&outcome.folder.to_string_lossy()), self.options)
     }
 
     fn by_operator(&self) -> BTreeMap<&str, Vec<&Outcome>> {
@@ -137,7 +134,10 @@ impl Report {
                 Verdict::Unsupported => "skipped",
                 Verdict::Crash => "error",
             };
-            format!("{start}><{element} message=\"{reason}\">{}</{element}></testcase>\n", self.repeat(outcome))
+            format!(
+                "{start}><{element} message=\"{reason}\">{}</{element}></testcase>\n",
+                escaped(&self.repeat(outcome))
+            )
         };
         let suite = |(operator, outcomes): (&str, Vec<&Outcome>)| {
             let (name, cases) = (escaped(operator), outcomes.iter().map(case).join(""));
@@ -156,41 +156,55 @@ impl Report {
             (SPELLINGS.iter().position(|(_, name)| name == column).unwrap_or(usize::MAX), column.to_string())
         };
         let columns = self.outcomes.iter().map(|outcome| &*outcome.column).unique().sorted_by_key(order).collect_vec();
-        let (mut rows, mut panels) = (String::new(), Vec::new());
-        for (operator, outcomes) in self.by_operator() {
-            rows += &format!("<tr><th>{}</th>", escaped(operator));
-            for column in &columns {
-                let cell = outcomes.iter().copied().filter(|outcome| outcome.column == *column).collect_vec();
-                let (passed, all, id) = (count(&cell, Verdict::Pass), cell.len(), panels.len());
-                if passed == all {
-                    rows += &if all == 0 { "<td></td>".into() } else { format!("<td class=pass>{all}</td>") };
-                    continue;
-                }
-                let class = if passed + count(&cell, Verdict::Unsupported) == all { "lack" } else { "fail" };
-                rows += &format!("<td class={class}><a href=\"#cell{id}\">{passed} of {all}</a></td>");
-                panels.push(self.panel(id, &escaped(&format!("{operator}, {}", column.to_lowercase())), &cell));
+        let mut panels = Vec::new();
+        let mut cell = |operator: &str, outcomes: &[&Outcome], column: &str| {
+            let cell = outcomes.iter().copied().filter(|outcome| outcome.column == column).collect_vec();
+            let (passed, all, id) = (count(&cell, Verdict::Pass), cell.len(), format!("cell{}", panels.len()));
+            if passed == all {
+                return html! { @if all == 0 { td {} } @else { td.pass { (all) } } };
             }
-            rows += "</tr>\n";
-        }
-        let heads = columns.iter().map(|column| format!("<th>{}</th>", escaped(&column.to_lowercase()))).join("");
-        let (title, summary, panels) = (escaped(&self.title), self.summary(), panels.concat());
-        format!(
-            include_str!("page.html"),
-            title = title,
-            summary = summary,
-            heads = heads,
-            rows = rows,
-            panels = panels,
-            style = include_str!("page.css")
-        )
+            let class = if passed + count(&cell, Verdict::Unsupported) == all { "lack" } else { "fail" };
+            panels.push(self.panel(&id, &format!("{operator}, {}", column.to_lowercase()), &cell));
+            html! { td.(class) { a href={ "#" (id) } { (passed) " of " (all) } } }
+        };
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "TOSA conformance: " (self.title) }
+                style { (PreEscaped(include_str!("page.css"))) }
+                h1 { "TOSA conformance" }
+                p { (self.title) }
+                p {
+                    strong { (self.summary()) "." }
+                    " Each cell counts the tests that passed. Open a red or yellow one to see the others."
+                }
+                table {
+                    thead { tr { th { "operator" } @for column in &columns { th { (column.to_lowercase()) } } } }
+                    tbody {
+                        @for (operator, outcomes) in self.by_operator() {
+                            tr { th { (operator) } @for column in &columns { (cell(operator, &outcomes, column)) } }
+                        }
+                    }
+                }
+                @for panel in panels { (panel) }
+            }
+        };
+        page.into_string()
     }
 
-    fn panel(&self, id: usize, heading: &str, cell: &[&Outcome]) -> String {
-        let entry = |outcome: &&Outcome| {
-            let (word, name, reason) = (outcome.verdict.word(), escaped(&outcome.name), escaped(&outcome.reason));
-            format!("<h3><span>{word}</span> {name}</h3>\n<p>{reason}</p>\n<pre>{}</pre>\n", self.repeat(outcome))
-        };
-        let entries = cell.iter().filter(|outcome| outcome.verdict != Verdict::Pass).map(entry).join("");
-        format!("<section id=cell{id}><a href=\"#closed\">Close</a><h2>{heading}</h2>\n{entries}</section>\n")
+    fn panel(&self, id: &str, heading: &str, cell: &[&Outcome]) -> Markup {
+        html! {
+            section id=(id) {
+                a href="#closed" { "Close" }
+                h2 { (heading) }
+                @for outcome in cell.iter().filter(|outcome| outcome.verdict != Verdict::Pass) {
+                    h3 { span { (outcome.verdict.word()) } " " (outcome.name) }
+                    p { (outcome.reason) }
+                    pre { (self.repeat(outcome)) }
+                }
+            }
+        }
     }
 }
