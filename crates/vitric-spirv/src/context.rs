@@ -98,6 +98,10 @@ impl Source<'_> {
             cx.thread = cx.locate_thread();
             cx.group = cx.locate_group(&groups);
             main(&cx);
+            if hardware.software {
+                let report = || Pointer { address: cx.parameter(Parameter::CutLoops), writable: true };
+                builder::when(builder::loops_were_cut(), || report().store(int(0), int(1)));
+            }
         });
         let has_types = hardware.float64 || !needs.contains(&Capability::Float64);
         ensure!(has_types, Unsupported, "the device has no f64 (it lacks shaderFloat64)");

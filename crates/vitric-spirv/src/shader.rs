@@ -41,6 +41,8 @@ pub enum Parameter {
     Reciprocal(Dim),
     /// The address where failed checks are reported.
     Checks,
+    /// The address of the kernel's record for loops that the driver ended early. Only a software driver needs one.
+    CutLoops,
     /// The position of this dispatch in [`Code::passes`].
     Pass,
     /// The address of what the pass before has left for this one.

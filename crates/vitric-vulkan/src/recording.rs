@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use vitric_ir::{Atom, Dim, Result, Timing};
+use vitric_ir::{Atom, Dim, Result, Timing, bail};
 use vitric_plan::{BufferId, Check};
 use vitric_spirv::DIRECT_PARAMETERS;
 
 use crate::Compiled;
 use crate::driver::{ALIGNMENT, Buffer, Commands, Descriptors, Recorder, Side, Timestamps};
 use crate::memory::{Growing, Memory};
-use crate::schedule::{CHECK_BYTES, Dispatch, Scheduler};
+use crate::schedule::{CHECK_BYTES, Dispatch, Scheduler, loop_records};
 use crate::watchdog::Budget;
 
 /// One segment of one instance.
@@ -24,6 +24,8 @@ pub struct Recording {
     symbols: Vec<(usize, i64)>,
     /// The generation of the memory that it was recorded for.
     generation: Option<u64>,
+    /// How many records come before those of the checks.
+    loop_records: usize,
     checks: Vec<Check>,
     /// Where kernels report the checks that fail. It is written only then, so it is in the host's memory.
     reports: Option<Buffer>,
@@ -63,8 +65,10 @@ impl Recording {
         }
         kernels.iter().for_each(|kernel| drop(kernel.body.map_dims(&mut note)));
         let checks = kernels.iter().flat_map(|kernel| &kernel.checks).cloned().collect_vec();
-        let reports = (!checks.is_empty()).then(|| {
-            let mut reports = Buffer::new(device, (checks.len() * CHECK_BYTES) as u64, Side::Host)?;
+        let loop_records = loop_records(compiled, segment);
+        let records = loop_records + checks.len();
+        let reports = (records > 0).then(|| {
+            let mut reports = Buffer::new(device, (records * CHECK_BYTES) as u64, Side::Host)?;
             clear(&mut reports).map(|()| reports)
         });
         Ok(Self {
@@ -74,6 +78,7 @@ impl Recording {
             buffers,
             symbols: symbols.into_iter().collect(),
             generation: None,
+            loop_records,
             checks,
             reports: reports.transpose()?,
             spilt: Default::default(),
@@ -167,14 +172,21 @@ impl Recording {
     }
 
     /// The error for the first check that failed in the last run. All reports are cleared for the next.
-    pub fn check(&mut self, sizes: &[i64]) -> Result<()> {
+    pub fn check(&mut self, compiled: &Compiled, sizes: &[i64]) -> Result<()> {
         let Some(reports) = &mut self.reports else { return Ok(()) };
         reports.invalidate()?;
         let records: &[[i64; 2]] = bytemuck::cast_slice(reports.bytes());
-        let Some((check, &[_, index])) = self.checks.iter().zip(records).find(|(_, [failed, _])| *failed != 0) else {
+        let loops = self.loop_records;
+        let Some((position, &[_, index])) =
+            records[..loops + self.checks.len()].iter().find_position(|[failed, _]| *failed != 0)
+        else {
             return Ok(());
         };
         clear(reports)?;
-        Err(check.failure(index, sizes))
+        if position < loops {
+            let origin = &compiled.plan.segments[self.segment].kernels[position].origin;
+            bail!(Unsupported, "{origin}: this driver ends long loops early; use a later lavapipe, or the CPU");
+        }
+        Err(self.checks[position - loops].failure(index, sizes))
     }
 }

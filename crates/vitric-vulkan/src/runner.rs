@@ -88,13 +88,13 @@ impl Machine for Call<'_> {
         recording.prepare(compiled, memory, sizes)?;
         if let Some(timings) = &mut self.timings {
             timings.extend(recording.profile(compiled, sizes)?);
-            return recording.check(sizes);
+            return recording.check(compiled, sizes);
         }
         let before = std::mem::take(&mut self.uploads).then(|| uploads.prepare(&plan.inputs, memory)).transpose()?;
         let after = (is_last && self.transfer != Transfer::Resident)
             .then(|| downloads.prepare(&plan.outputs, memory, self.transfer == Transfer::Keep));
         recording.commands.run(before, after.transpose()?)?;
-        recording.check(sizes)
+        recording.check(compiled, sizes)
     }
 
     fn read_signal(&mut self, signal: BufferId) -> Result<i64> {

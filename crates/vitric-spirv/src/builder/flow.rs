@@ -3,7 +3,7 @@
 use rspirv::spirv::{LoopControl, MemorySemantics, Op, Scope, StorageClass, Word};
 
 use super::module::with;
-use super::{Operand, Ty, Val, int};
+use super::{Operand, Ty, Val, hidden, int};
 
 /// A variable of one invocation.
 #[derive(Clone, Copy)]
@@ -74,6 +74,7 @@ pub fn return_if(condition: Val) {
 fn looping<T>(control: LoopControl, condition: impl FnOnce() -> (Val, T), body: impl FnOnce(T)) {
     let [header, test, inside, next, merge] = with(|module| [(); 5].map(|()| module.id()));
     with(|module| {
+        module.has_loops = true;
         module.statement(Op::Branch, &[header]);
         module.label(header);
         module.statement(Op::LoopMerge, &[merge, next, control.bits()]);
@@ -127,6 +128,17 @@ pub fn for_range(start: impl Operand, end: impl Operand, step: usize, body: impl
 /// Runs `body` for `0..count`, and tells the driver whether to unroll the loop.
 pub fn for_count(count: usize, unroll: bool, body: impl FnOnce(Val)) {
     counting(if unroll { LoopControl::UNROLL } else { LoopControl::DONT_UNROLL }, int(0), int(count), 1, body);
+}
+
+/// Whether the driver has ended a loop early. Older lavapipe gives a shader 65,535 steps for all its loops, and then
+/// one for each.
+pub fn loops_were_cut() -> Val {
+    if !with(|module| module.has_loops) {
+        return Ty::Bool.zero();
+    }
+    let (steps, wanted) = (Var::new(int(0)), hidden(int(2)));
+    counting(LoopControl::DONT_UNROLL, int(0), wanted, 1, |step| steps.set(steps.get() * 2 + step + 1));
+    !steps.get().equals(4)
 }
 
 /// Waits for the whole workgroup, and makes its writes to shared memory visible.

@@ -11,7 +11,7 @@ mod module;
 mod value;
 mod wide;
 
-pub use flow::{Var, barrier, for_count, for_range, repeat, return_if, when};
+pub use flow::{Var, barrier, for_count, for_range, loops_were_cut, repeat, return_if, when};
 pub use image::Image;
 pub use matrix::{Factor, Role, multiply_add};
 pub use memory::{Pointer, Shared, builtin, hidden, push_constant};

@@ -42,6 +42,7 @@ pub(super) struct Module {
     pub glsl: Word,
     pub vulkan_memory: bool,
     pub int64: bool,
+    pub has_loops: bool,
     float16: bool,
     fused: bool,
 }

@@ -2,7 +2,7 @@
 
 use itertools::iproduct;
 use vitric_conform::{Case, Data, operator_cases, random_case};
-use vitric_ir::{Binary, Combine, Composite, Coordinate, DType, ErrorKind, Nan, Op, Type};
+use vitric_ir::{Binary, Combine, Composite, Coordinate, DType, ErrorKind, Nan, Op, Type, WindowAxis};
 use vitric_spirv::Source;
 use vitric_vulkan::Hardware;
 
@@ -74,6 +74,20 @@ fn long_axes_are_covered_whole() {
     });
     let others = [sort.called(&[&[1], &[256], &[257], &[0], &[1300], &[4096]]), scatter];
     Validated::restricted(|hardware| hardware.processors = 132).check(sums.into_iter().chain(others));
+}
+
+/// Debian 12's lavapipe cannot run this, and later ones can.
+#[test]
+fn a_long_loop_is_run_whole_or_is_an_error() {
+    let case = Case::new("long window", Data::Whole, |b| {
+        let (x, taps) = (input(b, DType::F32, &[1, 200_000, 1])?, 200_000);
+        let window = vec![WindowAxis { taps, stride: 1, dilation: 1, before: 0, output: 1.into() }];
+        Ok(vec![b.op(Op::Pool { window, combine: Combine::Sum }, &[x])?])
+    });
+    let gpu = Validated::new();
+    if let Err(error) = case.check(&|graph| gpu.compile(graph)) {
+        assert!(gpu.hardware().software && error.to_string().contains("ends long loops early"), "{error}");
+    }
 }
 
 /// Two regroupings in a row give an index with a term that is beyond 32 bits, inside a division.
