@@ -1,6 +1,6 @@
 //! Index maps: which element of its operand a view shows.
 
-use crate::{Coordinate, Dim, Op};
+use crate::{Atom, Coordinate, Dim, Op};
 
 /// The row-major position of `coordinates` in `shape`.
 pub fn flatten(coordinates: &[Dim], shape: &[Dim]) -> Dim {
@@ -83,4 +83,33 @@ impl Op {
             _ => return None,
         })
     }
+}
+
+/// Whether coordinates are too long to go through one more index map. Each reshape that does not undo the last can
+/// multiply their length, so those of a few dozen could never be written down.
+pub fn is_long(at: &[Dim]) -> bool {
+    const MOST_VARIABLES: usize = 64;
+    let mut count = 0;
+    at.iter().any(|coordinate| {
+        coordinate.any(&mut |atom| {
+            count += usize::from(!matches!(atom, Atom::Symbol { .. }));
+            count > MOST_VARIABLES
+        })
+    })
+}
+
+/// Whether coordinates are long, or divide a quotient again. Each such level can multiply their numbers by a size of
+/// the tensor, so a few would overflow.
+pub fn is_tangled(at: &[Dim]) -> bool {
+    is_long(at) || at.iter().any(|coordinate| divisions(coordinate) > 1)
+}
+
+/// How deeply divisions of variables are nested in an index.
+fn divisions(index: &Dim) -> usize {
+    let depth = |atom: &Atom| match atom {
+        Atom::Div(dividend, _) if dividend.varies() => divisions(dividend) + 1,
+        Atom::Min(a, b) | Atom::Max(a, b) => divisions(a).max(divisions(b)),
+        _ => 0,
+    };
+    index.terms().iter().flat_map(|term| &term.factors).map(depth).max().unwrap_or(0)
 }

@@ -140,3 +140,18 @@ fn buffers_that_are_alive_together_never_overlap() {
     }
     assert!(placed < unshared, "no memory is reused");
 }
+
+#[test]
+fn a_long_chain_of_views_needs_little_stack() {
+    let chain = || {
+        plan(|b| {
+            let (x, weights) = (b.input("x", Type::new(DType::F32, vec![4.into(); 2]))?, ones(b, &[4, 4]));
+            let computed = b.op(Op::MatMul(DType::F32.into()), &[x, weights])?;
+            let [x, weights, computed] = [x, weights, computed]
+                .map(|start| (0..5_001).try_fold(start, |x, _| b.op(Op::Transpose(vec![1, 0]), &[x])));
+            Ok(vec![b.op(Op::MatMul(DType::F32.into()), &[x?, weights?])?, computed?])
+        })
+    };
+    let plan = std::thread::Builder::new().stack_size(256 << 10).spawn(chain).unwrap().join().unwrap();
+    assert_eq!(anchors(&plan).iter().filter(|&&anchor| anchor == "matmul").count(), 2);
+}

@@ -1,4 +1,4 @@
-//! What all kernels share: parameters, their place in the grid, and index arithmetic.
+//! What all kernels share: parameters, their place in the grid, and variables.
 //!
 //! Kernels do their index arithmetic on [`Dim`]s, whose variables stand for values of the shader. Splitting an index
 //! into coordinates and joining it again then cancels before any code is made, and it can be proved that an access is
@@ -6,9 +6,8 @@
 
 use std::cell::RefCell;
 
-use itertools::Itertools;
 use vitric_ir::view::unflatten;
-use vitric_ir::{Atom, Dim, Result, Term, ensure};
+use vitric_ir::{Atom, Dim, Result, ensure};
 use vitric_plan::Body;
 
 use crate::builder::{self, BuiltIn, Capability, Operand, Pointer, Settings, Ty, Val, builtin, int, return_if};
@@ -43,11 +42,12 @@ pub struct Context<'a> {
     pub thread: Dim,
     /// This workgroup's number.
     pub group: Dim,
-    variables: RefCell<Vec<Val>>,
+    pub variables: RefCell<Vec<Val>>,
+    pub narrow: RefCell<Vec<Dim>>,
     parameters: RefCell<Vec<Parameter>>,
 }
 
-fn position_or_push<T: PartialEq>(list: &RefCell<Vec<T>>, item: T) -> usize {
+pub fn position_or_push<T: PartialEq>(list: &RefCell<Vec<T>>, item: T) -> usize {
     let mut list = list.borrow_mut();
     list.iter().position(|known| *known == item).unwrap_or_else(|| {
         list.push(item);
@@ -81,7 +81,7 @@ impl Source<'_> {
     pub(crate) fn shader(self, launch: Launch, main: impl FnOnce(&Context)) -> Result<Shader> {
         let Self { body, constant, textures, hardware, .. } = self;
         let Launch { threads, groups, matrices, method } = launch;
-        let (variables, parameters, bindings) = Default::default();
+        let (variables, narrow, parameters, bindings) = Default::default();
         let mut cx = Context {
             body,
             constant,
@@ -92,6 +92,7 @@ impl Source<'_> {
             thread: Dim::ZERO,
             group: Dim::ZERO,
             variables,
+            narrow,
             parameters,
         };
         let (words, needs) = builder::build(Settings { hardware, threads, matrices }, || {
@@ -105,7 +106,9 @@ impl Source<'_> {
         });
         let has_types = hardware.float64 || !needs.contains(&Capability::Float64);
         ensure!(has_types, Unsupported, "the device has no f64 (it lacks shaderFloat64)");
-        Ok(Shader { words, parameters: cx.parameters.into_inner(), bindings: cx.bindings.into_inner(), groups, method })
+        let (parameters, bindings, narrow) =
+            (cx.parameters.into_inner(), cx.bindings.into_inner(), cx.narrow.into_inner());
+        Ok(Shader { words, parameters, bindings, groups, narrow, method })
     }
 }
 
@@ -200,118 +203,4 @@ impl Context<'_> {
     pub fn for_range(&self, start: &Dim, end: &Dim, step: usize, body: impl FnOnce(Dim)) {
         builder::for_range(self.index(start), self.index(end), step, |at| body(self.variable(at, end)));
     }
-
-    /// The value of an index, as `I32`.
-    pub fn index(&self, index: &Dim) -> Val {
-        self.integer(index, Ty::I32)
-    }
-
-    /// The value of an index, as `I32` or `I64`.
-    pub fn integer(&self, index: &Dim, ty: Ty) -> Val {
-        let product = |term: &Term| term.factors.iter().fold(1.of(ty), |product, atom| product * self.atom(atom, ty));
-        // The oldest variables come first, so that what does not change in a loop is summed outside it.
-        let terms = index.terms().iter().sorted_by_cached_key(|term| newest_variable(term));
-        let sum = terms.map(|term| product(term) * term.coefficient).reduce(|sum, term| sum + term);
-        sum.map_or_else(|| index.offset().of(ty), |sum| sum + index.offset())
-    }
-
-    /// The quotient of a number that is not negative.
-    fn quotient(&self, dividend: Val, divisor: &Dim) -> Val {
-        if dividend.ty == Ty::I32 && divisor.known().is_none() && !divisor.varies() {
-            let words = self.parameter(Parameter::Reciprocal(divisor.clone())).parts();
-            return (dividend << 1).mul_high(words[0]) >> words[1];
-        }
-        if let Some(number) = divisor.size().filter(|number| dividend.ty == Ty::I64 && number.is_power_of_two()) {
-            return dividend >> number.ilog2();
-        }
-        let value = self.integer(divisor, dividend.ty);
-        dividend / if Dim::ONE.at_most(divisor) { value } else { value.max(1) }
-    }
-
-    fn atom(&self, atom: &Atom, ty: Ty) -> Val {
-        match atom {
-            Atom::Symbol { id, .. } => {
-                let words = self.parameter(Parameter::Symbol(*id));
-                if ty == Ty::I64 { words.bitcast(ty) } else { words.parts()[0] }
-            }
-            Atom::Var { id, .. } => self.variables.borrow()[*id as usize].convert(ty),
-            Atom::Data { .. } => unreachable!("an index that is data is replaced by its value first"),
-            Atom::Div(a, b) if b.known().is_some_and(|divisor| cancels(a, divisor)) => {
-                self.integer(&with_small_dividend(a, b), ty)
-            }
-            // Sums and products may wrap, but these three need their operands whole.
-            Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) if ty == Ty::I32 && (is_wide(a) || is_wide(b)) => {
-                self.atom(atom, Ty::I64).convert(ty)
-            }
-            Atom::Div(a, b) if ty == Ty::I64 && stays_in_a_word(a) && !b.varies() && !is_wide(b) => {
-                self.quotient(self.index(a), b).convert(ty)
-            }
-            Atom::Div(a, b) => {
-                let dividend = self.integer(a, ty);
-                if Dim::ZERO.at_most(a) {
-                    return self.quotient(dividend, b);
-                }
-                // Flipping every bit of a negative number, before and after, rounds it down.
-                let sign = dividend.shift_signed(ty.size() * 8 - 1);
-                self.quotient(dividend ^ sign, b) ^ sign
-            }
-            Atom::Min(a, b) => self.integer(a, ty).min(self.integer(b, ty)),
-            Atom::Max(a, b) => self.integer(a, ty).max(self.integer(b, ty)),
-        }
-    }
-}
-
-/// Whether a dividend subtracts large multiples of something. What they cancel against may have been taken out of the
-/// division, so it can be far larger than any index.
-fn cancels(dividend: &Dim, divisor: i64) -> bool {
-    divisor > 0 && dividend.terms().iter().any(|term| term.coefficient < -divisor) && !fits_word(dividend.interval())
-}
-
-/// The quotient by a known divisor, with all multiples of that taken out of the division.
-fn with_small_dividend(dividend: &Dim, divisor: &Dim) -> Dim {
-    let number = divisor.known().unwrap_or(1);
-    let multiple =
-        |term: &Term| term.factors.iter().cloned().map(Dim::atom).product::<Dim>() * (term.coefficient / number);
-    let whole: Dim = dividend.terms().iter().map(multiple).sum();
-    (dividend - &whole * divisor) / divisor + whole
-}
-
-fn fits_word((least, most): (i64, i64)) -> bool {
-    i32::try_from(least).is_ok() && i32::try_from(most).is_ok()
-}
-
-/// Whether a sum of multiples of variables is in `0..2^31`. Each variable is, even where its extent has no bound.
-fn stays_in_a_word(index: &Dim) -> bool {
-    let most = |term: &Term| match &term.factors[..] {
-        [Atom::Var { extent, .. }] if term.coefficient > 0 => {
-            (extent.interval().1.clamp(1, 1 << 31) - 1).checked_mul(term.coefficient)
-        }
-        _ => None,
-    };
-    let sum = index.terms().iter().try_fold(index.offset(), |sum, term| sum.checked_add(most(term)?));
-    index.offset() >= 0 && sum.is_some_and(|sum| i32::try_from(sum).is_ok())
-}
-
-/// Whether an expression holds a number that 32 bits do not, or has fixed bounds that they do not.
-fn is_wide(index: &Dim) -> bool {
-    let numbers = index.terms().iter().map(|term| term.coefficient);
-    let is_symbolic = |atom: &Atom| match atom {
-        Atom::Var { extent, .. } => extent.known().is_none(),
-        atom => matches!(atom, Atom::Symbol { .. }),
-    };
-    (!fits_word(index.interval()) && !index.any(&mut |atom| is_symbolic(atom)))
-        || numbers.chain([index.offset()]).any(|number| i32::try_from(number).is_err())
-}
-
-fn newest_variable(term: &Term) -> Option<u32> {
-    let mut newest = None;
-    for factor in &term.factors {
-        factor.any(&mut |atom| {
-            if let Atom::Var { id, .. } = *atom {
-                newest = newest.max(Some(id));
-            }
-            false
-        });
-    }
-    newest
 }

@@ -6,6 +6,7 @@ mod builder;
 mod context;
 mod evaluate;
 mod hardware;
+mod index;
 mod kernels;
 mod math;
 mod shader;

@@ -59,6 +59,14 @@ pub fn reciprocal(divisor: i64) -> u64 {
     (1u64 << (31 + shift)).div_ceil(divisor) | shift << 32
 }
 
+impl Shader {
+    /// Whether its index arithmetic is right for these sizes.
+    pub fn suits(&self, sizes: &[i64]) -> bool {
+        let symbol = |id: u32, _| (sizes[id as usize], sizes[id as usize]);
+        self.narrow.iter().all(|index| crate::index::fits_word(index.interval_with(&symbol)))
+    }
+}
+
 /// A compute shader. If the device has a [`Hardware::subgroup`], it must run with full subgroups of that size.
 #[derive(Clone, Debug)]
 pub struct Shader {
@@ -70,6 +78,8 @@ pub struct Shader {
     pub bindings: Vec<Binding>,
     /// How many workgroups it needs. The grid is rows of [`Hardware::groups`], and the last row may be too long.
     pub groups: Dim,
+    /// Indices that it computes in 32 bits, which it can only for some sizes.
+    pub narrow: Vec<Dim>,
     /// A few words on how it divides the work, for profiles.
     pub method: String,
 }

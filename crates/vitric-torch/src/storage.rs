@@ -3,7 +3,7 @@
 //! Each PyTorch tensor is a chain of views of a *storage*, whose contents are one value of the graph. A write through
 //! any of them gives the storage a new value, and a later read applies the chain to that.
 
-use vitric_ir::view::inverse;
+use vitric_ir::view::{inverse, is_long};
 use vitric_ir::{Dim, Op, Result, Value, bail, ensure, error};
 
 use crate::context::Context;
@@ -72,9 +72,12 @@ pub struct Store {
     frozen: Vec<Handle>,
 }
 
-/// The position in the chain's first operand that a position in its result shows.
+/// The position in the chain's first operand that a position in its result shows, unless that is too long.
 fn source(chain: &[Step], at: Vec<Dim>) -> Option<Vec<Dim>> {
-    chain.iter().rev().try_fold(at, |at, (op, shape)| op.source(shape, &at))
+    chain
+        .iter()
+        .rev()
+        .try_fold(at, |at, (op, shape)| Some(at).filter(|at| !is_long(at)).and_then(|at| op.source(shape, &at)))
 }
 
 impl Context {
@@ -175,7 +178,7 @@ impl Context {
         }
         if !chain.is_empty() {
             let Some(places) = source(&chain, Dim::vars(&new.shape())) else {
-                bail!(Unsupported, "a write through a view of another dtype")
+                bail!(Unsupported, "a write through a view of another dtype, or through many views that regroup axes")
             };
             new = self.read(base).scatter(new, places.into_iter().map(At::Mapped).collect(), None);
         }

@@ -81,7 +81,10 @@ impl Scheduler<'_> {
                 kernel.origin
             );
             if points > 0 {
-                let passes = self.compiled.routine(self.segment, position).code.passes(self.sizes);
+                let code = &self.compiled.routine(self.segment, position).code;
+                let passes = code.passes(self.sizes);
+                let suits = passes.iter().all(|&shader| code.shaders[shader].suits(self.sizes));
+                ensure!(suits, Unsupported, "{}: at these sizes an index may outgrow 32 bits on Vulkan", kernel.origin);
                 let reports = [records + (position * CHECK_BYTES) as u64, reports];
                 dispatches
                     .extend(passes.into_iter().enumerate().map(|pass| self.dispatch(position, kernel, pass, reports)));

@@ -12,6 +12,19 @@ fn rows(b: &mut Builder, table: Value, index: Value, wrap: bool) -> Result<Value
     b.op(Op::Gather { shape, coordinates }, &[table, index])
 }
 
+/// A matrix of so many columns is transposed and read as one of its first shape, several times over. Without care,
+/// the numbers in the index of an element grow by a factor each time.
+fn regrouped(rows: usize, columns: usize, times: usize, dynamic: bool) -> Case {
+    let case = Case::new(format!("{rows}x{columns} regrouped {times} times, dynamic {dynamic}"), Data::Real, |b| {
+        let shape = vec![if dynamic { size(b, 1) } else { rows.into() }, columns.into()];
+        let x = b.input("x", Type::new(DType::I16, shape.clone()))?;
+        let computed = b.op(Op::Scan { combine: Combine::Sum, axis: 1 }, &[x])?;
+        let mut regroup = |x, _| b.transpose(x, vec![1, 0]).and_then(|x| b.reshape(x, shape.clone()));
+        [x, computed].into_iter().map(|x| (0..times).try_fold(x, &mut regroup)).collect()
+    });
+    if dynamic { case.called(&[&[rows as i64], &[3]]) } else { case }
+}
+
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for (dtype, index) in [(DType::F32, DType::I64), (DType::F16, DType::I32), (DType::Bool, DType::I8)] {
@@ -54,6 +67,11 @@ pub fn cases() -> Vec<Case> {
         Ok(vec![b.map_scalar(Binary::Mul, joined, 2)?, padded, b.reduce(Combine::Sum, x, &[1])?])
     });
     cases.push(pieces.called(&[&[4], &[0], &[1], &[9]]));
+    for ((rows, columns, times), dynamic) in
+        itertools::iproduct!([(11, 30_030, 2), (301, 1000, 7), (10, 6, 40)], [false, true])
+    {
+        cases.push(regrouped(rows, columns, times, dynamic));
+    }
     cases.push(Case::new("many pieces", Data::Real, |b| {
         let x = input(b, DType::F16, &[40, 6])?;
         let pieces: Result<Vec<Value>> = (0..40).map(|row| b.slice(x, 0, (39 - row).into(), 1, Dim::ONE)).collect();

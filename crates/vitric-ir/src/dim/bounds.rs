@@ -20,20 +20,24 @@ fn product((a, b): Interval, (c, d): Interval) -> Interval {
 
 impl Atom {
     fn interval(&self) -> Interval {
+        self.interval_with(&|_, range| range)
+    }
+
+    fn interval_with(&self, symbol: &impl Fn(u32, Interval) -> Interval) -> Interval {
         match self {
-            Self::Symbol { min, max, .. } => (*min, *max),
-            Self::Var { extent, .. } | Self::Data { extent, .. } => match extent.interval().1 {
+            Self::Symbol { id, min, max } => symbol(*id, (*min, *max)),
+            Self::Var { extent, .. } | Self::Data { extent, .. } => match extent.interval_with(symbol).1 {
                 i64::MAX => (0, i64::MAX),
                 most => (0, most.max(1) - 1),
             },
             Self::Div(a, b) => {
-                let ((low, high), (least, most)) = (a.interval(), b.interval());
+                let ((low, high), (least, most)) = (a.interval_with(symbol), b.interval_with(symbol));
                 let divide = |end: i64, by: i64| if unbounded(end) { end } else { end.div_euclid(by.max(1)) };
                 (divide(low, least).min(divide(low, most)), divide(high, least).max(divide(high, most)))
             }
             Self::Min(a, b) | Self::Max(a, b) => {
                 let pick = if matches!(self, Self::Min(..)) { i64::min } else { i64::max };
-                let (a, b) = (a.interval(), b.interval());
+                let (a, b) = (a.interval_with(symbol), b.interval_with(symbol));
                 (pick(a.0, b.0), pick(a.1, b.1))
             }
         }
@@ -54,7 +58,13 @@ impl Atom {
 impl Dim {
     /// A lower and an upper bound. The limits of `i64` stand for no bound.
     pub fn interval(&self) -> (i64, i64) {
-        let term = |t: &Term| t.factors.iter().map(Atom::interval).fold((t.coefficient, t.coefficient), product);
+        self.interval_with(&|_, range| range)
+    }
+
+    /// As [`Self::interval`], where `symbol` narrows each symbol's range, given its number.
+    pub fn interval_with(&self, symbol: &impl Fn(u32, Interval) -> Interval) -> Interval {
+        let atom = |atom: &Atom| atom.interval_with(symbol);
+        let term = |t: &Term| t.factors.iter().map(atom).fold((t.coefficient, t.coefficient), product);
         let add = |a: i64, b: i64, none: i64| if a == none || b == none { none } else { a.saturating_add(b) };
         let sum = |a: Interval, b: Interval| (add(a.0, b.0, i64::MIN), add(a.1, b.1, i64::MAX));
         self.terms().iter().map(term).fold((self.constant, self.constant), sum)

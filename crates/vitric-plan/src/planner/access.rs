@@ -4,7 +4,7 @@ use itertools::Itertools;
 use vitric_ir::{Dim, Node, Op, Value, view};
 
 use super::draft::Draft;
-use super::fuse::destination;
+use super::fuse::{MOST_DEPTH, destination};
 use super::tidy::outermost_first;
 use super::{Planner, Time};
 use crate::{BufferId, Home, Strided};
@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
         {
             return Some(index.at(at));
         }
-        let Node { op, operands, .. } = facts.producer?;
+        let Node { op, operands, .. } = facts.producer.filter(|_| !view::is_tangled(at))?;
         let full =
             operands.iter().find(|&&operand| !op.is_elementwise() || self.shape(operand) == self.shape(value))?;
         match op {
@@ -77,7 +77,9 @@ impl<'a> Planner<'a> {
         {
             return self.drafts[member.draft].store(to.buffer, ty.dtype, to.index.at(&member.at), member.expr, None);
         }
-        let Some(node) = facts.producer.filter(|_| self.is_in_pieces(value)) else {
+        let Some(node) =
+            facts.producer.filter(|_| self.is_in_pieces(value) && !view::is_tangled(std::slice::from_ref(&to.index)))
+        else {
             return self.copy(value, to, facts.ready);
         };
         let mut start = Dim::ZERO;
@@ -116,16 +118,20 @@ impl<'a> Planner<'a> {
 
     /// The places where a value can be read without computing anything, with the index of the element `at`.
     fn places(&self, value: Value, at: &[Dim]) -> Vec<(BufferId, Dim)> {
-        let mut found =
-            self.facts(value).stored.iter().map(|storage| (storage.buffer, storage.index.at(at))).collect_vec();
-        found.extend(self.viewed(value, at).map(|(base, at)| self.places(base, &at)).unwrap_or_default());
-        found
+        let places = |(base, at): (Value, Vec<Dim>)| {
+            self.facts(base).stored.iter().map(move |storage| (storage.buffer, storage.index.at(&at)))
+        };
+        self.bases(value, at).flat_map(places).collect()
     }
 
-    /// For a view: its operand, and the coordinates there of the element `at`.
-    fn viewed(&self, value: Value, at: &[Dim]) -> Option<(Value, Vec<Dim>)> {
-        let node = self.facts(value).producer.filter(|node| node.op.is_view())?;
-        Some((node.operands[0], node.op.source(self.shape(node.operands[0]), at)?))
+    /// A value, what it is a view of, and so on, each with the coordinates there of the element `at`.
+    fn bases(&self, value: Value, at: &[Dim]) -> impl Iterator<Item = (Value, Vec<Dim>)> {
+        let viewed = |(value, at): &(Value, Vec<Dim>)| {
+            let node = self.facts(*value).producer.filter(|node| node.op.is_view())?;
+            let at = node.op.source(self.shape(node.operands[0]), at).filter(|at| !view::is_tangled(at))?;
+            Some((node.operands[0], at))
+        };
+        std::iter::successors(Some((value, at.to_vec())), viewed).take(MOST_DEPTH as usize)
     }
 
     /// A place where `value`, reshaped to `shape`, lies at an index that `suits`. Row-major order must suit.
@@ -135,8 +141,8 @@ impl<'a> Planner<'a> {
             return place;
         }
         let buffer = self.buffer(self.ty(value), Home::Arena);
-        let views = std::iter::successors(Some((value, at)), |(value, at)| self.viewed(*value, at));
-        let member = views.last().and_then(|(base, at)| Some((base, self.facts(base).member.clone()?, at)));
+        let member =
+            self.bases(value, &at).last().and_then(|(base, at)| Some((base, self.facts(base).member.clone()?, at)));
         match member {
             // The order in which the kernel computes it suits, and is the cheapest to write.
             Some((base, member, at))

@@ -42,7 +42,9 @@ impl Planner<'_> {
                 draft.constant(ty.dtype, tensor.get(0))
             }
             (_, Some(storage)) => draft.load(storage.buffer, ty.dtype, storage.index.at(at)),
-            (Some(node), None) if facts.member.is_none() || self.adds_nothing(node) => self.compute(draft, node, at),
+            (Some(node), None) if (facts.member.is_none() || self.adds_nothing(node)) && !view::is_tangled(at) => {
+                self.compute(draft, node, at)
+            }
             _ => {
                 self.store_anyhow(value);
                 self.element(draft, value, at)
@@ -53,7 +55,7 @@ impl Planner<'_> {
     }
 
     /// Whether a node's result is better read from its operand than stored.
-    fn adds_nothing(&self, node: &Node) -> bool {
+    pub(super) fn adds_nothing(&self, node: &Node) -> bool {
         node.op.is_view() || matches!(node.op, Op::Cast(to, _) if to.holds(self.ty(node.operands[0]).dtype))
     }
 

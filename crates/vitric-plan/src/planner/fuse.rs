@@ -9,8 +9,8 @@ use crate::{Anchor, ExprId};
 
 /// A lazy value of at most this cost is computed again wherever it is needed.
 const CHEAP: u32 = 2;
-/// A longer chain of lazy nodes is cut by a store, which bounds both recursion and kernel size.
-const MOST_DEPTH: u32 = 48;
+/// A longer chain of lazy nodes or of views is cut by a store, which bounds both recursion and kernel size.
+pub const MOST_DEPTH: u32 = 48;
 /// A lazy value of a higher cost is stored.
 const MOST_COST: u32 = 2000;
 /// No node joins a kernel that has this many expressions.
@@ -95,6 +95,8 @@ impl<'a> Planner<'a> {
                 self.settle(operand);
             }
         }
+        let views = if self.adds_nothing(node) { self.facts(node.operands[0]).views + 1 } else { 0 };
+        self.facts_mut(result).views = views;
         if let Some(member) = self.join(node) {
             self.facts_mut(result).member = Some(member);
             return;
@@ -132,6 +134,9 @@ impl<'a> Planner<'a> {
         let (result, ready) = (self.ty(node.results[0]), self.facts(node.results[0]).ready);
         let latest = node.operands.iter().filter(|&&operand| self.facts(operand).ready == ready).collect_vec();
         let first = self.facts(**latest.first()?).member.clone()?;
+        if self.facts(node.results[0]).views > MOST_DEPTH {
+            return None;
+        }
         if node.op.is_elementwise() {
             let aligned = |&&operand: &&Value| {
                 self.shape(operand) == result.shape
@@ -141,7 +146,12 @@ impl<'a> Planner<'a> {
         }
         let at = destination(&node.op, self.shape(node.operands[0]), &first.at)?;
         let source = node.op.source(self.shape(node.operands[0]), &Dim::vars(&result.shape))?;
-        Some(Member { at, point: first.point.at(&source), ..first })
+        let point = first.point.at(&source);
+        (!view::is_tangled(&at) && !view::is_tangled(std::slice::from_ref(&point))).then_some(Member {
+            at,
+            point,
+            ..first
+        })
     }
 
     /// Adds an elementwise node to the kernel of `member`.

@@ -42,6 +42,8 @@ struct Facts<'a> {
     cost: u32,
     /// For a lazy value: the longest chain of lazy nodes that ends in it.
     depth: u32,
+    /// The length of the chain of views and widening casts that ends in it.
+    views: u32,
 }
 
 struct Planner<'a> {

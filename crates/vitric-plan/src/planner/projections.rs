@@ -5,6 +5,7 @@ use vitric_ir::{DType, Dim, Node, Op, Type, Value, view};
 
 use super::Planner;
 use super::draft::Draft;
+use super::fuse::MOST_DEPTH;
 use crate::{Anchor, Expr, Home, MatMul, Prologue, Reduction, Scales, Sibling, Strided};
 
 /// No sibling joins a kernel that has this many expressions, since its own are still to come.
@@ -29,20 +30,20 @@ pub struct Projection<'s> {
 }
 
 impl Planner<'_> {
+    /// Where a chain of operators that pass `test` starts, or the furthest value in it that is worth looking for.
+    fn behind(&self, value: Value, test: fn(&Op) -> bool) -> Value {
+        let operand = |&value: &Value| Some(self.facts(value).producer.filter(|node| test(&node.op))?.operands[0]);
+        std::iter::successors(Some(value), operand).take(MOST_DEPTH as usize).last().unwrap_or(value)
+    }
+
     /// What `value` is a reshape of, or else itself.
     fn unshaped(&self, value: Value) -> Value {
-        match self.facts(value).producer {
-            Some(Node { op: Op::Reshape(_), operands, .. }) => self.unshaped(operands[0]),
-            _ => value,
-        }
+        self.behind(value, |op| matches!(op, Op::Reshape(_)))
     }
 
     /// Whether a value is a constant, or a view of one.
     fn is_weight(&self, value: Value) -> bool {
-        let producer = self.facts(value).producer;
-        producer.is_some_and(|node| {
-            matches!(node.op, Op::Const(_)) || (node.op.is_view() && self.is_weight(node.operands[0]))
-        })
+        matches!(self.facts(self.behind(value, Op::is_view)).producer, Some(Node { op: Op::Const(_), .. }))
     }
 
     /// Plans a product, for which `right` adds the right operand to a kernel.
