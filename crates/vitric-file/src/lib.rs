@@ -111,6 +111,11 @@ pub fn write(
     container::write(&sections, writer, release).map_err(|cause| error!(File, "the model cannot be written: {cause}"))
 }
 
+/// The text of a file's graph, unread and unverified.
+pub fn graph_text(bytes: &Bytes) -> Result<Bytes> {
+    Sections::open(bytes)?.get(GRAPH)
+}
+
 /// Reads a file. The graph is verified and safe to run, and its tensors are slices of `bytes`.
 pub fn read(bytes: &Bytes, weights: Weights<'_>) -> Result<(Neutral, Rider)> {
     let sections = Sections::open(bytes)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::infer::{Inference, within_limits};
-use crate::limits::{MAX_NESTING, MAX_NODES};
+use crate::limits::{MAX_NESTING, check_nodes};
 use crate::{
     DType, Dim, Graph, Input, Message, Node, Op, Origin, Output, Region, Result, Symbol, Tensor, Type, Value, Variable,
     bail, ensure,
@@ -109,7 +109,7 @@ impl Builder {
 
     /// Adds any node. Sizes that must be equal, and cannot be proved so, are guarded.
     pub fn node(&mut self, op: Op, operands: &[Value], regions: Vec<Region>) -> Result<Vec<Value>> {
-        ensure!(self.nodes < MAX_NODES, Unsupported, "the graph has more nodes than the limit of {MAX_NODES}");
+        check_nodes(self.nodes + 1)?;
         let shallow = self.open.len() <= MAX_NESTING;
         ensure!(shallow, Unsupported, "branches and loops are nested more deeply than the limit of {MAX_NESTING}");
         let types = operands.iter().map(|&operand| self.graph.ty(operand)).collect_vec();

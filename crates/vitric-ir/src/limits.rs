@@ -16,3 +16,9 @@ pub fn check_operators(count: usize) -> Result<()> {
     ensure!(count <= MAX_OPERATORS, Unsupported, "the file holds more operators than the limit of {MAX_OPERATORS}");
     Ok(())
 }
+
+/// Refuses a graph with too many nodes.
+pub fn check_nodes(count: usize) -> Result<()> {
+    ensure!(count <= MAX_NODES, Unsupported, "the graph has more nodes than the limit of {MAX_NODES}");
+    Ok(())
+}

@@ -3,17 +3,18 @@
 
 use memchr::memmem::Finder;
 use vitric_ir::Result;
-use vitric_ir::limits::{MAX_OPERATORS, check_operators};
+use vitric_ir::limits::{MAX_OPERATORS, check_nodes, check_operators};
 
-/// What marks an operator in a text: a start, and what may follow it.
-pub struct Mark(&'static str, &'static [&'static str]);
+/// What marks an operator in a text: a start, and what may follow it. Then the test of their number.
+pub struct Mark(&'static str, &'static [&'static str], fn(usize) -> Result<()>);
 
-pub const PT2: Mark = Mark("\"target\"", &[""]);
-pub const TOSA_JSON: Mark = Mark("\"op\"", &[""]);
-pub const MLIR: Mark = Mark("= ", &["tosa.", "\"tosa.", "torch.", "\"torch."]);
+pub const PT2: Mark = Mark("\"target\"", &[""], check_operators);
+pub const TOSA_JSON: Mark = Mark("\"op\"", &[""], check_operators);
+pub const MLIR: Mark = Mark("= ", &["tosa.", "\"tosa.", "torch.", "\"torch."], check_operators);
+pub const COMPILED: Mark = Mark("\"node\"", &[""], check_nodes);
 
 /// `release` is told of each part of the text once it has been searched.
-pub fn admit(text: &[u8], Mark(start, endings): Mark, release: &dyn Fn(&[u8])) -> Result<()> {
+pub fn admit(text: &[u8], Mark(start, endings, check): Mark, release: &dyn Fn(&[u8])) -> Result<()> {
     const PART: usize = 8 << 20;
     if text.len() < MAX_OPERATORS * start.len() {
         return Ok(());
@@ -26,7 +27,7 @@ pub fn admit(text: &[u8], Mark(start, endings): Mark, release: &dyn Fn(&[u8])) -
             |at: &usize| endings.iter().any(|ending| rest[at + start.len()..].starts_with(ending.as_bytes()));
         count += finder.find_iter(part).filter(is_operator).count();
         release(part);
-        check_operators(count)?;
+        check(count)?;
     }
     Ok(())
 }

@@ -62,6 +62,7 @@ pub fn checked(mut import: Import, tosa: Option<TosaFile>) -> Result<Contents> {
 }
 
 fn read_compiled(bytes: &Bytes, release: &(dyn Fn(&[u8]) + Sync), options: &LoadOptions) -> Result<Contents> {
+    census::admit(&vitric_file::graph_text(bytes)?, census::COMPILED, release)?;
     let weights = if options.trust_weights { Weights::Trusted } else { Weights::Verified(release) };
     let (neutral, rider) = vitric_file::read(bytes, weights)?;
     let tosa = neutral.tosa.map(|(name, bytes)| match FORMS.iter().find(|(_, own)| *own == name) {

@@ -48,6 +48,20 @@ fn what_is_past_a_limit_is_refused_by_name() {
 }
 
 #[test]
+fn a_compiled_file_past_the_limit_is_refused_before_it_is_parsed() {
+    let (folder, graph) = (Folder::new(), r#""node""#.repeat(8_000_001));
+    let mut header = b"\x89VITRIC\n\x01\0\0\0\x01\0\0\0".to_vec();
+    header.resize(32, 0);
+    header.extend(
+        format!("{:\0<16}", "graph").bytes().chain([128, graph.len() as u64].into_iter().flat_map(u64::to_le_bytes)),
+    );
+    header.extend(crc32fast::hash(&header).to_le_bytes());
+    header.resize(128, 0);
+    folder.write("m.vitric", [&header, graph.as_bytes()].concat());
+    folder.fails("inspect m.vitric", 4, "more nodes than the limit of 8000000");
+}
+
+#[test]
 fn a_compiled_file_stands_in_for_its_source() {
     let folder = Folder::new();
     folder.succeeds("compile model.pt2 --device cpu -o model.vitric");
