@@ -43,7 +43,9 @@ pub struct Context<'a> {
     /// This workgroup's number.
     pub group: Dim,
     pub variables: RefCell<Vec<Val>>,
+    /// What is computed in 32 bits because it fits while no symbol is above `large`.
     pub narrow: RefCell<Vec<Dim>>,
+    pub large: i64,
     parameters: RefCell<Vec<Parameter>>,
 }
 
@@ -93,6 +95,7 @@ impl Source<'_> {
             group: Dim::ZERO,
             variables,
             narrow,
+            large: crate::index::large_size(body),
             parameters,
         };
         let (words, needs) = builder::build(Settings { hardware, threads, matrices }, || {

@@ -41,29 +41,33 @@ impl Context<'_> {
         dividend / if Dim::ONE.at_most(divisor) { value } else { value.max(1) }
     }
 
-    /// Whether an operand of `atom` may be computed in 32 bits.
-    fn is_narrow(&self, atom: &Atom, operand: &Dim) -> bool {
+    /// Whether an operand may be computed in 32 bits.
+    fn is_narrow(&self, operand: &Dim) -> bool {
         if fits_word(operand.interval()) {
             return true;
         }
-        // A size is small, but one that is only clamped to another may be any integer that a caller passes.
-        let symbols = match (operand.varies(), atom) {
-            (true, _) => large_size(self.body),
-            (false, Atom::Min(a, b) | Atom::Max(a, b)) if !a.varies() && !b.varies() => return false,
-            (false, _) => 0,
-        };
-        let fits = fits_word(interval_at(operand, symbols));
+        let fits = fits_word(interval_at(operand, self.large));
         if fits {
             position_or_push(&self.narrow, operand.clone());
         }
         fits
     }
 
+    /// A symbol, or something made of symbols, as the host works it out.
+    fn size(&self, atom: &Atom, ty: Ty) -> Val {
+        let words = self.parameter(Parameter::Size(Dim::atom(atom.clone())));
+        if ty == Ty::I64 { words.bitcast(ty) } else { words.parts()[0] }
+    }
+
     fn atom(&self, atom: &Atom, ty: Ty) -> Val {
         match atom {
-            Atom::Symbol { id, .. } => {
-                let words = self.parameter(Parameter::Symbol(*id));
-                if ty == Ty::I64 { words.bitcast(ty) } else { words.parts()[0] }
+            Atom::Symbol { .. } => self.size(atom, ty),
+            // What is clamped may be any integer that a caller passes.
+            Atom::Min(a, b) | Atom::Max(a, b) if !a.varies() && !b.varies() => self.size(atom, ty),
+            Atom::Div(a, b)
+                if !a.varies() && !b.varies() && (ty == Ty::I64 || !(self.is_narrow(a) && self.is_narrow(b))) =>
+            {
+                self.size(atom, ty)
             }
             Atom::Var { id, .. } => self.variables.borrow()[*id as usize].convert(ty),
             Atom::Data { .. } => unreachable!("an index that is data is replaced by its value first"),
@@ -71,7 +75,7 @@ impl Context<'_> {
                 self.integer(&with_small_dividend(a, b), ty)
             }
             Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b)
-                if ty == Ty::I32 && !(self.is_narrow(atom, a) && self.is_narrow(atom, b)) =>
+                if ty == Ty::I32 && !(self.is_narrow(a) && self.is_narrow(b)) =>
             {
                 self.atom(atom, Ty::I64).convert(ty)
             }
@@ -135,7 +139,7 @@ fn interval_at(index: &Dim, large: i64) -> (i64, i64) {
 }
 
 /// The greatest power of two that all symbols can be at once, before a kernel outgrows a tensor of `f32`.
-fn large_size(body: &Body) -> i64 {
+pub fn large_size(body: &Body) -> i64 {
     const MOST_ELEMENTS: i64 = 1 << 29;
     let sizes = [body.space.iter().product(), body.anchor.depth()];
     let fits = |&large: &i64| sizes.iter().all(|size| interval_at(size, large).1 <= MOST_ELEMENTS);

@@ -35,8 +35,8 @@ pub enum Parameter {
     Buffer(Slot),
     /// The address of a packed copy of a slot's constant.
     Packed(Slot, Packing),
-    /// The value of a symbol.
-    Symbol(u32),
+    /// The value of a size.
+    Size(Dim),
     /// The [`reciprocal`] of a size, with which a division is a multiplication.
     Reciprocal(Dim),
     /// The address where failed checks are reported.

@@ -105,7 +105,7 @@ impl Scheduler<'_> {
         let code = &self.compiled.routine(self.segment, position).code;
         let mut accesses = Vec::new();
         let value = |parameter: &Parameter| match *parameter {
-            Parameter::Symbol(id) => self.sizes[id as usize] as u64,
+            Parameter::Size(ref size) => size.evaluate(self.sizes) as u64,
             Parameter::Reciprocal(ref divisor) => vitric_spirv::reciprocal(divisor.evaluate(self.sizes)),
             Parameter::CutLoops => reports[0],
             Parameter::Checks => reports[1],

@@ -72,6 +72,12 @@ pub fn cases() -> Vec<Case> {
     {
         cases.push(regrouped(rows, columns, times, dynamic));
     }
+    let far = Case::new("a step that is far longer than the tensor", Data::Real, |b| {
+        let (length, step) = (size(b, 1) * 3, i32::MAX as usize);
+        let x = b.input("x", Type::new(DType::F32, vec![length.clone()]))?;
+        Ok(vec![b.op(Op::Slice { start: vec![0.into()], step: vec![step], size: vec![length.div_ceil(step)] }, &[x])?])
+    });
+    cases.push(far.called(&[&[5], &[1]]));
     cases.push(Case::new("many pieces", Data::Real, |b| {
         let x = input(b, DType::F16, &[40, 6])?;
         let pieces: Result<Vec<Value>> = (0..40).map(|row| b.slice(x, 0, (39 - row).into(), 1, Dim::ONE)).collect();
