@@ -69,9 +69,18 @@ fn note(text: impl std::fmt::Display) {
     writeln!(io::stderr(), "{text}").ok();
 }
 
+/// A command whose every `--device` lists its usual values. It is not for parsing, since `vulkan:N` cannot be listed.
+fn with_device_names(command: clap::Command) -> clap::Command {
+    let listed = |argument: clap::Arg| match argument.get_long() {
+        Some("device") => argument.value_parser(["auto", "cpu", "vulkan", "reference"]),
+        _ => argument,
+    };
+    command.mut_args(listed).mut_subcommands(with_device_names)
+}
+
 fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "vitric", &mut script);
+    clap_complete::generate(shell, &mut with_device_names(Cli::command()), "vitric", &mut script);
     print(String::from_utf8_lossy(&script))
 }
 

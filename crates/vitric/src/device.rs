@@ -164,7 +164,7 @@ impl Device {
         ensure!(
             gpu.is_some() || is_plain,
             Argument,
-            "limits and textures need a Vulkan device, and `{id}` is none here"
+            "limits and textures need a Vulkan device, and `{id}` is none here; choose `vulkan`"
         );
         let backend = match gpu {
             Some(gpu) => Backend::Vulkan(gpu?),

@@ -78,4 +78,5 @@ fn completions_know_the_commands_and_their_flags() {
         let script = Folder::new().succeeds(&format!("completions {shell}"));
         assert!(script.contains("profile") && script.contains("in-order"), "{shell}");
     }
+    assert!(Folder::new().succeeds("completions bash").contains("auto cpu vulkan reference"));
 }
