@@ -1,6 +1,6 @@
 //! Computes, once, whatever depends on constants alone.
 //!
-//! All such values are gathered into one graph without inputs, which a fast device runs. Views of constants are left
+//! All such values are gathered into graphs without inputs, which a fast device runs. Views of constants are left
 //! as they are, since they cost nothing and folding one would copy mapped weights.
 
 use std::collections::HashMap;
@@ -10,6 +10,9 @@ use vitric_ir::{Atom, Builder, Composite, Coordinate, Dim, Graph, Node, Op, Prog
 
 /// A value of up to this many bytes is folded even if it is larger than the constants that it is made from.
 const SMALL: usize = 1 << 20;
+
+/// Values are computed until they reach this many bytes, so that only so much is held twice.
+const BATCH: usize = 128 << 20;
 
 /// A value that depends on constants alone.
 #[derive(Clone, Copy)]
@@ -28,17 +31,27 @@ pub fn fold_constants(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn 
     if wanted.is_empty() {
         return Ok(graph.clone());
     }
-    let mut executor = compile(&subgraph(graph, &fixed, &wanted)?)?.instantiate()?;
-    executor.run(&mut [], Transfer::Host)?;
-    let positions: HashMap<Value, usize> =
-        wanted.iter().enumerate().map(|(position, &value)| (value, position)).collect();
+    let (mut tensors, mut bytes) = (HashMap::new(), 0usize);
+    let fills_a_batch = |value: &Value| {
+        bytes = bytes.saturating_add(fixed[value.index()].map_or(0, |fixed| fixed.bytes));
+        let is_full = bytes >= BATCH;
+        if is_full {
+            bytes = 0;
+        }
+        is_full
+    };
+    for batch in wanted.split_inclusive(fills_a_batch) {
+        let mut executor = compile(&subgraph(graph, &fixed, batch)?)?.instantiate()?;
+        executor.run(&mut [], Transfer::Host)?;
+        for (position, &value) in batch.iter().enumerate() {
+            let ty = graph.ty(value);
+            let fill = |bytes: &mut [u8]| bytes.copy_from_slice(executor.output(position, bytes.len()));
+            tensors.extend(ty.known_shape().map(|shape| (value, Tensor::filled(ty.dtype, shape, fill))));
+        }
+    }
     graph.rewrite(&mut |rewriter, node| {
-        let Some((&value, &position)) = node.results.first().and_then(|result| positions.get_key_value(result)) else {
-            return Ok(None);
-        };
-        let ty = graph.ty(value);
-        let fill = |bytes: &mut [u8]| bytes.copy_from_slice(executor.output(position, bytes.len()));
-        Ok(ty.known_shape().map(|shape| vec![rewriter.new.constant(Tensor::filled(ty.dtype, shape, fill))]))
+        let tensor = node.results.first().and_then(|result| tensors.get(result));
+        Ok(tensor.map(|tensor| vec![rewriter.new.constant(tensor.clone())]))
     })
 }
 

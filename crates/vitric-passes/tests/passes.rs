@@ -55,6 +55,20 @@ fn constants_are_folded_but_their_views_are_not_copied() {
 }
 
 #[test]
+fn large_constants_are_folded_in_batches() {
+    let case = Case::new("case", Data::Real, |b| {
+        let weights = b.constant(Tensor::from_fn(DType::F64, vec![8 << 20], |_| (-1.5).into()));
+        [Unary::Neg, Unary::Floor, Unary::Ceil].into_iter().map(|function| b.map(function, &[weights])).collect()
+    });
+    let batches = std::cell::Cell::new(0);
+    let counting = |graph: &Graph| reference(graph).inspect(|_| batches.set(batches.get() + 1));
+    let graph = vitric_passes::fold_constants(&case.graph, &counting).unwrap();
+    let last = |op: &Op| if let Op::Const(tensor) = op { Some(tensor.get(tensor.len() - 1).float()) } else { None };
+    assert_eq!(graph.main.nodes.iter().map(|node| last(&node.op)).collect::<Vec<_>>(), [1.5, -2.0, -1.0].map(Some));
+    assert_eq!(batches.get(), 2);
+}
+
+#[test]
 fn a_large_value_made_from_small_constants_stays_lazy() {
     let graph = optimise(|b| {
         let (x, shape) = (input(b, &[1, 1])?, dims(&[600, 600]));

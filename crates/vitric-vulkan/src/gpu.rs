@@ -8,6 +8,7 @@ use vitric_ir::{Graph, Program, Result};
 
 use crate::cache::Cache;
 use crate::driver::{Device, Instance};
+use crate::pack::Release;
 use crate::pipelines::Pipelines;
 use crate::resident::Courier;
 use crate::{Adapter, Compiled, Hardware, Limits, Messages, Storage, VulkanHandles, tune};
@@ -140,14 +141,19 @@ impl Gpu {
     pub fn compile_candidate(&self, graph: &Graph, candidate: usize) -> Result<Arc<dyn Program>> {
         let plan = vitric_plan::plan(graph, self.hardware())?;
         let candidates = vec![candidate; crate::generate::kernels(&plan).count()];
-        Ok(Arc::new(Compiled::new(self, plan, &candidates)?))
+        Ok(Arc::new(Compiled::new(self, plan, &candidates, &|_| {})?))
     }
 
     /// As [`Self::compile`]. With `tune`, the candidates are timed for each kernel that has no winner yet.
     pub fn load(&self, graph: &Graph, tune: bool) -> Result<Arc<Compiled>> {
+        self.load_releasing(graph, tune, &|_| {})
+    }
+
+    /// As [`Self::load`]. `release` is told of the bytes of each constant once they are on the device.
+    pub fn load_releasing(&self, graph: &Graph, tune: bool, release: Release) -> Result<Arc<Compiled>> {
         let plan = vitric_plan::plan(graph, self.hardware())?;
         let winners = tune::winners(self, &plan, tune)?;
-        Compiled::new(self, plan, &winners).map(Arc::new)
+        Compiled::new(self, plan, &winners, release).map(Arc::new)
     }
 }
 

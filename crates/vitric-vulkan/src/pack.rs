@@ -1,5 +1,7 @@
 //! Constants, in the form that a kernel reads them in.
 
+use std::ops::Range;
+
 use vitric_ir::Tensor;
 use vitric_plan::{BufferId, Home, Kernel, Plan};
 use vitric_spirv::{Packing, Parameter};
@@ -7,11 +9,15 @@ use vitric_spirv::{Packing, Parameter};
 /// A constant as one kernel reads it: as it is, or packed.
 pub type Weight = (BufferId, Option<Packing>);
 
+/// Is told of the bytes of a constant once they have been read, so that mapped ones need not stay in memory.
+pub type Release<'a> = &'a (dyn Fn(&[u8]) + Sync);
+
 /// The bytes that a tensor has on the device.
 #[derive(Clone, Copy)]
 pub struct Contents<'a> {
     pub tensor: &'a Tensor,
     pub packing: Option<&'a Packing>,
+    pub release: Release<'a>,
 }
 
 /// The position in the source of the element at a row-major `position` of these axes.
@@ -45,6 +51,11 @@ fn pack<const SIZE: usize>(source: &[u8], packing: &Packing, mut position: usize
 }
 
 impl<'a> Contents<'a> {
+    /// A tensor as it is.
+    pub fn plain(tensor: &'a Tensor) -> Self {
+        Self { tensor, packing: None, release: &|_| {} }
+    }
+
     /// The constant that a parameter of a kernel stands for, if it does.
     pub fn of(plan: &'a Plan, kernel: &Kernel, parameter: &'a Parameter) -> Option<(Weight, Self)> {
         let (id, packing) = match parameter {
@@ -53,7 +64,7 @@ impl<'a> Contents<'a> {
             _ => return None,
         };
         let Home::Constant(tensor) = &plan.buffers[id].home else { return None };
-        Some(((id, packing.cloned()), Self { tensor, packing }))
+        Some(((id, packing.cloned()), Self { packing, ..Self::plain(tensor) }))
     }
 
     pub fn size(&self) -> u64 {
@@ -62,6 +73,15 @@ impl<'a> Contents<'a> {
         };
         let rows = axes[..axes.len() - row_axes].iter().map(|&(size, _)| size);
         rows.chain([pitch * bits / 8]).fold(1, |bytes, size| bytes.saturating_mul(size as u64))
+    }
+
+    /// Releases what was read for these bytes and is not needed for later ones.
+    pub fn finish(&self, range: Range<usize>) {
+        match self.packing {
+            None => (self.release)(&self.tensor.bytes()[range]),
+            Some(_) if range.end as u64 == self.size() => (self.release)(self.tensor.bytes()),
+            Some(_) => {}
+        }
     }
 
     /// Fills `bytes` with those from `start`.

@@ -9,6 +9,7 @@ use vitric_spirv::Code;
 
 use crate::driver::{Device, Pipeline};
 use crate::generate::{generate, kernels};
+use crate::pack::Release;
 use crate::pipelines::Module;
 use crate::textures::Textures;
 use crate::upload::Weights;
@@ -46,7 +47,7 @@ fn modules(device: &Device, plan: &Plan, code: &mut [Code], numbers: &[usize]) -
 
 impl Compiled {
     /// `candidates` says which way to generate each kernel, where that is not the first.
-    pub(crate) fn new(gpu: &Gpu, mut plan: Plan, candidates: &[usize]) -> Result<Self> {
+    pub(crate) fn new(gpu: &Gpu, mut plan: Plan, candidates: &[usize], release: Release) -> Result<Self> {
         let device = gpu.device();
         let mut textures = Textures::candidates(&device.physical, &plan);
         let (mut code, numbers) = generate(gpu.hardware(), &plan, &mut textures, candidates)?;
@@ -55,7 +56,7 @@ impl Compiled {
         // Compiling waits for its longest shader, and uploading for memory, so each fills the other's gaps.
         let (pipelines, weights) = parallel::both(
             || gpu.0.pipelines.get(device, modules),
-            || Weights::upload(device, &plan, &textures, numbers.iter().map(|&number| &code[number])),
+            || Weights::upload(device, &plan, &textures, numbers.iter().map(|&number| &code[number]), release),
         );
         let (mut pipelines, mut numbers) = (pipelines?.into_iter(), numbers.into_iter());
         let routine = |code: Code| Routine { pipelines: pipelines.by_ref().take(code.shaders.len()).collect(), code };

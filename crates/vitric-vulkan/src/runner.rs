@@ -140,7 +140,7 @@ impl Executor for Runner {
         let id = self.compiled.plan.outputs[index];
         self.memory.reserve(id, contents.len() as u64)?;
         let tensor = &Tensor::filled(DType::U8, vec![contents.len()], |bytes| bytes.copy_from_slice(contents));
-        let contents = [Contents { tensor, packing: None }];
+        let contents = [Contents::plain(tensor)];
         upload(self.compiled.device(), self.memory.own[id].get_mut().map(|own| (own, &contents[..])).into_iter())
     }
 
@@ -157,7 +157,7 @@ impl Executor for Runner {
             initial.push(None);
             if let Home::Variable(tensor) = &buffer.home {
                 self.memory.reserve(id, tensor.bytes().len() as u64)?;
-                initial[id] = Some([Contents { tensor, packing: None }]);
+                initial[id] = Some([Contents::plain(tensor)]);
             }
         }
         let places =

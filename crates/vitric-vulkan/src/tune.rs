@@ -168,7 +168,7 @@ fn race(gpu: &Gpu, plan: &Plan, variant: &Variant) -> Result<usize> {
     let repeats = (gpu.device().physical.submission_work / 16 / most_work).clamp(1, MOST_REPEATS) as usize;
     let plan = alone(plan, variant.kernel, repeats);
     let compiled = parallel::map(candidates, |candidate| {
-        let runner = Runner::new(Arc::new(Compiled::new(gpu, plan.clone(), &[candidate])?))?;
+        let runner = Runner::new(Arc::new(Compiled::new(gpu, plan.clone(), &[candidate], &|_| {})?))?;
         Ok(Entrant { candidate, runner, ratio: 1.0 })
     });
     let mut entrants: Vec<Entrant> = compiled.into_iter().collect::<Result<_>>()?;

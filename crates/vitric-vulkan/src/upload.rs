@@ -10,7 +10,7 @@ use vitric_spirv::{Code, Parameter};
 
 use crate::driver::{ALIGNMENT, Buffer, Commands, Device, Image, Side};
 use crate::generate::kernels;
-use crate::pack::{Contents, Weight};
+use crate::pack::{Contents, Release, Weight};
 use crate::parallel;
 use crate::textures::Textures;
 
@@ -49,9 +49,20 @@ fn padded(size: u64) -> u64 {
 fn pack_into<'a>(buffer: &mut Buffer, pieces: impl Iterator<Item = Piece<'a>>) -> Result<()> {
     let mut room = buffer.bytes_mut();
     let with_room = pieces.filter_map(|piece| Some((piece, room.split_off_mut(..padded(piece.size) as usize)?)));
-    parallel::map(with_room.collect(), |(piece, own)| {
-        piece.contents.read(piece.start as usize, &mut own[..piece.size as usize])
+    let mut done = 0;
+    let rounds = with_room.chunk_by(|(piece, _)| {
+        done += padded(piece.size);
+        done.div_ceil(STAGING)
     });
+    for (_, round) in &rounds {
+        let read = |(piece, own): (Piece<'a>, &mut [u8])| {
+            piece.contents.read(piece.start as usize, &mut own[..piece.size as usize]);
+            piece
+        };
+        for Piece { contents, start, size } in parallel::map(round.collect(), read) {
+            contents.finish(start as usize..(start + size) as usize);
+        }
+    }
     buffer.flush()
 }
 
@@ -145,12 +156,14 @@ impl Weights {
         plan: &'a Plan,
         textures: &Textures,
         code: impl Iterator<Item = &'a Code>,
+        release: Release<'a>,
     ) -> Result<Self> {
         let used = kernels(plan).zip(code).flat_map(|(kernel, code)| {
             let tensors =
                 code.shaders.iter().flat_map(|it| it.parameters.iter().chain(it.bindings.iter().map(|it| &it.tensor)));
             tensors.filter_map(move |parameter| Contents::of(plan, kernel, parameter))
         });
+        let used = used.map(|(weight, contents)| (weight, Contents { release, ..contents }));
         let (in_images, in_buffers): (Vec<_>, Vec<_>) =
             used.unique_by(|(weight, _)| weight.clone()).partition(|((id, _), _)| textures.of(*id).is_some());
         let (blocks, addresses) = upload_together(device, in_buffers.iter().map(|&(_, contents)| contents).collect())?;

@@ -71,7 +71,11 @@ impl Model {
         let graph = halved.as_ref().unwrap_or(graph);
         let suited =
             matches!(device.backend, Backend::Vulkan(_)).then(|| vitric_passes::suit_gpu(graph)).transpose()?;
-        vitric_passes::optimise(suited.as_ref().unwrap_or(graph), &|constants| device.host()?.compile(constants))
+        vitric_passes::optimise(suited.as_ref().unwrap_or(graph), &|constants| {
+            // The weights that the last batch of constants was made from are not needed again.
+            self.release_all();
+            device.host()?.compile(constants)
+        })
     }
 }
 
@@ -99,7 +103,7 @@ impl Compiled {
         };
         let program = match &device.backend {
             Backend::Cpu(cpu) => cpu.compile_releasing(&graph, &packed, &|bytes| model.release(bytes))?,
-            Backend::Vulkan(gpu) => gpu.load(&graph, options.tune)?,
+            Backend::Vulkan(gpu) => gpu.load_releasing(&graph, options.tune, &|bytes| model.release(bytes))?,
             Backend::Reference => vitric_reference::compile(graph)?,
         };
         // Packed weights that run where they lie in the file would only have to be brought back.

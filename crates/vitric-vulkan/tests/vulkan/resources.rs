@@ -82,6 +82,19 @@ fn a_repeated_call_allocates_nothing() {
 }
 
 #[test]
+fn every_weight_is_released_once_it_is_on_the_device() {
+    let (gpu, released) = (Validated::new(), std::sync::Mutex::new(0));
+    let case = Case::new("packed and plain weights", Data::Real, |b| {
+        let (x, packed) = (input(b, DType::F32, &[8, 600])?, b.constant(noise(DType::F32, &[600, 500])));
+        let (y, plain) = (input(b, DType::F32, &[300_000])?, b.constant(noise(DType::F32, &[300_000])));
+        Ok(vec![b.op(Op::MatMul(DType::F32.into()), &[x, packed])?, b.map(Binary::Add, &[y, plain])?])
+    });
+    let release = |bytes: &[u8]| *released.lock().unwrap() += bytes.len();
+    case.check(&|graph| Ok(gpu.load_releasing(graph, false, &release)?)).unwrap();
+    assert_eq!(*released.lock().unwrap(), 4 * 600_000);
+}
+
+#[test]
 fn a_resize_compiles_nothing() {
     let (gpu, case) = (Validated::new(), network(8).called(&[&[1], &[40], &[0], &[3], &[41], &[1]]));
     let program = gpu.compile(&case.graph).unwrap();
