@@ -3,7 +3,7 @@
 //! An index has 32 bits. Its sums and products may wrap, but a quotient, a least and a greatest need their operands
 //! whole, and those can be far larger than the index: `(6 * (v % s) + u) / s` is kept as `(6 * v + u) / s - 6 * (v / s)`.
 //! Such operands get 64 bits. With symbolic sizes that is judged at the largest that the kernel could run with, and
-//! each call's own are held to it through [`crate::Shader::narrow`].
+//! each call's own are held to it through [`crate::Shader::suits`].
 
 use itertools::Itertools;
 use vitric_ir::{Atom, Dim, Term};
@@ -60,31 +60,22 @@ impl Context<'_> {
     }
 
     fn atom(&self, atom: &Atom, ty: Ty) -> Val {
+        let are_sizes = |a: &Dim, b: &Dim| !a.varies() && !b.varies();
+        let are_wide = |a: &Dim, b: &Dim| !self.is_narrow(a) || !self.is_narrow(b);
         match atom {
             Atom::Symbol { .. } => self.size(atom, ty),
-            // What is clamped may be any integer that a caller passes.
-            Atom::Min(a, b) | Atom::Max(a, b) if !a.varies() && !b.varies() => self.size(atom, ty),
-            Atom::Div(a, b)
-                if !a.varies() && !b.varies() && (ty == Ty::I64 || !(self.is_narrow(a) && self.is_narrow(b))) =>
-            {
-                self.size(atom, ty)
-            }
             Atom::Var { id, .. } => self.variables.borrow()[*id as usize].convert(ty),
             Atom::Data { .. } => unreachable!("an index that is data is replaced by its value first"),
+            // What is clamped may be any integer that a caller passes.
+            Atom::Min(a, b) | Atom::Max(a, b) if are_sizes(a, b) => self.size(atom, ty),
+            Atom::Div(a, b) if are_sizes(a, b) && (ty == Ty::I64 || are_wide(a, b)) => self.size(atom, ty),
             Atom::Div(a, b) if b.known().is_some_and(|divisor| cancels(a, divisor)) => {
                 self.integer(&with_small_dividend(a, b), ty)
             }
-            Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b)
-                if ty == Ty::I32 && !(self.is_narrow(a) && self.is_narrow(b)) =>
-            {
+            Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) if ty == Ty::I32 && are_wide(a, b) => {
                 self.atom(atom, Ty::I64).convert(ty)
             }
-            Atom::Div(a, b)
-                if ty == Ty::I64
-                    && stays_in_a_word(a)
-                    && !b.varies()
-                    && b.known().is_none_or(|number| fits_word((0, number))) =>
-            {
+            Atom::Div(a, b) if ty == Ty::I64 && stays_in_a_word(a) && divides_a_word(b) => {
                 self.quotient(self.index(a), b).convert(ty)
             }
             Atom::Div(a, b) => {
@@ -131,6 +122,11 @@ fn stays_in_a_word(index: &Dim) -> bool {
     };
     let sum = index.terms().iter().try_fold(index.offset(), |sum, term| sum.checked_add(most(term)?));
     index.offset() >= 0 && sum.is_some_and(|sum| i32::try_from(sum).is_ok())
+}
+
+/// Whether [`Context::quotient`] can divide 32 bits by this, however large it turns out.
+fn divides_a_word(divisor: &Dim) -> bool {
+    divisor.known().map_or(!divisor.varies(), |number| i32::try_from(number).is_ok())
 }
 
 /// The bounds of an index, if no symbol is above `large` that need not be.

@@ -147,11 +147,8 @@ impl<'a> Planner<'a> {
         let at = destination(&node.op, self.shape(node.operands[0]), &first.at)?;
         let source = node.op.source(self.shape(node.operands[0]), &Dim::vars(&result.shape))?;
         let point = first.point.at(&source);
-        (!view::is_tangled(&at) && !view::is_tangled(std::slice::from_ref(&point))).then_some(Member {
-            at,
-            point,
-            ..first
-        })
+        let is_tangled = view::is_tangled(&at) || view::is_tangled(std::slice::from_ref(&point));
+        (!is_tangled).then_some(Member { at, point, ..first })
     }
 
     /// Adds an elementwise node to the kernel of `member`.

@@ -68,13 +68,22 @@ struct Planner<'a> {
 
 /// Plans a verified graph.
 pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
-    let graph = graph.expand_composites(&|graph, node| match &node.op {
+    let graph = graph.rewrite(&mut |rewriter, node| {
+        let is_constant = |&value: &Value| matches!(rewriter.producer(value), Some(Node { op: Op::Const(_), .. }));
+        match &node.op {
+            // Only the reference device tests TOSA's REQUIREs.
+            Op::Check(_) if node.origin.rules == Rules::Tosa => Ok(Some(Vec::new())),
+            Op::Composite(scaled @ Composite::ScaledMatMul) if !node.operands[1..].iter().all(is_constant) => {
+                let operands = rewriter.operands(node);
+                Ok(Some(vec![scaled.expand(&mut rewriter.new, &operands)?]))
+            }
+            _ => Ok(None),
+        }
+    })?;
+    let graph = &graph.expand_composites(&|graph, node| match &node.op {
         Op::Composite(Composite::Softmax { .. } | Composite::Norm { .. }) => true,
         _ => products::has_anchor(graph, node, target),
     })?;
-    // Only the reference device tests TOSA's REQUIREs.
-    let is_require = |node: &Node| matches!(node.op, Op::Check(_)) && node.origin.rules == Rules::Tosa;
-    let graph = &graph.rewrite(&mut |_, node| Ok(is_require(node).then(Vec::new)))?;
     let mut planner = Planner {
         graph,
         target,
