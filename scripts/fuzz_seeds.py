@@ -1,4 +1,4 @@
-"""Fills fuzz/corpus/ with seeds, made of every model file under some folders.
+"""Fills .fuzz/corpus/ with seeds, made of every model file under some folders.
 
 python scripts/fuzz_seeds.py target/debug/vitric crates examples [FOLDER...]
 """
@@ -12,7 +12,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-CORPUS = Path(__file__).resolve().parents[1] / "fuzz/corpus"
+CORPUS = Path(__file__).resolve().parents[1] / ".fuzz/corpus"
 MOST_BYTES = 1 << 15
 # The program and the two lists of tensors, which the target puts into an archive of its own.
 PT2_PARTS = (r"/models/[^/]*\.json$", r"_weights_config\.json$", r"_constants_config\.json$")

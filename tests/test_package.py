@@ -27,8 +27,14 @@ def test_the_wheel_holds_the_command(tmp_path: Path) -> None:
 
 
 def test_cargo_install_finds_one_binary() -> None:
-    packages = json.loads(run("cargo", "metadata", "--quiet", "--no-deps", "--format-version=1", cwd=ROOT))["packages"]
-    assert [target["name"] for own in packages for target in own["targets"] if "bin" in target["kind"]] == ["vitric"]
+    # With --git it searches every folder that is not hidden, in the workspace or not.
+    programs = set()
+    for folder, inner, files in os.walk(ROOT):
+        inner[:] = [name for name in inner if not name.startswith(".") and name != "target"]
+        if "Cargo.toml" in files:
+            listing = json.loads(run("cargo", "metadata", "--quiet", "--no-deps", "--format-version=1", cwd=folder))
+            programs |= {it["src_path"] for own in listing["packages"] for it in own["targets"] if "bin" in it["kind"]}
+    assert [Path(program).parent.parent.name for program in programs] == ["vitric-cli"]
 
 
 def test_the_ray_example_on_a_local_cluster(tmp_path: Path) -> None:
