@@ -96,7 +96,7 @@ impl Instance {
         use vk::{DebugUtilsMessageSeverityFlagsEXT as Severity, DebugUtilsMessageTypeFlagsEXT as Kind};
         let info = vk::DebugUtilsMessengerCreateInfoEXT::default()
             .message_severity(Severity::WARNING | Severity::ERROR)
-            .message_type(Kind::VALIDATION | Kind::PERFORMANCE)
+            .message_type(Kind::VALIDATION)
             .pfn_user_callback(Some(collect))
             .user_data(Arc::as_ptr(&self.messages).cast_mut().cast());
         // SAFETY: the extension is enabled, and the messenger is destroyed before `messages` is.

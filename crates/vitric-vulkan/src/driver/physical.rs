@@ -208,6 +208,9 @@ impl Report {
         if let Some(size) = subgroup.filter(|_| self.subgroups_vary()) {
             threads = threads.min(size.saturating_mul(self.sizes.max_compute_workgroup_subgroups as usize));
         }
+        // Lavapipe 22 gets some 64-bit arithmetic wrong, and 26 does not. Those between have not been tried.
+        let is_old_lavapipe = self.properties12.driver_id == vk::DriverId::MESA_LLVMPIPE
+            && vk::api_version_major(self.core.driver_version) < 26;
         Hardware {
             processors: self.processors(),
             software: self.kind() == AdapterKind::Software,
@@ -221,7 +224,7 @@ impl Report {
             matrix_rows: false,
             float16: on(self.features12.shader_float16),
             float64: on(self.features.shader_float64),
-            int64: on(self.features.shader_int64),
+            int64: on(self.features.shader_int64) && !is_old_lavapipe,
             narrow_storage: on(self.features11.storage_buffer16_bit_access)
                 && on(self.features12.storage_buffer8_bit_access)
                 && on(self.features.shader_int16)
