@@ -47,15 +47,15 @@ pub fn nested(outer: &[Dim], inner: Vec<Vec<Dim>>) -> Vec<Vec<Dim>> {
     inner.into_iter().map(|inner| [outer, &inner].concat()).collect()
 }
 
-/// Whether a driver might find an expression to be a constant float that is zero, infinite or NaN.
+/// Whether a driver might find an expression to be a constant float that is zero, infinite or NaN, or a count of
+/// nothing that becomes one.
 fn may_be_special_constant(body: &Body, Typed { expr, dtype }: &Typed) -> bool {
-    dtype.is_float()
-        && match *expr {
-            Expr::Const(value) => !value.float().is_normal(),
-            Expr::Result(_) => body.anchor.depth() == 0,
-            Expr::Convert(x) => matches!(body.exprs[x].expr, Expr::Const(_) | Expr::Index(_)),
-            _ => false,
-        }
+    match *expr {
+        Expr::Const(value) => dtype.is_float() && !value.float().is_normal(),
+        Expr::Result(_) => *dtype != DType::Bool && body.anchor.depth() == 0,
+        Expr::Convert(x) => dtype.is_float() && matches!(body.exprs[x].expr, Expr::Const(_) | Expr::Index(_)),
+        _ => false,
+    }
 }
 
 /// Gives the value that an earlier expression has in one lane.

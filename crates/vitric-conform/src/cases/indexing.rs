@@ -78,6 +78,11 @@ pub fn cases() -> Vec<Case> {
         Ok(vec![b.op(Op::Slice { start: vec![0.into()], step: vec![step], size: vec![length.div_ceil(step)] }, &[x])?])
     });
     cases.push(far.called(&[&[5], &[1]]));
+    cases.push(Case::new("a number over a count of nothing", Data::Whole, |b| {
+        let (x, nothing) = (input(b, DType::F32, &[9, 1])?, input(b, DType::I32, &[9, 0])?);
+        let count = b.reduce(Combine::Sum, nothing, &[1]).and_then(|count| b.cast(count, DType::F32))?;
+        Ok(vec![b.map(Binary::Div, &[x, count])?])
+    }));
     cases.push(Case::new("many pieces", Data::Real, |b| {
         let x = input(b, DType::F16, &[40, 6])?;
         let pieces: Result<Vec<Value>> = (0..40).map(|row| b.slice(x, 0, (39 - row).into(), 1, Dim::ONE)).collect();
