@@ -73,7 +73,7 @@ fn ends(map: &Dim, space: &[Dim]) -> Option<(Dim, Dim)> {
     })
 }
 
-/// A window may lie in padding as far as it likes, but devices build tables of its positions, so that is limited.
+/// A window may lie in padding as far as it likes, but a GPU works out its positions in 32 bits, so that is limited.
 fn check_window(window: &[WindowAxis], image: &[Dim], transposed: bool) -> Result<()> {
     const MOST: i64 = 1 << 24;
     for (axis, input) in window.iter().zip(&image[1..]) {

@@ -74,10 +74,7 @@ pub struct Store {
 
 /// The position in the chain's first operand that a position in its result shows, unless that is too long.
 fn source(chain: &[Step], at: Vec<Dim>) -> Option<Vec<Dim>> {
-    chain
-        .iter()
-        .rev()
-        .try_fold(at, |at, (op, shape)| Some(at).filter(|at| !is_long(at)).and_then(|at| op.source(shape, &at)))
+    chain.iter().rev().try_fold(at, |at, (op, shape)| if is_long(&at) { None } else { op.source(shape, &at) })
 }
 
 impl Context {

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use vitric_ir::{Atom, Dim, Result, Timing, bail};
 use vitric_plan::{BufferId, Check};
-use vitric_spirv::DIRECT_PARAMETERS;
+use vitric_spirv::{DIRECT_PARAMETERS, Parameter};
 
 use crate::Compiled;
 use crate::driver::{ALIGNMENT, Buffer, Commands, Descriptors, Recorder, Side, Timestamps};
 use crate::memory::{Growing, Memory};
-use crate::schedule::{CHECK_BYTES, Dispatch, Scheduler, loop_records};
+use crate::schedule::{CHECK_BYTES, Dispatch, Scheduler};
 use crate::watchdog::Budget;
 
 /// One segment of one instance.
@@ -37,6 +37,13 @@ pub struct Recording {
 
 fn spilt_parameters(dispatch: &Dispatch) -> &[u64] {
     dispatch.parameters.get(DIRECT_PARAMETERS..).unwrap_or_default()
+}
+
+/// How many of a segment's kernels have a record for [`Parameter::CutLoops`]: all or none.
+fn loop_records(compiled: &Compiled, segment: usize) -> usize {
+    let kernels = compiled.plan.segments[segment].kernels.len();
+    let mut shaders = (0..kernels).flat_map(|at| &compiled.routine(segment, at).code.shaders);
+    if shaders.any(|shader| shader.parameters.contains(&Parameter::CutLoops)) { kernels } else { 0 }
 }
 
 fn clear(reports: &mut Buffer) -> Result<()> {
@@ -99,8 +106,9 @@ impl Recording {
             .map(|at| compiled.routine(segment, at).code.scratch.evaluate(sizes));
         memory.reserve_scratch(scratch.max().unwrap_or(0) as u64)?;
         self.buffers.iter().try_for_each(|&id| memory.reserve(id, plan.buffers[id].bytes(sizes)))?;
-        let scheduler = Scheduler { compiled, segment, sizes, memory, placement: &placement };
-        self.dispatches = scheduler.dispatches(self.reports.as_ref().map_or(0, |reports| reports.address))?;
+        let cut_loops = self.reports.as_ref().map_or(0, |reports| reports.address);
+        let scheduler = Scheduler { compiled, segment, sizes, memory, placement: &placement, cut_loops };
+        self.dispatches = scheduler.dispatches(cut_loops + (self.loop_records * CHECK_BYTES) as u64)?;
 
         let spilt = self.dispatches.iter().flat_map(spilt_parameters).copied().collect_vec();
         if !spilt.is_empty() {

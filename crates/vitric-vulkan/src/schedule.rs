@@ -13,13 +13,6 @@ use crate::{Compiled, watchdog};
 /// The bytes that each check has for its report.
 pub const CHECK_BYTES: usize = 4 * CHECK_WORDS;
 
-/// How many of a segment's kernels have a record for [`Parameter::CutLoops`]: all or none.
-pub fn loop_records(compiled: &Compiled, segment: usize) -> usize {
-    let kernels = compiled.plan.segments[segment].kernels.len();
-    let mut shaders = (0..kernels).flat_map(|at| &compiled.routine(segment, at).code.shaders);
-    if shaders.any(|shader| shader.parameters.contains(&Parameter::CutLoops)) { kernels } else { 0 }
-}
-
 /// Images have no addresses. For finding conflicts, each gets one from here on, which no buffer has.
 const FIRST_IMAGE: u64 = u64::MAX - u32::MAX as u64;
 
@@ -63,13 +56,13 @@ pub struct Scheduler<'a> {
     pub sizes: &'a [i64],
     pub memory: &'a Memory,
     pub placement: &'a Placement,
+    /// The address from which kernels report cut loops, in turn.
+    pub cut_loops: u64,
 }
 
 impl Scheduler<'_> {
-    /// The dispatches of each kernel that has anything to do. From the address `records`, kernels report cut loops
-    /// in turn, and then checks do.
-    pub fn dispatches(&self, records: u64) -> Result<Vec<Dispatch>> {
-        let mut reports = records + (loop_records(self.compiled, self.segment) * CHECK_BYTES) as u64;
+    /// The dispatches of each kernel that has anything to do. Checks report in turn, from the address `reports`.
+    pub fn dispatches(&self, mut reports: u64) -> Result<Vec<Dispatch>> {
         let mut dispatches = Vec::new();
         for (position, kernel) in self.compiled.plan.segments[self.segment].kernels.iter().enumerate() {
             let points = kernel.body.space.iter().map(|size| size.evaluate(self.sizes)).fold(1, i64::saturating_mul);
@@ -85,7 +78,6 @@ impl Scheduler<'_> {
                 let passes = code.passes(self.sizes);
                 let suits = passes.iter().all(|&shader| code.shaders[shader].suits(self.sizes));
                 ensure!(suits, Unsupported, "{}: at these sizes an index may outgrow 32 bits on Vulkan", kernel.origin);
-                let reports = [records + (position * CHECK_BYTES) as u64, reports];
                 dispatches
                     .extend(passes.into_iter().enumerate().map(|pass| self.dispatch(position, kernel, pass, reports)));
             }
@@ -95,20 +87,14 @@ impl Scheduler<'_> {
         Ok(dispatches)
     }
 
-    fn dispatch(
-        &self,
-        position: usize,
-        kernel: &Kernel,
-        (pass, shader): (usize, usize),
-        reports: [u64; 2],
-    ) -> Dispatch {
+    fn dispatch(&self, position: usize, kernel: &Kernel, (pass, shader): (usize, usize), reports: u64) -> Dispatch {
         let code = &self.compiled.routine(self.segment, position).code;
         let mut accesses = Vec::new();
         let value = |parameter: &Parameter| match *parameter {
             Parameter::Size(ref size) => size.evaluate(self.sizes) as u64,
             Parameter::Reciprocal(ref divisor) => vitric_spirv::reciprocal(divisor.evaluate(self.sizes)),
-            Parameter::CutLoops => reports[0],
-            Parameter::Checks => reports[1],
+            Parameter::CutLoops => self.cut_loops + (position * CHECK_BYTES) as u64,
+            Parameter::Checks => reports,
             Parameter::Pass => pass as u64,
             Parameter::Previous | Parameter::Next => {
                 let writes = *parameter == Parameter::Next;
