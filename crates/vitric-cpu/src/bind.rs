@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use vitric_ir::Result;
-use vitric_plan::{Anchor, BufferId, Segment};
+use vitric_plan::{Anchor, BufferId, Home, Segment};
 
 use crate::checked::{self, Bounds};
 use crate::frame::{Binder, Launch};
@@ -23,6 +23,8 @@ pub struct Bound {
     /// The launches that have a [`Launch::first_read`], in order.
     pub first_reads: Vec<(usize, Vec<Range<usize>>)>,
     pub offsets: Vec<(BufferId, usize)>,
+    /// The buffers that move with each step.
+    pub rows: Vec<BufferId>,
     pub arena_bytes: usize,
     pub shared_bytes: usize,
     /// For each thread.
@@ -133,12 +135,14 @@ impl Bound {
         let lengths = program.cpu.lengths.as_ref().filter(|_| checked::ENABLED);
         // The checked mode stretches the arena, which leaves a gap of its own size after each buffer.
         let stretched = |bytes: u64| (bytes as usize).saturating_mul(if lengths.is_some() { 2 } else { 1 });
+        let buffers = whole.kernels.iter().flat_map(|kernel| &kernel.buffers).copied();
         let mut bound = Self {
             sizes: sizes.to_vec(),
             launches: Vec::new(),
             bounds: Vec::new(),
             first_reads: Vec::new(),
             offsets: placement.offsets.iter().map(|(&buffer, &offset)| (buffer, stretched(offset))).collect(),
+            rows: buffers.filter(|&id| matches!(plan.buffers[id].home, Home::Row(_))).unique().collect(),
             arena_bytes: stretched(placement.bytes),
             shared_bytes: 0,
             scratch_bytes: 0,
@@ -164,9 +168,8 @@ impl Bound {
                 bound.shared_bytes = bound.shared_bytes.max(reserved.shared.bytes);
             }
         }
-        let buffers = whole.kernels.iter().flat_map(|kernel| &kernel.buffers);
-        let own = buffers.filter(|&&id| plan.buffers[id].home.is_transient()).unique();
-        let own = own.map(|&id| plan.buffers[id].bytes(sizes));
+        let own = whole.whole_buffers(plan).into_iter().filter(|&id| plan.buffers[id].home.is_transient());
+        let own = own.map(|id| plan.buffers[id].bytes(sizes));
         let scratch = bound.scratch_bytes.saturating_mul(program.cpu.pool.threads());
         let working = [bound.arena_bytes, bound.shared_bytes, scratch].map(|bytes| bytes as u64);
         bound.demand = own.chain(working).fold(0, u64::saturating_add);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use vitric_ir::{DeviceMemory, Executor, Result, Scalar, Timing, Transfer, ensure};
+use vitric_ir::{DeviceMemory, Executor, Result, Timing, Transfer, ensure};
 use vitric_plan::{BufferId, Demand, Home, Machine, Progress, is_wasteful};
 
 use crate::bind::Bound;
@@ -91,7 +91,7 @@ impl Instance {
         self.arena.reserve(bound.arena_bytes)?;
         self.shared.reserve(bound.shared_bytes)?;
         self.scratch.reserve(bound.scratch_bytes.saturating_mul(program.cpu.pool.threads()))?;
-        for &buffer in plan.segments[segment].kernels.iter().flat_map(|kernel| &kernel.buffers) {
+        for buffer in plan.segments[segment].whole_buffers(plan) {
             if plan.buffers[buffer].home.is_transient() {
                 self.reserve(buffer, plan.buffers[buffer].bytes(sizes) as usize)?;
             }
@@ -99,11 +99,33 @@ impl Instance {
         Ok(bound)
     }
 
+    /// Runs all steps of a segment.
     fn launch(&mut self, program: &Compiled, segment: usize, bound: &Bound, sizes: &[i64]) -> Result<()> {
         self.starts[SHARED] = self.shared.start();
         for &(buffer, offset) in &bound.offsets {
             self.starts[FIRST_BUFFER + buffer] = self.arena.start().wrapping_add(offset);
         }
+        self.progress.start(segment);
+        let mut outcome = Ok(());
+        for step in 0..program.plan.segments[segment].step_count(sizes) {
+            for &row in &bound.rows {
+                let (whole, offset) = program.plan.locate(row, step, sizes);
+                self.starts[FIRST_BUFFER + row] = self.starts[FIRST_BUFFER + whole].wrapping_add(offset as usize);
+            }
+            outcome = self.launch_step(program, segment, bound, sizes);
+            // No step writes to a variable, so stopping between two leaves nothing half done.
+            if step > 0 {
+                outcome = outcome.and_then(|()| vitric_ir::interrupt::check());
+            }
+            if outcome.is_err() {
+                break;
+            }
+        }
+        self.progress.finish();
+        outcome
+    }
+
+    fn launch_step(&mut self, program: &Compiled, segment: usize, bound: &Bound, sizes: &[i64]) -> Result<()> {
         let frame = Frame {
             isa: program.cpu.isa,
             pool: &program.cpu.pool,
@@ -114,7 +136,6 @@ impl Instance {
             bounds: None,
         };
         let mut outcome = Ok(());
-        self.progress.start(segment);
         let mut reads = bound.first_reads.iter().peekable();
         for (number, (chain, launch)) in bound.launches.iter().enumerate() {
             let begun = reads.next_if(|(launch, _)| *launch == number).is_some();
@@ -141,7 +162,6 @@ impl Instance {
                 }
             }
         }
-        self.progress.finish();
         outcome
     }
 }
@@ -160,10 +180,17 @@ impl Machine for Instance {
         outcome
     }
 
-    fn read_signal(&mut self, signal: BufferId) -> Result<i64> {
-        let word = self.contents(signal).first_chunk().copied().unwrap_or_default();
-        let dtype = self.program.plan.buffers[signal].dtype;
-        Ok(Scalar::decode(dtype, u64::from_le_bytes(word)).int())
+    fn read(&mut self, signal: BufferId, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.contents(signal)[..bytes.len()]);
+        Ok(())
+    }
+
+    fn write(&mut self, signal: BufferId, bytes: &[u8]) -> Result<()> {
+        self.reserve(signal, bytes.len()).map(|memory| memory.copy_from_slice(bytes))
+    }
+
+    fn timings(&mut self) -> Option<&mut Vec<Timing>> {
+        self.timings.as_mut()
     }
 }
 

@@ -1,12 +1,11 @@
 //! A plan with its weights packed.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use vitric_ir::{Atom, DType, Dim, Executor, Graph, Program, Result, Tensor};
-use vitric_plan::{Anchor, Body, Expr, Home, Plan, Segment, Slot, Target};
+use vitric_ir::{DType, Executor, Graph, Program, Result, Tensor};
+use vitric_plan::{Anchor, Body, Expr, Home, Plan, Slot, Target};
 use vitric_runtime::{Executable, Memory, initialised};
 
 use crate::Cpu;
@@ -53,22 +52,6 @@ fn filter_size(body: &Body) -> Option<usize> {
     if let Anchor::Conv(conv) = &body.anchor { Some(conv.image.channels * body.space[3].size()?) } else { None }
 }
 
-fn symbols(plan: &Plan, segment: &Segment) -> Vec<usize> {
-    let mut found = BTreeSet::new();
-    let mut search = |size: &Dim| {
-        size.any(&mut |atom| {
-            found.extend(if let Atom::Symbol { id, .. } = atom { Some(*id as usize) } else { None });
-            false
-        });
-        size.clone()
-    };
-    for kernel in &segment.kernels {
-        drop(kernel.body.map_dims(&mut search));
-        kernel.buffers.iter().for_each(|&buffer| drop(search(&plan.buffers[buffer].elements)));
-    }
-    found.into_iter().collect()
-}
-
 impl Compiled {
     /// Plans the functions of a model, and packs their weights into one block unless `saved` is that block already.
     pub fn together(cpu: &Cpu, graphs: &[Graph], saved: &Bytes, release: &dyn Fn(&[u8])) -> Result<Vec<Self>> {
@@ -94,7 +77,7 @@ impl Compiled {
                     *tensor = Tensor::filled(tensor.dtype(), vec![0], |_| {});
                 }
             }
-            let symbols = plan.segments.iter().map(|segment| symbols(&plan, segment)).collect();
+            let symbols = plan.segments.iter().map(|segment| segment.symbols(&plan, &[])).collect();
             Self { cpu: cpu.clone(), plan, packed: packed.clone(), weights, symbols }
         });
         Ok(programs.collect())

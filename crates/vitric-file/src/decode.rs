@@ -148,7 +148,12 @@ impl Decoder<'_> {
         let operands = self.values(operands)?;
         let op = self.op(op, &operands)?;
         let regions = self.closed.last_mut().map(std::mem::take).unwrap_or_default();
-        ensure!(regions.is_empty() || matches!(op, Op::If | Op::While), File, "{} takes no region", op.name());
+        ensure!(
+            regions.is_empty() || matches!(op, Op::If | Op::While | Op::Recurrence { .. }),
+            File,
+            "{} takes no region",
+            op.name()
+        );
         let fits = operands.is_empty() || !matches!(op, Op::VariableRead(_));
         ensure!(fits, File, "{} takes no operand", op.name());
         self.values.extend(self.builder.node(op, &operands, regions)?);
@@ -287,6 +292,12 @@ impl Decoder<'_> {
             From::ScaledMatMul => Op::Composite(Composite::ScaledMatMul),
             From::Quantize { to, range } => Op::Composite(Composite::Quantize { to: dtype(to), range }),
             From::Dequantize => Op::Composite(Composite::Dequantize),
+            From::RoundBlocks { length } => Op::Composite(Composite::RoundBlocks { length: length as usize }),
+            From::Recurrence { states } => Op::Recurrence { states },
+            From::Custom { name, attributes, results } => {
+                let results = results.iter().map(|(dtype, shape)| self.ty(*dtype, shape)).try_collect()?;
+                Op::Custom(vitric_ir::Custom { name, attributes, results })
+            }
             From::If => Op::If,
             From::While => Op::While,
             From::VariableRead(id) => Op::VariableRead(id),

@@ -108,6 +108,9 @@ fn composite(composite: &Composite) -> Result<schema::Op> {
         }
         Composite::ScaledMatMul => To::ScaledMatMul,
         Composite::Quantize { to, range } => To::Quantize { to: dtype(to)?, range },
+        Composite::RoundBlocks { length } => To::RoundBlocks {
+            length: length.try_into().map_err(|_| error!(Unsupported, "a block of {length} is too long"))?,
+        },
         Composite::Dequantize => To::Dequantize,
     })
 }
@@ -202,6 +205,12 @@ impl Encoder<'_> {
             }
             Op::Pool { window: axes, combine } => To::Pool { window: window(axes)?, combine: Combine(*combine) },
             Op::Composite(own) => composite(own)?,
+            &Op::Recurrence { states } => To::Recurrence { states },
+            Op::Custom(vitric_ir::Custom { name, attributes, results }) => {
+                let results =
+                    results.iter().map(|ty| Ok((dtype(ty.dtype)?, sizes(&ty.shape)?))).collect::<Result<_>>()?;
+                To::Custom { name: name.clone(), attributes: attributes.clone(), results }
+            }
             Op::If => To::If,
             Op::While => To::While,
             Op::VariableRead(id) => To::VariableRead(*id),

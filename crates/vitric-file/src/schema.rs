@@ -162,6 +162,12 @@ records! {
         Dequantize,
         If,
         While,
+        /// Since version 3.
+        RoundBlocks { length: u32 },
+        /// Since version 3.
+        Recurrence { states: usize },
+        /// Since version 3.
+        Custom { name: String, attributes: String, results: Vec<(DType, Vec<Size>)> },
         VariableRead(usize),
         VariableWrite(usize),
         ReadSize(u32),

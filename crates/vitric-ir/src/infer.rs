@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use crate::{
-    Binary, Combine, Composite, Coordinate, DType, Dim, Graph, Numeric, Op, Product, Region, Result, Type, Unary,
-    WindowAxis, bail, ensure,
+    Atom, Binary, Combine, Composite, Coordinate, DType, Dim, Graph, Node, Numeric, Op, Product, Region, Result, Type,
+    Unary, WindowAxis, bail, ensure,
 };
 
 /// The greatest rank of any value.
@@ -88,6 +88,8 @@ impl<'a> Inference<'a> {
         };
         let results = match op {
             Op::If | Op::While => self.control(op, operands, regions)?,
+            Op::Recurrence { states } => self.recurrence(*states, operands, regions)?,
+            Op::Custom(custom) => custom.results.clone(),
             Op::VariableRead(id) => vec![variable(*id)?],
             Op::VariableWrite(id) => self.same_types(operands, &[&variable(*id)?]).map(|()| Vec::new())?,
             Op::ReadSize(id) => {
@@ -218,11 +220,15 @@ impl<'a> Inference<'a> {
             Composite::ScaledMatMul => {
                 let [x, weights, scales, zeros] = exactly(operands)?;
                 operands.iter().try_for_each(|operand| has_rank(operand, 2))?;
-                accepts(x, x.dtype.is_float()).and(accepts(weights, matches!(weights.dtype, DType::I8 | DType::I4)))?;
-                self.equal(&x.shape[1], &weights.shape[1])?;
-                let groups = Type::new(DType::F32, vec![weights.shape[0].clone(), scales.shape[1].clone()]);
-                self.same_types(&[scales, zeros], &[&groups, &groups])?;
-                let whole = groups.shape[1] != 0 && &weights.shape[1] % &groups.shape[1] == 0;
+                accepts(x, x.dtype.is_float())?;
+                accepts(weights, matches!(weights.dtype, DType::I8 | DType::I4 | DType::U8))?;
+                let depth = &weights.shape[1] * if weights.dtype == DType::U8 { 2 } else { 1 };
+                self.equal(&x.shape[1], &depth)?;
+                accepts(scales, matches!(scales.dtype, DType::F32 | DType::F16))?;
+                let groups = Type::new(scales.dtype, vec![weights.shape[0].clone(), scales.shape[1].clone()]);
+                let one = Type::new(scales.dtype, vec![Dim::ONE; 2]);
+                self.same_types(&[scales, zeros], &[&groups, if *zeros == one { &one } else { &groups }])?;
+                let whole = groups.shape[1] != 0 && depth % &groups.shape[1] == 0;
                 ensure!(whole, Invalid, "the scales {scales} do not divide the weights {weights} into equal groups");
                 with_size(x, 1, weights.shape[0].clone())
             }
@@ -231,6 +237,12 @@ impl<'a> Inference<'a> {
                 let is_held = to.is_float() || to.is_integer() && lowest.int() <= *least && *greatest <= highest.int();
                 ensure!(is_held && least <= greatest, Invalid, "{least} to {greatest} is no range of {to}");
                 accepts(x, x.dtype == DType::F32).map(|()| Type::new(*to, x.shape.clone()))
+            }
+            Composite::RoundBlocks { length } => {
+                let [x] = exactly(operands)?;
+                let whole = *length > 0 && x.shape.last().is_some_and(|size| size % *length == 0);
+                ensure!(whole, Invalid, "{x} has no whole blocks of {length}");
+                accepts(x, x.dtype.is_float() && x.dtype != DType::F64).map(|()| x.clone())
             }
             Composite::Dequantize => self.affine(operands).map(|x| Type::new(DType::F32, x.shape.clone())),
         }
@@ -296,6 +308,35 @@ impl<'a> Inference<'a> {
         regions.iter().try_for_each(|region| self.same_types(&types(&region.parameters), given))?;
         self.same_types(&types(&second.results), &results)?;
         Ok(results.into_iter().cloned().collect())
+    }
+
+    fn recurrence(&mut self, states: usize, operands: &[&Type], regions: &[Region]) -> Result<Vec<Type>> {
+        let graph = self.graph;
+        let [body] = regions else { bail!(Invalid, "expected 1 region, got {}", regions.len()) };
+        ensure!(
+            states < operands.len() && states <= body.results.len(),
+            Invalid,
+            "expected {states} states and a sequence"
+        );
+        let (initial, sequences) = operands.split_at(states);
+        let mut given = initial.iter().map(|&ty| ty.clone()).collect_vec();
+        for sequence in sequences {
+            has_axis(sequence, 0).and_then(|()| self.equal(&sequence.shape[0], &sequences[0].shape[0]))?;
+            given.push(Type::new(sequence.dtype, sequence.shape[1..].to_vec()));
+        }
+        let types = |values: &[crate::Value]| values.iter().map(|&value| graph.ty(value)).collect_vec();
+        self.same_types(&types(&body.parameters), &given.iter().collect_vec())?;
+        self.same_types(&types(&body.results[..states]), initial)?;
+        let is_read_inside = |atom: &Atom| {
+            let reads =
+                |node: &&Node| matches!((&node.op, atom), (Op::ReadSize(read), Atom::Symbol { id, .. }) if read == id);
+            body.all_nodes().iter().any(reads)
+        };
+        let rows = types(&body.results[states..]);
+        let varies = rows.iter().flat_map(|row| &row.shape).any(|size| size.any(&mut |atom| is_read_inside(atom)));
+        ensure!(!varies, Unsupported, "the size of a loop's output depends on the data of each step");
+        let stacked = |row: &Type| Type::new(row.dtype, [&sequences[0].shape[..1], &row.shape].concat());
+        Ok(initial.iter().map(|&ty| ty.clone()).chain(rows.into_iter().map(stacked)).collect())
     }
 
     fn indexes(&mut self, data: &Type, coordinates: &[Coordinate], indices: &[&Type], shape: &[Dim]) -> Result<()> {

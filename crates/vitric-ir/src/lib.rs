@@ -7,6 +7,7 @@ compile_error!("weights are mapped from little-endian files, so vitric needs a l
 
 mod builder;
 pub mod compare;
+pub mod custom;
 mod dim;
 mod dtype;
 mod error;
@@ -29,6 +30,7 @@ mod verify;
 pub mod view;
 
 pub use builder::Builder;
+pub use custom::Custom;
 pub use dim::{Atom, Dim, Formula, Function, Term};
 pub use dtype::{DType, Numeric, Scalar};
 pub use error::{Error, ErrorKind, Result};

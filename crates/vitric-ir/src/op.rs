@@ -4,7 +4,7 @@
 //! size is the number 1 broadcasts. Images are channels-last. [`crate::infer`] has each operator's type rule.
 #![allow(missing_docs, reason = "each variant describes its fields")]
 
-use crate::{DType, Dim, Scalar, Tensor};
+use crate::{Custom, DType, Dim, Scalar, Tensor};
 
 /// A function of one element. Those from `Floor` on take floats only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -263,6 +263,14 @@ pub enum Op {
     If,
     /// `[initial values...]`, with a region that gives the condition and one that gives the next values.
     While,
+    /// `[states..., sequences...]`, of which so many are `states`, with one region. That runs for each row of the
+    /// sequences: it takes the states and those rows, and gives the next states and a row of each output. The results are
+    /// the last states and the outputs.
+    Recurrence {
+        states: usize,
+    },
+    /// Any operands, from which a function of the application computes the results.
+    Custom(Custom),
     /// The current value of one of [`crate::Graph::variables`].
     VariableRead(usize),
     /// `[value]`, with no result.
@@ -294,9 +302,14 @@ pub enum Composite {
     /// `[x, weights]`, laid out as for [`Op::Conv`], whose window it runs backwards: input position `i` and tap `k`
     /// add to the output at `i * stride + k * dilation - before`.
     TransposeConv { window: Vec<WindowAxis>, groups: usize, product: Product },
-    /// `[x, weights, scales, zeros]`: `[M, K]` times the transpose of `(weights - zeros) * scales`. The weights
-    /// are `i8` or `i4`, `[N, K]`. Scales and zeros are `f32`, `[N, G]`: one for each `K / G` neighbouring weights.
+    /// `[x, weights, scales, zeros]`: `[M, K]` times the transpose of `(weights - zeros) * scales`. The weights are
+    /// `i8` or `i4`, `[N, K]`, or `u8`, `[N, K / 2]`, with one from 0 to 15 in each half of a byte, the low half first.
+    /// The scales are `f32` or `f16`, `[N, G]`: one for each `K / G` neighbouring weights. The zeros are like them, or
+    /// `[1, 1]`.
     ScaledMatMul,
+    /// `[x]`: rounds each block of so many neighbours along the last axis to whole multiples of 1/127 of its greatest
+    /// magnitude. A [`Self::ScaledMatMul`] of the result can be summed in integers.
+    RoundBlocks { length: usize },
     /// `[x, multiplier, zero]`, all `f32`: `round(x * multiplier) + zero`, kept within `range` and cast to `to`. The
     /// multiplier is the reciprocal of the scale. It and the zero point have rank 0, or broadcast to `x`. An integer
     /// `to` must hold the range, and a float one gives the same whole numbers, as fake quantisation needs them.

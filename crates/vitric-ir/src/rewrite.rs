@@ -34,6 +34,15 @@ impl<'a> Rewriter<'a> {
         self.producers[old.index()]
     }
 
+    /// Copies the nodes of an old region to where the new graph has come, and gives its results for these `arguments`.
+    pub fn inline(&mut self, region: &'a Region, arguments: &[Value]) -> Result<Vec<Value>> {
+        let origin = self.new.origin.clone();
+        self.bind(&region.parameters, arguments);
+        let results = self.nodes(region, &mut |_, _| Ok(None));
+        self.new.origin = origin;
+        results
+    }
+
     fn bind(&mut self, old: &[Value], new: &[Value]) {
         old.iter().zip(new).for_each(|(old, &new)| self.copies[old.index()] = Some(new));
     }

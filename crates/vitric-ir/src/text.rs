@@ -44,6 +44,7 @@ fn attributes(op: &Op) -> String {
         Op::Binary(Binary::Max(nan) | Binary::Min(nan)) => format!("({nan:?})"),
         Op::Binary(_) => String::new(),
         Op::Guard { holds, .. } => format!("({holds} >= 0)"),
+        Op::Custom(custom) => format!("({:?}, {})", custom.name, custom.attributes),
         Op::Check(message) => format!("({:?})", message.text),
         Op::Cast(_, Rounding::Truncate) => String::new(),
         Op::Cast(_, Rounding::Nearest) => "(nearest)".into(),

@@ -11,7 +11,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use vitric_ir::{Atom, Builder, Composite, Coordinate, Dim, Graph, Node, Op, Program, Result, Tensor, Transfer, Value};
+use vitric_ir::{
+    Atom, Builder, Composite, Coordinate, Dim, Graph, Node, Op, Program, Result, Tensor, Transfer, Value, view,
+};
 
 /// A value of up to this many bytes is folded even if it is larger than the constants that it is made from.
 const SMALL: usize = 1 << 20;
@@ -76,7 +78,7 @@ fn is_fixed(node: &Node, in_main: bool) -> bool {
         Op::Gather { coordinates, .. } | Op::Scatter { coordinates, .. } => {
             coordinates.iter().all(|c| if let Coordinate::Mapped(map) = c { !symbolic(map) } else { in_main })
         }
-        Op::VariableRead(_) | Op::If | Op::While => false,
+        Op::VariableRead(_) | Op::If | Op::While | Op::Recurrence { .. } | Op::Custom(_) => false,
         op => !op.has_effect(),
     }
 }
@@ -115,11 +117,23 @@ fn is_free(op: &Op, reading: Reading) -> bool {
     match (op, reading) {
         (Op::Const(_), _) | (Op::Iota(_), Reading::Lazily) => true,
         (_, Reading::Whole) => false,
-        (Op::Gather { coordinates, shape }, Reading::Strided) => coordinates
-            .iter()
-            .all(|c| matches!(c, Coordinate::Mapped(map) if (0..shape.len()).all(|axis| map.stride(axis).is_some()))),
         _ => op.is_view(),
     }
+}
+
+/// Whether a fixed value moves evenly along each axis through what it is a view of.
+fn has_strides(graph: &Graph, fixed: &[Option<Fixed<'_>>], mut value: Value) -> bool {
+    let mut at = Dim::vars(&graph.ty(value).shape);
+    let rank = at.len();
+    while let Some(Fixed { node, .. }) = fixed[value.index()].filter(|fixed| fixed.node.op.is_view()) {
+        value = node.operands[0];
+        match node.op.source(&graph.ty(value).shape, &at).filter(|at| !view::is_tangled(at)) {
+            Some(source) => at = source,
+            None => return false,
+        }
+    }
+    let index = view::flatten(&at, &graph.ty(value).shape);
+    (0..rank).all(|axis| index.stride(axis).is_some_and(|stride| Dim::ZERO.at_most(stride)))
 }
 
 /// The fixed values that the rest of the graph uses, or the nearest ones behind them that are worth their memory.
@@ -143,7 +157,8 @@ fn worth_folding(graph: &Graph, fixed: &[Option<Fixed<'_>>]) -> Vec<Value> {
         if std::mem::replace(&mut seen[value.index()][reading as usize], true) {
             continue;
         }
-        if !is_free(&node.op, reading) && (reading != Reading::Lazily || bytes <= SMALL.max(source_bytes)) {
+        let is_free = is_free(&node.op, reading) && (reading != Reading::Strided || has_strides(graph, fixed, value));
+        if !is_free && (reading != Reading::Lazily || bytes <= SMALL.max(source_bytes)) {
             wanted.push(value);
         } else {
             pending.extend(node.operands.iter().map(|&operand| (operand, reading)));

@@ -10,6 +10,7 @@ mod quantised_products;
 mod raise;
 mod share;
 mod split_projections;
+mod upsampling;
 mod volume;
 
 use std::sync::Arc;
@@ -35,15 +36,17 @@ pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Progra
 /// The rewrites that only a GPU gains by. They come before [`optimise`], which folds what they do to weights.
 pub fn suit_gpu(graph: &Graph) -> Result<Graph> {
     let graph = graph.expand_composites(&|_, node| !is_quantisation(node))?;
+    let graph = upsampling::fold_upsampling(&graph)?;
     split_projections::split_projections(&channels::pad_channels(&graph)?)
 }
 
 /// The graph as TOSA's legaliser wants it: with integer products, with no composites but quantise and softmax, and
 /// with few transposes.
 pub fn suit_tosa(graph: &Graph) -> Result<Graph> {
-    let graph = form_quantised_products(graph)?.expand_composites(&|_, node| {
-        matches!(node.op, Op::Composite(Composite::Quantize { .. } | Composite::Softmax { .. }))
-    })?;
+    const MOST_UNROLLED: usize = 256;
+    let graph = form_quantised_products(graph)?.expand_recurrences(MOST_UNROLLED, &|_| false)?.expand_composites(
+        &|_, node| matches!(node.op, Op::Composite(Composite::Quantize { .. } | Composite::Softmax { .. })),
+    )?;
     cancel_transposes(&raise::raise_for_integers(&graph)?)
 }
 

@@ -12,7 +12,7 @@ pub fn share_equal_nodes(graph: &Graph) -> Result<Graph> {
     let mut seen: HashMap<(&Op, Vec<Value>), &[Value]> = HashMap::new();
     let main = graph.main.nodes.as_ptr_range();
     graph.rewrite(&mut |rewriter, node| {
-        let stateful = matches!(node.op, Op::VariableRead(_) | Op::VariableWrite(_) | Op::ReadSize(_));
+        let stateful = matches!(node.op, Op::VariableRead(_) | Op::VariableWrite(_) | Op::ReadSize(_) | Op::Custom(_));
         // Telling large constants apart could mean reading them whole.
         let large = matches!(&node.op, Op::Const(tensor) if tensor.len() > 64);
         if stateful || large || !node.regions.is_empty() {

@@ -171,6 +171,8 @@ pub struct Attention {
     pub sharing: usize,
     /// The scaled and masked score, from result 1, which is the dot product of a query and a key.
     pub score: ExprId,
+    /// The same before `causal` hides anything.
+    pub open_score: ExprId,
     /// Whether `score` is negative infinity for every key after the query's own position.
     pub causal: bool,
     /// How many keys at the start, and how many at the end, the query is sure not to see. Both are `I32` and not
@@ -182,9 +184,10 @@ pub struct Attention {
 }
 
 /// What a kernel is built around.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Anchor {
     /// Nothing: each point stands alone.
+    #[default]
     Map,
     /// No result. At each point, the stores run for every point of `over` in row-major order, and a load sees what
     /// earlier ones stored.
@@ -225,7 +228,7 @@ pub enum Anchor {
 }
 
 /// A kernel's code, apart from the buffers that it is run on. Equal bodies can share compiled code.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Body {
     pub space: Vec<Dim>,
     pub anchor: Anchor,
@@ -233,6 +236,8 @@ pub struct Body {
     pub slots: Vec<DType>,
     pub exprs: Vec<Typed>,
     pub stores: Vec<Store>,
+    /// Whether no other kind of kernel reads its constant operands, so that packing them for it alone costs no memory.
+    pub owns_weights: bool,
 }
 
 /// What it means when an [`Expr::Checked`] fails.

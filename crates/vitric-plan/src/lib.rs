@@ -4,8 +4,10 @@
 
 mod body;
 mod demand;
+mod host_call;
 mod kernel;
 mod memory;
+mod owners;
 mod plan;
 mod planner;
 mod text;
@@ -14,12 +16,14 @@ mod undo;
 
 pub use body::data_in;
 pub use demand::{Demand, is_wasteful};
+pub use host_call::HostCall;
 pub use kernel::{
     Anchor, Attention, Body, Check, Conv, Expr, ExprId, Image, Kernel, MARGIN_QUERIES, MatMul, Prologue, Reduction,
     Scales, Sibling, Slot, Store, Strided, Typed,
 };
 pub use memory::Placement;
-pub use plan::{Buffer, BufferId, Home, Machine, Plan, Segment, Step};
+pub use owners::find_owners;
+pub use plan::{Buffer, BufferId, Home, Machine, Plan, ROW_ALIGNMENT, Row, Segment, Step};
 pub use planner::plan;
 pub use undo::{Progress, Undo};
 use vitric_ir::DType;

@@ -1,11 +1,13 @@
 //! A plan: straight segments of kernels, and the little that the host does between them.
 #![allow(missing_docs, reason = "each variant describes its fields")]
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use vitric_ir::{DType, Dim, Message, Origin, Result, Symbol, Tensor};
+use itertools::Itertools;
+use vitric_ir::{Atom, DType, Dim, Message, Origin, Result, Symbol, Tensor, Timing};
 
-use crate::{Kernel, Undo};
+use crate::{HostCall, Kernel, Undo};
 
 /// A position in [`Plan::buffers`].
 pub type BufferId = usize;
@@ -25,8 +27,25 @@ pub enum Home {
     Arena,
     /// Carried from one segment to another, so it has memory of its own.
     Carried,
-    /// One `Bool` or `I64` that the host reads after the segment that writes it.
+    /// What the host reads after the segment that writes it, or writes before one reads it.
     Signal,
+    /// A part of another buffer, for a segment that has [`Segment::steps`].
+    Row(Row),
+}
+
+/// The bytes of which a [`Row::pitch`] is a multiple.
+pub const ROW_ALIGNMENT: usize = 16;
+
+/// Which row of a carried buffer a buffer is, in each step.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub of: BufferId,
+    /// Its number in the first step.
+    pub first: usize,
+    /// The elements from one row to the next.
+    pub pitch: Dim,
+    /// Whether there are only two, which take turns.
+    pub alternates: bool,
 }
 
 /// A flat array of elements.
@@ -50,6 +69,38 @@ impl Buffer {
 #[derive(Clone, Debug, Default)]
 pub struct Segment {
     pub kernels: Vec<Kernel>,
+    /// How often they all run, if it is not once.
+    pub steps: Option<Dim>,
+}
+
+impl Segment {
+    /// How often its kernels run at these sizes.
+    pub fn step_count(&self, sizes: &[i64]) -> usize {
+        self.steps.as_ref().map_or(1, |steps| steps.evaluate(sizes).max(0) as usize)
+    }
+
+    /// The buffers that its kernels use. A [`Home::Row`] counts as the one that it is a part of.
+    pub fn whole_buffers(&self, plan: &Plan) -> Vec<BufferId> {
+        let whole = |&id: &BufferId| if let Home::Row(row) = &plan.buffers[id].home { row.of } else { id };
+        self.kernels.iter().flat_map(|kernel| &kernel.buffers).map(whole).unique().collect()
+    }
+
+    /// The symbols that it depends on, with those in the sizes of `more` buffers.
+    pub fn symbols(&self, plan: &Plan, more: &[BufferId]) -> Vec<usize> {
+        let mut found = BTreeSet::new();
+        let mut search = |size: &Dim| {
+            size.any(&mut |atom| {
+                found.extend(if let Atom::Symbol { id, .. } = atom { Some(*id as usize) } else { None });
+                false
+            });
+            Dim::ZERO
+        };
+        self.kernels.iter().for_each(|kernel| drop(kernel.body.map_dims(&mut search)));
+        let buffers = self.whole_buffers(plan);
+        let sizes = buffers.iter().chain(more).map(|&id| &plan.buffers[id].elements).chain(&self.steps);
+        sizes.for_each(|size| drop(search(size)));
+        found.into_iter().collect()
+    }
 }
 
 /// One thing that the host does.
@@ -57,6 +108,7 @@ pub struct Segment {
 pub enum Step {
     /// Runs one of [`Plan::segments`].
     Run(usize),
+    Call(HostCall),
     /// Fails unless `holds >= 0`.
     Guard {
         holds: Dim,
@@ -101,8 +153,14 @@ pub trait Machine {
     /// Runs a segment. It fails if a check in it does: if the plan has an [`Undo`], only after all of its kernels.
     fn run_segment(&mut self, segment: usize, sizes: &[i64]) -> Result<()>;
 
-    /// The value in a [`Home::Signal`] buffer.
-    fn read_signal(&mut self, signal: BufferId) -> Result<i64>;
+    /// Fills `bytes` from the start of a [`Home::Signal`] buffer that a segment has written.
+    fn read(&mut self, signal: BufferId, bytes: &mut [u8]) -> Result<()>;
+
+    /// Gives such a buffer its size and its contents.
+    fn write(&mut self, signal: BufferId, bytes: &[u8]) -> Result<()>;
+
+    /// The profile, if one is being taken.
+    fn timings(&mut self) -> Option<&mut Vec<Timing>>;
 }
 
 impl Plan {
@@ -119,6 +177,20 @@ impl Plan {
         self.segments.len() - self.undo.len() - 1
     }
 
+    /// The buffer that a buffer lies in during a `step`, and its byte offset there.
+    pub fn locate(&self, id: BufferId, step: usize, sizes: &[i64]) -> (BufferId, u64) {
+        let Buffer { home: Home::Row(row), dtype, .. } = &self.buffers[id] else { return (id, 0) };
+        let number = if row.alternates { (step + row.first) % 2 } else { step + row.first };
+        (row.of, (number * dtype.size()) as u64 * row.pitch.evaluate(sizes).max(0) as u64)
+    }
+
+    /// The one `Bool` or `I64` in a signal.
+    fn read_signal(&self, machine: &mut dyn Machine, signal: BufferId) -> Result<i64> {
+        let mut word = [0; size_of::<i64>()];
+        machine.read(signal, &mut word[..self.buffers[signal].dtype.size()])?;
+        Ok(i64::from_le_bytes(word))
+    }
+
     /// Carries out one call.
     pub fn run(&self, machine: &mut dyn Machine, sizes: &mut [i64]) -> Result<()> {
         self.run_steps(&self.steps, machine, sizes)
@@ -128,22 +200,25 @@ impl Plan {
         for step in steps {
             match step {
                 Step::Run(segment) => machine.run_segment(*segment, sizes)?,
+                Step::Call(call) => call.run(machine, sizes)?,
                 Step::Guard { holds, message, origin } => {
                     if holds.evaluate(sizes) < 0 {
                         return Err(origin.failure(message, sizes));
                     }
                 }
                 Step::ReadSize { signal, symbol, origin } => {
-                    let value = machine.read_signal(*signal)?;
+                    let value = self.read_signal(machine, *signal)?;
                     origin.check_size(&self.symbols[*symbol as usize], value)?;
                     sizes[*symbol as usize] = value;
                 }
                 Step::If { signal, then, otherwise } => {
-                    let branch = if machine.read_signal(*signal)? != 0 { then } else { otherwise };
+                    let branch = if self.read_signal(machine, *signal)? != 0 { then } else { otherwise };
                     self.run_steps(branch, machine, sizes)?;
                 }
                 Step::While { condition, signal, body } => {
-                    while self.run_steps(condition, machine, sizes).and_then(|()| machine.read_signal(*signal))? != 0 {
+                    while self.run_steps(condition, machine, sizes).and_then(|()| self.read_signal(machine, *signal))?
+                        != 0
+                    {
                         vitric_ir::interrupt::check()?;
                         self.run_steps(body, machine, sizes)?;
                     }

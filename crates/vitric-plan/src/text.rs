@@ -6,8 +6,8 @@ use itertools::Itertools;
 use vitric_ir::{Dim, Op, WindowAxis};
 
 use crate::{
-    Anchor, Attention, Body, BufferId, Conv, Expr, ExprId, Home, Image, Kernel, MatMul, Plan, Reduction, Scales, Slot,
-    Step, Strided, data_in,
+    Anchor, Attention, Body, BufferId, Conv, Expr, ExprId, Home, Image, Kernel, MatMul, Plan, Reduction, Row, Scales,
+    Slot, Step, Strided, data_in,
 };
 
 const INDENT: usize = 2;
@@ -23,6 +23,8 @@ impl Plan {
             Home::Arena => format!("temp{buffer}"),
             Home::Carried => format!("carried{buffer}"),
             Home::Signal => format!("signal{buffer}"),
+            Home::Row(Row { of, first, alternates: false, .. }) => format!("carried{of}.row(step + {first})"),
+            Home::Row(Row { of, first, .. }) => format!("carried{of}.row((step + {first}) % 2)"),
         }
     }
 
@@ -41,6 +43,11 @@ impl Plan {
         let inner = indent + INDENT;
         steps.iter().try_for_each(|step| match step {
             Step::Run(segment) => self.write_segment(f, "run", *segment, indent),
+            Step::Call(call) => {
+                let operands = call.operands.iter().map(|&(id, _)| self.buffer_name(id)).join(", ");
+                let results = call.results.iter().map(|&id| self.buffer_name(id)).join(", ");
+                writeln!(f, "{:indent$}{results} = host {:?}({operands})", "", call.custom.name)
+            }
             Step::Guard { holds, .. } => writeln!(f, "{:indent$}guard {holds} >= 0", ""),
             Step::ReadSize { signal, symbol, .. } => {
                 writeln!(f, "{:indent$}s{symbol} = {}", "", self.buffer_name(*signal))
@@ -61,7 +68,8 @@ impl Plan {
     }
 
     fn write_segment(&self, f: &mut fmt::Formatter<'_>, verb: &str, segment: usize, indent: usize) -> fmt::Result {
-        writeln!(f, "{:indent$}{verb} segment {segment}:", "")?;
+        let steps = self.segments[segment].steps.iter().map(|steps| format!(", for {steps} steps")).join("");
+        writeln!(f, "{:indent$}{verb} segment {segment}{steps}:", "")?;
         let first: usize = self.segments[..segment].iter().map(|earlier| earlier.kernels.len()).sum();
         let outer = indent + INDENT;
         let inner = indent + 2 * INDENT;

@@ -42,6 +42,7 @@ impl Step<'_> {
                 let level = ((x * multiplier).round_ties_even() + zero).clamp(least as f32, greatest as f32);
                 self.cast(Rounding::Truncate, f64::from(level).into())
             }),
+            Composite::RoundBlocks { length } => self.round_blocks(&operands[0], length),
             Composite::Dequantize => self.affine(operands, &|x, scale, zero| f64::from((x - zero) * scale).into()),
         }
     }
@@ -92,14 +93,27 @@ impl Step<'_> {
         })
     }
 
+    fn round_blocks(&self, x: &Tensor, length: usize) -> Result<Tensor> {
+        let x: Vec<f32> = floats(x).into_iter().map(|x| x as f32).collect();
+        let greater = |greatest: f32, x: &f32| if x.is_nan() || x.abs() > greatest { x.abs() } else { greatest };
+        let greatest: Vec<f32> =
+            x.chunks(length).map(|block| block.iter().fold(Composite::LEAST_BLOCK, greater)).collect();
+        self.fill(|at| {
+            Ok(((x[at] * (127.0 / greatest[at / length])).round_ties_even() * (greatest[at / length] / 127.0)).into())
+        })
+    }
+
     fn scaled_mat_mul(&self, operands: &[Tensor]) -> Result<Tensor> {
         let [x, mut weights, scales, zeros] = [0, 1, 2, 3].map(|operand| floats(&operands[operand]));
         let columns = self.shape[1];
-        let depth = operands[1].shape()[1];
+        let depth = operands[0].shape()[1];
+        if operands[1].dtype() == DType::U8 {
+            weights = operands[1].bytes().iter().flat_map(|byte| [byte & 0xf, byte >> 4]).map(f64::from).collect();
+        }
         let group = depth / operands[2].shape()[1];
         for (at, weight) in weights.iter_mut().enumerate() {
             // As in PyTorch, the weights are rounded to the dtype of `x` before they are multiplied.
-            let scaled = Scalar::from((*weight - zeros[at / group]) * scales[at / group]);
+            let scaled = Scalar::from((*weight - zeros[at / group % zeros.len()]) * scales[at / group]);
             *weight = scaled.to(DType::F32).to(self.dtype).float();
         }
         self.fill(|at| Ok(dot(&x[at / columns * depth..][..depth], &weights[at % columns * depth..][..depth]).into()))

@@ -160,6 +160,8 @@ impl Call<'_> {
                 }
                 operands
             }
+            Op::Recurrence { states } => self.recur(node, operands, *states)?,
+            Op::Custom(custom) => custom.call(&operands, self.sizes, &node.origin)?,
             Op::VariableRead(id) => vec![self.variables[*id].clone()],
             Op::VariableWrite(id) => {
                 self.variables[*id] = operands.remove(0);
@@ -179,6 +181,27 @@ impl Call<'_> {
         };
         self.values.extend(node.results.iter().copied().zip(results));
         Ok(())
+    }
+
+    fn recur(&mut self, node: &Node, mut states: Vec<Tensor>, count: usize) -> Result<Vec<Tensor>> {
+        let sequences = states.split_off(count);
+        let steps = sequences[0].shape()[0];
+        let mut outputs = vec![Vec::new(); node.results.len() - count];
+        for step in 0..steps {
+            vitric_ir::interrupt::check()?;
+            for sequence in &sequences {
+                let bytes = sequence.bytes().len() / steps;
+                let row = sequence.bytes().slice(step * bytes..(step + 1) * bytes);
+                states.push(Tensor::new(sequence.dtype(), sequence.shape()[1..].to_vec(), row)?);
+            }
+            states = self.region(&node.regions[0], &states)?;
+            outputs.iter_mut().zip(states.split_off(count)).for_each(|(all, row)| all.extend_from_slice(row.bytes()));
+        }
+        for (&result, bytes) in node.results[count..].iter().zip(outputs) {
+            let ty = self.graph.ty(result);
+            states.push(Tensor::new(ty.dtype, resolve(&ty.shape, self.sizes)?, bytes.into())?);
+        }
+        Ok(states)
     }
 
     fn timing(&self, node: &Node, start: Instant) -> Timing {

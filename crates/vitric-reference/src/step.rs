@@ -78,6 +78,8 @@ impl<'a> Step<'a> {
 
             Op::If
             | Op::While
+            | Op::Recurrence { .. }
+            | Op::Custom(_)
             | Op::VariableRead(_)
             | Op::VariableWrite(_)
             | Op::ReadSize(_)

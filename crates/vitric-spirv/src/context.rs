@@ -88,6 +88,7 @@ impl Source<'_> {
     pub(crate) fn shader(self, launch: Launch, main: impl FnOnce(&Context)) -> Result<Shader> {
         let Self { body, constant, textures, hardware, frugality, .. } = self;
         let Launch { threads, groups, matrices, method } = launch;
+        let matrices = matrices && !hardware.emulated_subgroups;
         let (variables, narrow, parameters, bindings) = Default::default();
         let mut cx = Context {
             body,

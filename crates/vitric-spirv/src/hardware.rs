@@ -93,7 +93,7 @@ pub struct Hardware {
     /// That choice. Without one, `subgroup` is the driver's default, and pipelines get it without asking.
     pub subgroup_range: Option<SubgroupRange>,
     /// Whether subgroups of that size are emulated, so that another GPU's kernels can be run. A shader then takes a word
-    /// of shared memory for each invocation, beyond `shared_bytes`.
+    /// of shared memory for each invocation, beyond `shared_bytes`. Matrices, if it has any, are emulated too.
     pub emulated_subgroups: bool,
     /// The cooperative matrices of `f16` with `f32` sums, if matrix units are behind them. They need `subgroup` and
     /// `float16`, and the next three need them.
@@ -102,9 +102,8 @@ pub struct Hardware {
     pub bfloat_matrix: bool,
     /// The matrices of `i8` with `i32` sums. They need `narrow_storage`.
     pub integer_matrix: Option<MatrixShape>,
-    /// Whether sums can be reduced by rows and become factors without leaving the registers, with an equal share
-    /// of the elements in each invocation (`VK_NV_cooperative_matrix2`).
-    pub matrix_rows: bool,
+    /// Whether each invocation holds the elements of a matrix of 16-bit floats that NVIDIA's matrix units give it.
+    pub known_fragments: bool,
     /// Its integer dot products.
     pub dot_products: DotProducts,
     /// Whether shaders have an `f16` type.
@@ -182,7 +181,7 @@ impl Hardware {
             matrix: None,
             bfloat_matrix: false,
             integer_matrix: None,
-            matrix_rows: false,
+            known_fragments: false,
             dot_products: DotProducts::NONE,
             float16: false,
             float64: false,

@@ -18,6 +18,7 @@ mod texture;
 pub use hardware::{DotProducts, FloatControls, Hardware, MatrixShape, Registers, SubgroupRange};
 pub use kernels::cost;
 pub use shader::{
-    CHECK_WORDS, Code, DIRECT_PARAMETERS, Frugality, Packing, Parameter, Shader, Source, disassemble, reciprocal,
+    CHECK_WORDS, COUNTERS, Code, DIRECT_PARAMETERS, Frugality, Packing, Parameter, Shader, Source, disassemble,
+    reciprocal,
 };
 pub use texture::{Binding, IMAGE_BINDINGS, texel_bytes};

@@ -26,7 +26,7 @@ const H100: Hardware = Hardware {
     matrix: Some([16, 16, 16]),
     bfloat_matrix: true,
     integer_matrix: Some([16, 16, 32]),
-    matrix_rows: true,
+    known_fragments: true,
     dot_products: DotProducts { signed: true, mixed: true },
     float16: true,
     float64: true,
@@ -49,7 +49,7 @@ const RADEON_7900: Hardware = Hardware {
     subgroup_range: Some(SubgroupRange { least: 32, most: 64 }),
     bfloat_matrix: false,
     integer_matrix: Some([16, 16, 16]),
-    matrix_rows: false,
+    known_fragments: false,
     fused_multiply_add: false,
     controls: [ALL_CONTROLS; 3],
     ..H100

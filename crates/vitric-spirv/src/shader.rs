@@ -13,6 +13,9 @@ pub const DIRECT_PARAMETERS: usize = 15;
 /// the last two to the index, as an `i64`.
 pub const CHECK_WORDS: usize = 4;
 
+/// The words at [`Parameter::Counters`].
+pub const COUNTERS: usize = 256;
+
 /// How a constant is rearranged for the kernel that reads it: a strided view, copied in row-major order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Packing {
@@ -43,6 +46,8 @@ pub enum Parameter {
     Checks,
     /// The address of the kernel's record for loops that the driver ended early. Only a software driver needs one.
     CutLoops,
+    /// The address of the kernel's own [`COUNTERS`] words. They are 0 when it starts, and it leaves them so.
+    Counters,
     /// The position of this dispatch in [`Code::passes`].
     Pass,
     /// The address of what the pass before has left for this one.

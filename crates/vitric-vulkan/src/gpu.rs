@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use vitric_ir::{Graph, Program, Result};
@@ -50,6 +50,8 @@ pub struct Driver(Arc<Instance>);
 
 pub(crate) struct Shared {
     pub device: Arc<Device>,
+    /// What replaces the device's own description, once a probe has proved that wrong.
+    corrected: OnceLock<Hardware>,
     pub pipelines: Pipelines,
     /// The pick for each kernel that has been timed, or has spilled.
     pub tuned: Option<Cache>,
@@ -95,14 +97,14 @@ impl Driver {
         if let Some(gpu) = open.iter().filter(|(known, _)| *known == settings).find_map(|(_, gpu)| gpu.upgrade()) {
             return Ok(Gpu(gpu));
         }
-        let gpu = Gpu::new(Device::open(self.0.clone(), index, options)?, options);
+        let gpu = Gpu::new(Device::open(self.0.clone(), index, options)?, options)?;
         open.push((settings, Arc::downgrade(&gpu.0)));
         Ok(gpu)
     }
 }
 
 impl Gpu {
-    fn new(device: Device, options: &Options) -> Self {
+    fn new(device: Device, options: &Options) -> Result<Self> {
         let physical = &device.physical;
         let identity = (&physical.identity, physical.images, format!("{:?}", physical.hardware));
         let cache = |kind| options.cache.as_ref().map(|folder| Cache::new(folder.join(kind), &identity));
@@ -111,14 +113,20 @@ impl Gpu {
         // Another GPU's tiles, and a CPU's times, say nothing worth the wait.
         let is_calibrated = !physical.hardware.fitted && !physical.hardware.software && options.limits.is_none();
         let calibration = options.calibration.or(is_calibrated.then_some(calibrate::TIME)).filter(|_| tuned.is_some());
-        Self(Arc::new(Shared {
+        let gpu = Self(Arc::new(Shared {
+            corrected: OnceLock::new(),
             device: Arc::new(device),
             pipelines,
             tuned,
             calibration,
             spills: options.spills,
             idle_staging: Mutex::default(),
-        }))
+        }));
+        if gpu.hardware().known_fragments && !crate::probe::has_expected_fragments(&gpu)? {
+            let corrected = Hardware { known_fragments: false, ..gpu.hardware().clone() };
+            gpu.0.corrected.get_or_init(|| corrected);
+        }
+        Ok(gpu)
     }
 
     /// Opens the device that [`crate::adapters`] lists with this index, apart from all other handles to it.
@@ -128,7 +136,7 @@ impl Gpu {
 
     /// As [`Self::open`], with options.
     pub fn open_with(index: usize, options: Options) -> Result<Self> {
-        Ok(Self::new(Device::open(Arc::new(Instance::new(&options)?), index, &options)?, &options))
+        Self::new(Device::open(Arc::new(Instance::new(&options)?), index, &options)?, &options)
     }
 
     /// Uses an application's own device.
@@ -140,7 +148,7 @@ impl Gpu {
     pub unsafe fn borrow(handles: &VulkanHandles, options: &Options) -> Result<Self> {
         fork::claim()?;
         // SAFETY: the handles are valid, belong together and outlive the device, as this function requires.
-        Ok(Self::new(unsafe { Device::borrow(handles, options) }?, options))
+        Self::new(unsafe { Device::borrow(handles, options) }?, options)
     }
 
     pub(crate) fn device(&self) -> &Arc<Device> {
@@ -154,7 +162,7 @@ impl Gpu {
 
     /// The description that kernels are generated from.
     pub fn hardware(&self) -> &Hardware {
-        &self.device().physical.hardware
+        self.0.corrected.get().unwrap_or(&self.device().physical.hardware)
     }
 
     /// How many pipelines have been compiled on this device, rather than shared or found in the cache.
@@ -187,8 +195,9 @@ impl Gpu {
 
     /// As [`Self::load_with`], for the functions of one model, which share their weights.
     pub(crate) fn load_together(&self, graphs: &[Graph], loading: Loading) -> Result<Vec<Compiled>> {
-        let plans: Vec<_> =
+        let mut plans: Vec<_> =
             graphs.iter().map(|graph| vitric_plan::plan(graph, self.hardware())).collect::<Result<_>>()?;
+        vitric_plan::find_owners(&mut plans);
         if loading.must_fit {
             room::check(&self.device().physical, &plans)?;
         }

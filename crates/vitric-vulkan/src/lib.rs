@@ -15,6 +15,7 @@ mod memory;
 mod pack;
 mod picks;
 mod pipelines;
+mod probe;
 mod program;
 mod race;
 mod recording;

@@ -137,7 +137,7 @@ impl Memory {
     pub fn reserve(&mut self, id: BufferId, bytes: u64) -> Result<()> {
         let texture = self.compiled.textures.of(id);
         let side = match self.compiled.plan.buffers[id].home {
-            Home::Constant(_) | Home::Variable(_) | Home::Arena => return Ok(()),
+            Home::Constant(_) | Home::Variable(_) | Home::Arena | Home::Row(_) => return Ok(()),
             Home::Carried if texture.is_some() => None,
             Home::Signal => Some(Side::Host),
             Home::Input(_) | Home::Output(_) if self.physical().unified => Some(Side::Host),

@@ -42,7 +42,7 @@ fn alone(plan: &Plan, kernel: &Kernel, repeats: usize) -> Plan {
     }
     let buffers = kernel.buffers.iter().filter_map(|id| used.iter().position(|used| used == id)).collect_vec();
     alone.outputs = (0..buffers.len()).filter(|&slot| kernel.body.writes(slot)).map(|slot| buffers[slot]).collect();
-    alone.segments = vec![Segment { kernels: vec![Kernel { buffers, ..kernel.clone() }; repeats] }];
+    alone.segments = vec![Segment { kernels: vec![Kernel { buffers, ..kernel.clone() }; repeats], steps: None }];
     alone
 }
 

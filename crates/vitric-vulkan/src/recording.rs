@@ -1,17 +1,18 @@
 //! The commands of one segment, which are kept until its sizes or buffers change.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use itertools::Itertools;
-use vitric_ir::{Atom, Dim, Result, Timing, bail};
+use vitric_ir::{DType, Result, Tensor, Timing, bail};
 use vitric_plan::{BufferId, Check};
 use vitric_spirv::{DIRECT_PARAMETERS, Parameter};
 
 use crate::Compiled;
 use crate::driver::{Buffer, Commands, Descriptors, Recorder, Side, Timestamps};
 use crate::memory::{Growing, Memory};
-use crate::schedule::{CHECK_BYTES, Dispatch, Scheduler};
+use crate::pack::Contents;
+use crate::schedule::{CHECK_BYTES, COUNTER_BYTES, Dispatch, Scheduler};
+use crate::upload::upload;
 use crate::watchdog::Budget;
 
 /// One segment of one instance.
@@ -32,6 +33,7 @@ pub struct Recording {
     checks: Vec<Check>,
     /// Where kernels report the checks that fail. It is written only then, so it is in the host's memory.
     reports: Option<Buffer>,
+    counters: Option<Buffer>,
     /// The parameters that push constants have no room for, as the host writes them.
     staged_parameters: Growing,
     /// Their copy on the device.
@@ -44,11 +46,23 @@ fn extra_parameters(dispatch: &Dispatch) -> &[u64] {
     dispatch.parameters.get(DIRECT_PARAMETERS..).unwrap_or_default()
 }
 
-/// How many of a segment's kernels have a record for [`Parameter::CutLoops`]: all or none.
-fn loop_records(compiled: &Compiled, segment: usize) -> usize {
+/// How many of a segment's kernels need room for a parameter: all, if any has it.
+fn room_for(parameter: &Parameter, compiled: &Compiled, segment: usize) -> usize {
     let kernels = compiled.plan.segments[segment].kernels.len();
     let mut shaders = (0..kernels).flat_map(|at| &compiled.routine(segment, at).code.shaders);
-    if shaders.any(|shader| shader.parameters.contains(&Parameter::CutLoops)) { kernels } else { 0 }
+    if shaders.any(|shader| shader.parameters.contains(parameter)) { kernels } else { 0 }
+}
+
+/// Memory for [`Parameter::Counters`], if a kernel of the segment has any.
+fn counters(compiled: &Compiled, segment: usize) -> Result<Option<Buffer>> {
+    let bytes = room_for(&Parameter::Counters, compiled, segment) * COUNTER_BYTES;
+    if bytes == 0 {
+        return Ok(None);
+    }
+    let mut buffer = Buffer::new(compiled.device(), bytes as u64, Side::Device)?;
+    let zeros = Tensor::filled(DType::U8, vec![bytes], |_| ());
+    upload(compiled.device(), [(&mut buffer, &[Contents::plain(&zeros)][..])].into_iter())?;
+    Ok(Some(buffer))
 }
 
 fn clear(reports: &mut Buffer) -> Result<()> {
@@ -62,23 +76,11 @@ impl Recording {
         let plan = &compiled.plan;
         let device = compiled.device();
         let kernels = &plan.segments[segment].kernels;
-        let buffers = kernels.iter().flat_map(|kernel| &kernel.buffers).chain(more).copied().unique().collect_vec();
-        let mut symbols = BTreeSet::new();
-        let mut note = |size: &Dim| {
-            size.any(&mut |atom| {
-                if let Atom::Symbol { id, .. } = atom {
-                    symbols.insert((*id as usize, 0));
-                }
-                false
-            });
-            Dim::ZERO
-        };
-        for &buffer in &buffers {
-            note(&plan.buffers[buffer].elements);
-        }
-        kernels.iter().for_each(|kernel| drop(kernel.body.map_dims(&mut note)));
+        let buffers = [&plan.segments[segment].whole_buffers(plan), more].concat();
+        let buffers = buffers.into_iter().unique().collect_vec();
+        let symbols = plan.segments[segment].symbols(plan, more).into_iter().map(|id| (id, 0)).collect();
         let checks = kernels.iter().flat_map(|kernel| &kernel.checks).cloned().collect_vec();
-        let loop_records = loop_records(compiled, segment);
+        let loop_records = room_for(&Parameter::CutLoops, compiled, segment);
         let records = loop_records + checks.len();
         let reports = (records > 0).then(|| {
             let mut reports = Buffer::new(device, (records * CHECK_BYTES) as u64, Side::Host)?;
@@ -89,12 +91,13 @@ impl Recording {
             commands: Commands::new(device)?,
             dispatches: Vec::new(),
             buffers,
-            symbols: symbols.into_iter().collect(),
+            symbols,
             generation: None,
             demand: 0,
             loop_records,
             checks,
             reports: reports.transpose()?,
+            counters: counters(compiled, segment)?,
             staged_parameters: Growing::default(),
             extra_parameters: Growing::default(),
             descriptors: Descriptors::new(device, &[])?,
@@ -119,7 +122,8 @@ impl Recording {
         let own = self.buffers.iter().map(|&id| &plan.buffers[id]).filter(|buffer| buffer.home.is_transient());
         self.demand = own.map(|buffer| buffer.bytes(sizes)).sum::<u64>() + placement.bytes + 2 * scratch;
         let cut_loops = self.reports.as_ref().map_or(0, |reports| reports.address);
-        let scheduler = Scheduler { compiled, segment, sizes, memory, placement: &placement, cut_loops };
+        let counters = self.counters.as_ref().map_or(0, |counters| counters.address);
+        let scheduler = Scheduler { compiled, segment, sizes, memory, placement: &placement, cut_loops, counters };
         self.dispatches = scheduler.dispatches(cut_loops + (self.loop_records * CHECK_BYTES) as u64)?;
 
         let extra = self.dispatches.iter().flat_map(extra_parameters).copied().collect_vec();
@@ -201,7 +205,7 @@ impl Recording {
             }
             timing
         };
-        Ok(timed.chunk_by(|(a, _), (b, _)| a.kernel == b.kernel).map(timing).collect())
+        Ok(timed.chunk_by(|(a, _), (b, _)| (a.kernel, a.step) == (b.kernel, b.step)).map(timing).collect())
     }
 
     /// The error for the first check that failed in the last run. All reports are cleared for the next.

@@ -21,7 +21,8 @@ fn working_bytes(physical: &Physical, plan: &Plan) -> Result<u64> {
             placed => arena = placed.map_or(0, |placement| placement.bytes).max(arena),
         }
     }
-    let own = plan.buffers.iter().filter(|buffer| !matches!(buffer.home, Home::Constant(_) | Home::Arena));
+    let own =
+        plan.buffers.iter().filter(|buffer| !matches!(buffer.home, Home::Constant(_) | Home::Arena | Home::Row(_)));
     Ok(own.map(|buffer| buffer.bytes(&sizes)).fold(arena, u64::saturating_add))
 }
 

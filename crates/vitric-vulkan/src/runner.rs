@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use vitric_ir::{DType, DeviceMemory, Executor, Result, Scalar, Tensor, Timing, Transfer, ensure, error};
+use vitric_ir::{DType, DeviceMemory, Executor, Result, Tensor, Timing, Transfer, ensure, error};
 use vitric_plan::{BufferId, Demand, Machine, Progress, is_wasteful};
 use vitric_runtime::initialised;
 
@@ -115,12 +115,22 @@ impl Machine for Call<'_> {
         recording.check(compiled, sizes)
     }
 
-    fn read_signal(&mut self, signal: BufferId) -> Result<i64> {
+    fn read(&mut self, signal: BufferId, bytes: &mut [u8]) -> Result<()> {
         let buffer = &self.runner.memory.own[signal];
         buffer.get().map_or(Ok(()), |buffer| buffer.invalidate())?;
-        let bits: u64 = bytemuck::pod_read_unaligned(&buffer.bytes()[..8]);
-        let dtype = self.runner.compiled.plan.buffers[signal].dtype;
-        Ok(Scalar::decode(dtype, bits & u64::MAX >> (64 - 8 * dtype.size())).int())
+        bytes.copy_from_slice(&buffer.bytes()[..bytes.len()]);
+        Ok(())
+    }
+
+    fn write(&mut self, signal: BufferId, bytes: &[u8]) -> Result<()> {
+        self.runner.memory.reserve(signal, bytes.len() as u64)?;
+        let buffer = &mut self.runner.memory.own[signal];
+        buffer.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+        buffer.get().map_or(Ok(()), |buffer| buffer.flush())
+    }
+
+    fn timings(&mut self) -> Option<&mut Vec<Timing>> {
+        self.timings.as_mut()
     }
 }
 

@@ -3,7 +3,6 @@
 //! Each round compiles the whole model with a random tile for every product, and profiles it. So a product finds the
 //! caches as the rest of its model leaves them, and not warm from its own last run.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,9 +19,10 @@ use crate::{Compiled, Gpu, Runner};
 
 /// A tile's rank by the present estimate is drawn up to this, evenly in its logarithm. So most tiles are near the best,
 /// where the choice is made.
-const GREATEST_RANK: f64 = 2048.0;
-/// The device lowers its clocks while the host compiles, and gets this long to raise them.
+const GREATEST_RANK: f64 = 1024.0;
+/// How long a model runs before it is timed.
 const WARM_UP: Duration = Duration::from_millis(20);
+
 /// The profiles in a round.
 const REPEATS: usize = 5;
 
@@ -46,8 +46,9 @@ pub struct TileTimer {
     /// For each kernel, whether it has a tile to choose.
     is_tiled: Vec<bool>,
     random: fastrand::Rng,
-    /// The first round's model. It keeps the pipelines of the other kernels from being compiled in every round.
-    first: Option<Arc<Compiled>>,
+    /// The first round's model. It keeps the pipelines of the other kernels from being compiled in every round, and
+    /// runs while the host compiles: an idle H200 lowers its clocks to a quarter, and takes seconds to raise them.
+    first: Option<Runner>,
 }
 
 impl TileTimer {
@@ -75,9 +76,15 @@ impl TileTimer {
         let draws = self.first.is_some();
         let rank = |&is_tiled| if is_tiled && draws { GREATEST_RANK.powf(self.random.f64()) as usize } else { 0 };
         let candidates = self.is_tiled.iter().map(rank).map(Pick::exactly).collect_vec();
-        let compiled = Arc::new(Compiled::new(&self.gpu, self.plan.clone(), candidates.clone())?);
-        self.first.get_or_insert_with(|| compiled.clone());
-
+        let (compiled, ran) = std::thread::scope(|scope| {
+            let compiler = scope.spawn(|| Compiled::new(&self.gpu, self.plan.clone(), candidates.clone()));
+            let mut ran = Ok(());
+            while let Some(first) = self.first.as_mut().filter(|_| ran.is_ok() && !compiler.is_finished()) {
+                ran = first.run(&mut [], Transfer::Resident);
+            }
+            (compiler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), ran)
+        });
+        let compiled = Arc::new(ran.and(compiled)?);
         let mut runner = self.warmed_up(&compiled)?;
         let (different, numbers) = variants(&compiled.plan, &compiled.textures, &candidates);
         let mut timings = vec![Vec::new(); different.len()];
@@ -86,6 +93,7 @@ impl TileTimer {
                 timings[numbers[kernel]].push(timing);
             }
         }
+        self.first.get_or_insert(runner);
         let median = |(product, (variant, mut timings)): (usize, (&Variant, Vec<Timing>))| {
             let workload = variant.source(self.gpu.hardware()).workload()?;
             timings.sort_by_key(|timing| timing.time);
@@ -109,10 +117,9 @@ impl TileTimer {
     }
 }
 
-/// By the position of each kernel that ran: its first dispatch, with the time of them all.
-fn profile_by_kernel(runner: &mut Runner) -> Result<HashMap<usize, Timing>> {
+/// The position and the time of each kernel that ran.
+fn profile_by_kernel(runner: &mut Runner) -> Result<Vec<(usize, Timing)>> {
     let timings = runner.profile(&mut [])?;
-    let kernels = runner.recorded().flatten().map(|dispatch| dispatch.kernel);
-    let add = |first: Timing, _: &usize, next: Timing| Timing { time: first.time + next.time, ..first };
-    Ok(kernels.zip(timings).into_grouping_map().reduce(add))
+    let kernels = runner.recorded().flatten().map(|dispatch| dispatch.kernel).dedup();
+    Ok(kernels.zip_eq(timings).collect())
 }

@@ -2,12 +2,18 @@
 
 mod attention;
 mod quantised;
+mod recurrence;
 mod rows;
 mod transpose_conv;
 
 use crate::{Builder, Composite, Graph, Node, Op, Result, Value};
 
+pub use quantised::unpack_nibbles;
+
 impl Composite {
+    /// The least magnitude that [`Self::RoundBlocks`] divides a block by, so that the quotients stay finite.
+    pub const LEAST_BLOCK: f32 = 1e-30;
+
     /// Adds the nodes that compute this operator, and gives their result.
     pub fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Value> {
         match *self {
@@ -19,6 +25,7 @@ impl Composite {
             }
             Self::ScaledMatMul => quantised::scaled_mat_mul(b, operands),
             Self::Quantize { to, range } => quantised::quantize(b, operands, to, range),
+            Self::RoundBlocks { length } => quantised::round_blocks(b, operands[0], length),
             Self::Dequantize => quantised::dequantize(b, operands),
         }
     }

@@ -1,11 +1,11 @@
 //! The places where the host looks at a result: branches, loops, sizes that depend on data, and checks.
 
 use itertools::izip;
-use vitric_ir::{DType, Dim, Message, Node, Region, Type, Unary, Value};
+use vitric_ir::{Custom, DType, Dim, Message, Node, Region, Type, Unary, Value};
 
 use super::Planner;
 use super::access::Storage;
-use crate::{BufferId, Check, Expr, Home, Step};
+use crate::{BufferId, Check, Expr, Home, HostCall, Step};
 
 impl<'a> Planner<'a> {
     /// Ends the current segment with a value of one element, where the host can read it.
@@ -17,7 +17,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The steps that run a region and then `finish`.
-    fn region<T>(&mut self, region: &'a Region, finish: impl FnOnce(&mut Self) -> T) -> (Vec<Step>, T) {
+    pub(super) fn region<T>(&mut self, region: &'a Region, finish: impl FnOnce(&mut Self) -> T) -> (Vec<Step>, T) {
         let outer = std::mem::take(&mut self.steps);
         let stored = self.storage_log.len();
         self.visit_all(region);
@@ -81,6 +81,28 @@ impl<'a> Planner<'a> {
             let element = draft.load(from, dtype, index.clone());
             draft.store(to, dtype, index, element, None);
             self.drafts.push(draft);
+        }
+    }
+
+    /// The host's memory is slow for a device to read, so the results are copied from it once.
+    pub(super) fn call_host(&mut self, node: &Node, custom: &Custom) {
+        let buffers = self.buffers_for(&node.operands, &Home::Signal);
+        self.write_all(&node.operands, &buffers);
+        self.flush();
+        let operands = izip!(buffers, &node.operands).map(|(id, &operand)| (id, self.ty(operand).clone())).collect();
+        let results = self.buffers_for(&node.results, &Home::Signal);
+        self.assign_all(&node.results, &results);
+        self.steps.push(Step::Call(HostCall {
+            custom: custom.clone(),
+            operands,
+            results,
+            origin: node.origin.clone(),
+        }));
+        for &result in &node.results {
+            let copy = Storage::dense(self.buffer(self.ty(result), Home::Arena), self.shape(result));
+            self.copy(result, &copy, self.now);
+            self.facts_mut(result).stored = vec![copy];
+            self.facts_mut(result).ready = self.now;
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use vitric_ir::{DType, Dim, Numeric, Origin, Value};
 
 use super::{Planner, Time};
-use crate::{Anchor, Body, BufferId, Check, Expr, ExprId, Kernel, Slot, Store, Typed};
+use crate::{Body, BufferId, Check, Expr, ExprId, Kernel, Slot, Store, Typed};
 
 pub struct Draft {
     pub kernel: Kernel,
@@ -19,8 +19,7 @@ pub struct Draft {
 
 impl Default for Draft {
     fn default() -> Self {
-        let body =
-            Body { space: Vec::new(), anchor: Anchor::Map, slots: Vec::new(), exprs: Vec::new(), stores: Vec::new() };
+        let body = Body::default();
         let kernel = Kernel { body, buffers: Vec::new(), checks: Vec::new(), origin: Arc::default(), wave: 0 };
         Self { kernel, segment: 0, time: 0, elements: HashMap::new(), interned: HashMap::new() }
     }

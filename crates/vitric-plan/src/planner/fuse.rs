@@ -51,6 +51,7 @@ pub fn destination(op: &Op, shape: &[Dim], at: &[Dim]) -> Option<Vec<Dim>> {
     match op {
         Op::Reshape(result) => Some(view::reshape(at, shape, result)),
         Op::Transpose(order) => Some(order.iter().map(|&axis| at[axis].clone()).collect()),
+        Op::Reverse(_) => op.source(shape, at),
         _ => None,
     }
 }

@@ -14,6 +14,7 @@ mod margins;
 mod plain_attention;
 mod products;
 mod projections;
+mod recurrence;
 mod reductions;
 mod scalar;
 mod spread;
@@ -78,6 +79,7 @@ struct Planner<'a> {
 
 /// Plans a verified graph.
 pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
+    let graph = graph.expand_recurrences(0, &|node| node.regions[0].is_straight())?;
     let graph = graph.rewrite(&mut |rewriter, node| {
         let is_constant = |&value: &Value| matches!(rewriter.producer(value), Some(Node { op: Op::Const(_), .. }));
         match &node.op {
@@ -202,6 +204,8 @@ impl<'a> Planner<'a> {
             Op::Composite(Composite::ScaledMatMul) => self.scaled_mat_mul(node),
             Op::Composite(other) => unreachable!("{other:?} has no anchor, so it was expanded"),
             Op::If => self.branch(node),
+            Op::Recurrence { states } => self.recur(node, *states),
+            Op::Custom(custom) => self.call_host(node, custom),
             Op::While => self.repeat(node),
             Op::VariableRead(variable) => self.read_variable(node, *variable),
             Op::VariableWrite(variable) => self.write_variable(node, *variable),
@@ -247,6 +251,7 @@ impl<'a> Planner<'a> {
             chain::append(&mut plan.segments[segment].kernels, kernel);
         }
         plan.segments.iter_mut().for_each(|segment| waves::arrange(&mut segment.kernels, self.target.overlaps()));
+        crate::find_owners(std::slice::from_mut(&mut plan));
         plan
     }
 }

@@ -31,7 +31,8 @@ pub fn has_anchor(graph: &Graph, node: &Node, target: &dyn Target) -> bool {
         }
         Op::Composite(Composite::ScaledMatMul) if is_tuned_float(ty(0).dtype) => {
             let group = size(1, 1).zip(size(2, 1)).map(|(depth, groups)| depth / groups);
-            group.is_some_and(|g| target.scaled_weights(g))
+            let is_plain = ty(1).dtype != DType::U8 && ty(2).dtype == DType::F32 && ty(2) == ty(3);
+            is_plain && group.is_some_and(|g| target.scaled_weights(g))
         }
         _ => false,
     }
@@ -226,6 +227,7 @@ impl Planner<'_> {
                 if safe || dtype == DType::F64 { sum } else { draft.rounded(sum, dtype) }
             };
         }
+        let open_score = score;
         if causal {
             let visible = draft.at_most(&at[3], &at[2]);
             score = draft.select(visible, score, hidden);
@@ -235,7 +237,7 @@ impl Planner<'_> {
         let sharing = fixed(&queries[1]) / fixed(&keys[1]);
         let margins = self.margins(&mut draft, node);
         let keys = keys[2].clone();
-        let attention = Attention { query, key, value, depth, keys, sharing, score, causal, margins, safe };
+        let attention = Attention { query, key, value, depth, keys, sharing, score, open_score, causal, margins, safe };
         self.add_plain_kernel(draft, Anchor::Attention(attention), node, DType::F32);
     }
 }

@@ -23,9 +23,10 @@ fn anchor_exprs(anchor: &mut Anchor) -> Vec<&mut ExprId> {
         Anchor::Reduce { reduction, .. } | Anchor::Scan(reduction) => vec![&mut reduction.value],
         Anchor::Rows(reductions) => reductions.iter_mut().map(|reduction| &mut reduction.value).collect(),
         Anchor::ArgReduce { value, .. } | Anchor::Sort { key: value, .. } => vec![value],
-        Anchor::Attention(attention) => {
-            [&mut attention.score].into_iter().chain(attention.margins.iter_mut().flatten()).collect()
-        }
+        Anchor::Attention(attention) => [&mut attention.score, &mut attention.open_score]
+            .into_iter()
+            .chain(attention.margins.iter_mut().flatten())
+            .collect(),
         Anchor::MatMul(MatMul { prologue: Some(Prologue { reductions, value }), .. }) => {
             reductions.iter_mut().map(|reduction| &mut reduction.value).chain([value]).collect()
         }

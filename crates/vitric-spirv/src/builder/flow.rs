@@ -155,3 +155,15 @@ pub fn barrier() {
         module.statement(Op::ControlBarrier, &operands);
     });
 }
+
+/// The scope of all workgroups.
+pub(super) fn device_scope() -> Val {
+    int(if with(|module| module.vulkan_memory) { Scope::QueueFamily } else { Scope::Device } as u32)
+}
+
+/// Orders this invocation's accesses to device memory before it with those after it, for all workgroups.
+pub fn fence() {
+    let order = MemorySemantics::ACQUIRE_RELEASE | MemorySemantics::UNIFORM_MEMORY;
+    let operands = [device_scope().id, int(order.bits()).id];
+    with(|module| module.statement(Op::MemoryBarrier, &operands));
+}

@@ -1,11 +1,12 @@
 //! Cooperative matrices: products that a whole subgroup does together.
 
 use rspirv::spirv::{
-    Capability, CooperativeMatrixLayout as Layout, CooperativeMatrixOperands as Signs, CooperativeMatrixReduce,
-    CooperativeMatrixUse as Use, FPEncoding, Op, Word,
+    Capability, CooperativeMatrixLayout as Layout, CooperativeMatrixOperands as Signs, CooperativeMatrixUse as Use,
+    FPEncoding, Op, Word,
 };
 
-use super::module::{Module, function, require, with};
+use super::emulated;
+use super::module::{Module, with};
 use super::{Shared, Ty, Val, int};
 
 /// A matrix's place in `left * right + sum`.
@@ -48,6 +49,9 @@ impl Ty {
     /// The constant matrix whose elements all have these bits.
     pub fn filled(self, bits: u32) -> Val {
         let Self::Matrix(role, factor, _) = self else { unreachable!("{self:?} is no matrix") };
+        if emulated::is_on() {
+            return emulated::filled(self, role, bits);
+        }
         Val::new(self, |module, ty| {
             let element = module.matrix_element(role, factor);
             let element = module.declare(Op::Constant, Some(element), &[bits]);
@@ -56,47 +60,12 @@ impl Ty {
     }
 }
 
-/// Work on the elements of a matrix of `f32` sums, which needs [`crate::Hardware::matrix_rows`].
-impl Val {
-    /// The first so many of the elements that this invocation holds.
-    pub fn elements(self, count: usize) -> Vec<Val> {
-        (0..count as Word).map(|at| Self::pure(Op::CompositeExtract, Ty::F32, &[self.id, at])).collect()
-    }
-
-    /// The matrix with others in place of [`Self::elements`].
-    pub fn with_elements(self, elements: impl IntoIterator<Item = Val>) -> Self {
-        let insert = |matrix: Self, (element, at): (Val, Word)| {
-            Self::pure(Op::CompositeInsert, self.ty, &[element.id, matrix.id, at])
-        };
-        elements.into_iter().zip(0..).fold(self, insert)
-    }
-
-    /// The matrix whose elements are their own row (0) or column (1).
-    pub fn coordinates(self, axis: usize) -> Self {
-        require(Capability::CooperativeMatrixPerElementOperationsNV);
-        let coordinate = function(&[Ty::I32, Ty::I32, Ty::F32], |arguments| arguments[axis].convert(Ty::F32));
-        Self::new(self.ty, |module, ty| module.effect(Op::CooperativeMatrixPerElementOpNV, ty, &[self.id, coordinate]))
-    }
-
-    /// The matrix whose elements are the greatest of their row.
-    pub fn row_maxima(self) -> Self {
-        require(Capability::CooperativeMatrixReductionsNV);
-        let operands =
-            [self.id, CooperativeMatrixReduce::ROW.bits(), function(&[Ty::F32; 2], |pair| pair[0].rough_max(pair[1]))];
-        Self::new(self.ty, |module, ty| module.effect(Op::CooperativeMatrixReduceNV, ty, &operands))
-    }
-
-    /// The matrix, rounded to be a left factor.
-    pub fn as_left(self) -> Self {
-        let Ty::Matrix(_, factor, size) = self.ty else { unreachable!("{self:?} is no matrix") };
-        require(Capability::CooperativeMatrixConversionsNV);
-        Self::new(Ty::Matrix(Role::Left, factor, size), |module, ty| module.effect(Op::FConvert, ty, &[self.id]))
-    }
-}
-
 impl Shared {
     /// The matrix whose rows, or else its columns, start at the chunk `start` and lie `pitch` chunks apart.
     pub fn load_matrix(self, ty: Ty, start: Val, pitch: usize, by_rows: bool) -> Val {
+        if emulated::is_on() {
+            return emulated::load(self, ty, start, pitch, by_rows);
+        }
         let layout = if by_rows { Layout::RowMajorKHR } else { Layout::ColumnMajorKHR };
         let pointer = self.element(start);
         let layout = int(layout as u32);
@@ -108,6 +77,9 @@ impl Shared {
 
     /// Stores a matrix by rows.
     pub fn store_matrix(self, start: Val, pitch: usize, matrix: Val) {
+        if emulated::is_on() {
+            return emulated::store(self, start, pitch, matrix);
+        }
         let pointer = self.element(start);
         let layout = int(Layout::RowMajorKHR as u32);
         let pitch = int(pitch);
@@ -120,6 +92,9 @@ impl Shared {
 
 /// `left * right + sum`.
 pub fn multiply_add(left: Val, right: Val, sum: Val) -> Val {
+    if emulated::is_on() {
+        return emulated::multiply_add(left, right, sum);
+    }
     let mut operands = vec![left.id, right.id, sum.id];
     if let Ty::Matrix(_, Factor::I8, _) = sum.ty {
         let factors = Signs::MATRIX_A_SIGNED_COMPONENTS_KHR | Signs::MATRIX_B_SIGNED_COMPONENTS_KHR;

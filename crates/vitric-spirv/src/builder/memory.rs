@@ -1,6 +1,6 @@
 //! Device memory, shared memory, built-in variables and push constants.
 
-use rspirv::spirv::{BuiltIn, Decoration, MemoryAccess, Op, Scope, StorageClass, Word};
+use rspirv::spirv::{BuiltIn, Decoration, MemoryAccess, Op, StorageClass, Word};
 
 use super::module::{Module, with};
 use super::{Operand, Ty, Val, int};
@@ -125,14 +125,33 @@ impl Pointer {
         with(|module| module.statement(Op::Store, &operands));
     }
 
+    /// An atomic operation on a word, which all workgroups see. It orders no other access.
+    fn atomic(self, index: Val) -> [Word; 3] {
+        [self.element(Ty::I32, index), super::flow::device_scope().id, int(0).id]
+    }
+
+    /// Reads a word that another workgroup of this dispatch has written with [`Self::store_atomic`].
+    pub fn load_atomic(self, index: Val) -> Val {
+        let operands = self.atomic(index);
+        Val::new(Ty::I32, |module, ty| module.effect(Op::AtomicLoad, ty, &operands))
+    }
+
+    pub fn store_atomic(self, index: Val, word: Val) {
+        let [pointer, scope, order] = self.atomic(index);
+        with(|module| module.statement(Op::AtomicStore, &[pointer, scope, order, word.id]));
+    }
+
+    /// Adds 1 to a word, and gives what it was.
+    pub fn increment(self, index: Val) -> Val {
+        let operands = self.atomic(index);
+        Val::new(Ty::I32, |module, ty| module.effect(Op::AtomicIIncrement, ty, &operands))
+    }
+
     /// Sets the bits of `mask` in a word to those of `bits`, while other invocations may be setting the rest.
     pub fn store_masked(self, index: Val, mask: Val, bits: Val) {
-        let scope = if with(|module| module.vulkan_memory) { Scope::QueueFamily } else { Scope::Device };
-        let word = self.element(Ty::I32, index);
-        let scope = int(scope as u32);
-        let relaxed = int(0);
+        let [word, scope, order] = self.atomic(index);
         for (op, value) in [(Op::AtomicAnd, !mask), (Op::AtomicOr, bits & mask)] {
-            Val::new(Ty::I32, |module, ty| module.effect(op, ty, &[word, scope.id, relaxed.id, value.id]));
+            Val::new(Ty::I32, |module, ty| module.effect(op, ty, &[word, scope, order, value.id]));
         }
     }
 }

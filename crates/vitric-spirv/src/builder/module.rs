@@ -9,8 +9,8 @@ use rspirv::spirv::{
     AddressingModel, Capability, Decoration, ExecutionMode, ExecutionModel, MemoryModel, Op, Scope, Word,
 };
 
+use super::Ty;
 use super::subgroup::Emulation;
-use super::{Ty, Val};
 use crate::Hardware;
 
 /// What must be known before the first instruction.
@@ -77,24 +77,6 @@ pub fn is_fused(ty: Ty) -> bool {
 
 fn instruction(op: Op, ty: Option<Word>, id: Option<Word>, operands: &[Word]) -> Instruction {
     Instruction::new(op, ty, id, operands.iter().map(|&word| dr::Operand::LiteralBit32(word)).collect())
-}
-
-/// Defines a function without branches, for the instructions that take one. It gives the function's id.
-pub(super) fn function(parameters: &[Ty], body: impl FnOnce(&[Val]) -> Val) -> Word {
-    let outside = with(|module| (std::mem::take(&mut module.code), std::mem::take(&mut module.computed)));
-    let parameter = |&ty: &Ty| Val::new(ty, |module, ty| module.effect(Op::FunctionParameter, ty, &[]));
-    let arguments: Vec<Val> = parameters.iter().map(parameter).collect();
-    let declarations = with(|module| std::mem::take(&mut module.code));
-    let result = body(&arguments);
-    with(|module| {
-        module.statement(Op::ReturnValue, &[result.id]);
-        let id = module.id();
-        let types: Vec<Word> = [&[result.ty], parameters].concat().into_iter().map(|ty| module.ty(ty)).collect();
-        let code = std::mem::replace(&mut module.code, outside.0);
-        module.define(id, &types, declarations, code);
-        module.computed = outside.1;
-        id
-    })
 }
 
 /// Builds a shader whose entry point is what `main` emits. It gives the words, and the capabilities that they need.
@@ -176,6 +158,7 @@ impl Module {
             Ty::F64 => (Op::TypeFloat, vec![64], Some(Capability::Float64)),
             Ty::Halves => (Op::TypeVector, vec![self.ty(Ty::F16), 2], None),
             Ty::Words(count) => (Op::TypeVector, vec![self.ty(Ty::I32), count.into()], None),
+            Ty::Matrix(role, ..) if self.emulation.is_some() => return self.emulated_matrix(role).0,
             Ty::Matrix(role, factor, [rows, columns]) => {
                 let sizes = [Scope::Subgroup as Word, rows.into(), columns.into(), role as Word];
                 let mut operands = vec![self.matrix_element(role, factor)];
@@ -241,14 +224,14 @@ impl Module {
         self.computed.pop();
     }
 
-    /// Adds a function. `types` are those of its result and of its `parameters`.
-    fn define(&mut self, id: Word, types: &[Word], parameters: Vec<Instruction>, instructions: Vec<Instruction>) {
-        let signature = self.declare(Op::TypeFunction, None, types);
+    /// Adds a function without parameters.
+    fn define(&mut self, id: Word, result: Word, instructions: Vec<Instruction>) {
+        let signature = self.declare(Op::TypeFunction, None, &[result]);
         let start = self.id();
         self.builder.module_mut().functions.push(dr::Function {
-            def: Some(instruction(Op::Function, Some(types[0]), Some(id), &[0, signature])),
+            def: Some(instruction(Op::Function, Some(result), Some(id), &[0, signature])),
             end: Some(instruction(Op::FunctionEnd, None, None, &[])),
-            parameters,
+            parameters: Vec::new(),
             // The later labels are among the instructions, which assembles to the same words.
             blocks: vec![dr::Block { label: Some(instruction(Op::Label, None, Some(start), &[])), instructions }],
         });
@@ -277,7 +260,7 @@ impl Module {
         let main = self.id();
         let void = self.declare(Op::TypeVoid, None, &[]);
         let code = self.locals.drain(..).chain(self.code.drain(..)).collect();
-        self.define(main, &[void], Vec::new(), code);
+        self.define(main, void, code);
         self.capabilities.extend([Capability::Shader, Capability::PhysicalStorageBufferAddresses]);
         self.float_controls(main, settings.hardware);
         let mut memory = MemoryModel::GLSL450;
@@ -287,11 +270,9 @@ impl Module {
             self.builder.extension("SPV_KHR_cooperative_matrix");
         }
         let Self { mut builder, capabilities, interface, .. } = self;
-        for (capability, extension) in [
-            (Capability::BFloat16TypeKHR, "SPV_KHR_bfloat16"),
-            (Capability::DotProduct, "SPV_KHR_integer_dot_product"),
-            (Capability::CooperativeMatrixReductionsNV, "SPV_NV_cooperative_matrix2"),
-        ] {
+        for (capability, extension) in
+            [(Capability::BFloat16TypeKHR, "SPV_KHR_bfloat16"), (Capability::DotProduct, "SPV_KHR_integer_dot_product")]
+        {
             if capabilities.contains(&capability) {
                 builder.extension(extension);
             }

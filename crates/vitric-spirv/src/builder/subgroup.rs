@@ -15,34 +15,32 @@ use super::{Ty, Val, barrier, builtin, int};
 /// What an emulated subgroup needs in one module.
 pub(super) struct Emulation {
     /// The invocations of a workgroup.
-    threads: usize,
+    pub threads: usize,
     /// The array with a word for each of them, once a shuffle has needed it.
     exchange: Option<Word>,
+    /// Likewise, the one that the factors of matrices pass through.
+    pub factors: Option<super::Shared>,
 }
 
 impl Emulation {
     pub fn new(threads: usize) -> Self {
-        Self { threads, exchange: None }
+        Self { threads, exchange: None, factors: None }
     }
 }
 
 impl Module {
     /// A pointer to the word of one invocation, if subgroups are emulated.
     fn exchanged_word(&mut self, invocation: Val) -> Option<Word> {
-        let Emulation { threads, exchange } = *self.emulation.as_ref()?;
+        let Emulation { threads, exchange, factors } = *self.emulation.as_ref()?;
         let exchange = exchange.unwrap_or_else(|| self.shared_array(Ty::I32, threads));
-        self.emulation = Some(Emulation { threads, exchange: Some(exchange) });
+        self.emulation = Some(Emulation { threads, exchange: Some(exchange), factors });
         Some(self.element(StorageClass::Workgroup, Ty::I32, &[exchange, invocation.id]))
     }
 }
 
-fn is_emulated() -> bool {
-    with(|module| module.emulation.is_some())
-}
-
 /// The number of this invocation's subgroup of `size` lanes, and that of its lane.
 pub fn subgroup_and_lane(size: usize) -> [Val; 2] {
-    if is_emulated() {
+    if super::emulated::is_on() {
         let own = builtin(BuiltIn::LocalInvocationIndex);
         return [own / size, own & (size - 1)];
     }
@@ -54,7 +52,7 @@ impl Val {
     /// This word as it is in the lane whose number differs from ours by `mask`. The whole workgroup must get here.
     pub fn shuffle_xor(self, mask: usize) -> Self {
         assert!(Some(mask) < with(|module| module.subgroup), "lane {mask} is beyond the subgroup");
-        if is_emulated() {
+        if super::emulated::is_on() {
             return self.through_shared_memory(mask);
         }
         require(Capability::GroupNonUniformShuffle);

@@ -1,6 +1,7 @@
 //! One way, or a few, to run each anchor.
 
 mod map;
+mod probe;
 mod product;
 mod reduce;
 mod rows;

@@ -1,6 +1,8 @@
 //! Branches, loops, state, checks and sizes that depend on data.
 
-use vitric_ir::{Binary, Builder, Combine, Compare, Coordinate, DType, Dim, Message, Op, Result, Tensor, Unary, Value};
+use vitric_ir::{
+    Binary, Builder, Combine, Compare, Coordinate, DType, Dim, Message, Op, Result, Tensor, Type, Unary, Value,
+};
 
 use super::{input, size};
 use crate::{Case, Data};
@@ -78,6 +80,30 @@ fn check(b: &mut Builder) -> Result<Vec<Value>> {
     Ok(vec![x])
 }
 
+/// Has a state that is an output, one that is not, one that stays, and an output that is none of them.
+fn recurrence(b: &mut Builder, is_straight: bool) -> Result<Vec<Value>> {
+    let steps = size(b, 0);
+    let sequence = b.input("sequence", Type::new(DType::F32, vec![steps, 2.into(), 3.into()]))?;
+    let (start, count) = (input(b, DType::F32, &[2, 3])?, input(b, DType::I8, &[])?);
+    let weights = b.constant(Tensor::from_fn(DType::F32, vec![3, 3], |at| f64::from(at % 4 == 1).into()));
+    let negated = b.map(Unary::Neg, &[sequence])?;
+    let operands = [start, count, start, sequence, b.op(Op::Reverse(0), &[negated])?];
+    let (row, one) = (b.ty(start).clone(), b.ty(count).clone());
+    let body = b.region(vec![row.clone(), one, row.clone(), row.clone(), row], |b, given| {
+        let product = b.op(Op::MatMul(DType::F32.into()), &[given[0], weights])?;
+        let mut next = b.map(Binary::Add, &[product, given[3]])?;
+        if !is_straight {
+            let sides =
+                [b.region(Vec::new(), |_, _| Ok(vec![next]))?, b.region(Vec::new(), |_, _| Ok(vec![given[2]]))?];
+            let condition = is_positive(b, given[4])?;
+            next = b.node(Op::If, &[condition], sides.into())?[0];
+        }
+        let mixed = b.map(Binary::Mul, &[next, given[4]])?;
+        Ok(vec![next, b.map_scalar(Binary::Add, given[1], 50)?, given[2], next, b.reduce(Combine::Sum, mixed, &[1])?])
+    })?;
+    b.node(Op::Recurrence { states: 3 }, &operands, vec![body])
+}
+
 pub fn cases() -> Vec<Case> {
     type Build = fn(&mut Builder) -> Result<Vec<Value>>;
     let builds: [(&str, Build); 5] = [
@@ -87,5 +113,9 @@ pub fn cases() -> Vec<Case> {
         ("size from data", size_from_data),
         ("check", check),
     ];
-    builds.into_iter().map(|(name, build)| Case::new(name, Data::Whole, build).called(&[&[] as &[i64]; 12])).collect()
+    let fixed = builds.map(|(name, build)| Case::new(name, Data::Whole, build).called(&[&[] as &[i64]; 12]));
+    let recurrences = [("recurrence", true), ("recurrence with a branch", false)].map(|(name, is_straight)| {
+        Case::new(name, Data::Whole, |b| recurrence(b, is_straight)).called(&[&[5], &[0], &[1], &[40], &[2]])
+    });
+    fixed.into_iter().chain(recurrences).collect()
 }

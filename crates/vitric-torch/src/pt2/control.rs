@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use vitric_build::Tensor;
-use vitric_ir::{Op, Result, Type, bail, ensure, error};
+use vitric_ir::{Op, Result, bail, ensure};
 
 use super::nodes::Scope;
 use super::schema::{Arg, Graph, Node};
@@ -72,12 +72,10 @@ impl<'a> Reader<'a> {
                 cx.control(Op::While, &carried, [condition, step])?
             }
             ("map_impl", [step], [inputs, extra]) => {
-                cx.scan(&[], &tensors(inputs)?, &stacked(&declared)?, &mut |rows| self.body(step, rows, extra))?
+                cx.scan(&[], &tensors(inputs)?, &mut |rows| self.body(step, rows, extra))?
             }
             ("scan", [step], [carried, inputs, extra]) => {
-                let carried = tensors(carried)?;
-                let outputs = stacked(declared.get(carried.len()..).unwrap_or_default())?;
-                cx.scan(&carried, &tensors(inputs)?, &outputs, &mut |state| self.body(step, state, extra))?
+                cx.scan(&tensors(carried)?, &tensors(inputs)?, &mut |state| self.body(step, state, extra))?
             }
             _ => bail!(Unsupported, "these arguments"),
         };
@@ -145,12 +143,4 @@ impl<'a> Reader<'a> {
         ensure!(intact, Unsupported, "a body that writes to its inputs");
         results?.iter().map(|result| Tensor::bind(cx, result)).collect()
     }
-}
-
-/// The types of the results that a loop fills row by row.
-fn stacked(declared: &[Option<Declared>]) -> Result<Vec<Type>> {
-    let ty =
-        |declared: &Declared| Some(Type::new(declared.dtype, declared.shape.iter().cloned().collect::<Option<_>>()?));
-    let types = declared.iter().map(|declared| declared.as_ref().and_then(ty));
-    types.collect::<Option<_>>().ok_or_else(|| error!(Unsupported, "rows whose size depends on data"))
 }

@@ -1,16 +1,13 @@
 //! LSTM, GRU and plain recurrent layers.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use vitric_build::formulas::product::linear;
 use vitric_build::{Tensor, concat, stack};
-use vitric_ir::{Result, Type, bail, ensure};
+use vitric_ir::{Result, bail, ensure};
 
 use super::TRAINING;
 use super::join::flip;
 use crate::context::Context;
-
-/// The most steps that are written out, which spares a device a round trip to the host for each. More make a loop.
-const MOST_UNROLLED: usize = 256;
 
 type Maybe<'a> = Option<Tensor<'a>>;
 
@@ -47,43 +44,37 @@ impl<'a> Cell<'a> {
     /// The next state, given the input's share of the gates.
     fn step(&self, input: Tensor<'a>, state: &[Tensor<'a>]) -> Result<Vec<Tensor<'a>>> {
         let Some(&hidden) = state.first() else { bail!(Invalid, "there is no hidden state") };
-        let own = linear(hidden, self.weight, self.bias)?;
-        let axis = input.last();
+        // A product for each gate, so that a GPU has all of a unit's gates in one invocation.
+        let gates = |count: usize| -> Result<Vec<[Tensor<'a>; 2]>> {
+            let part = |all: Tensor<'a>, axis: usize, gate: usize| {
+                let size = all.size(axis) / count;
+                all.narrow(axis, &size * gate, size)
+            };
+            let own = |gate| linear(hidden, part(self.weight, 0, gate), self.bias.map(|bias| part(bias, 0, gate)));
+            (0..count).map(|gate| Ok([part(input, input.last(), gate), own(gate)?])).collect()
+        };
+        let sums = |count: usize| -> Result<Vec<Tensor<'a>>> {
+            Ok(gates(count)?.into_iter().map(|[input, own]| input + own).collect_vec())
+        };
         let next = match state {
             [_, cell] => {
-                let [admit, keep, new, show] = (input + own).chunks(axis);
-                let cell = keep.sigmoid() * *cell + admit.sigmoid() * new.tanh();
-                let hidden = show.sigmoid() * cell.tanh();
+                let sums = sums(4)?;
+                let [admit, keep, new, show] =
+                    [sums[0].sigmoid(), sums[1].sigmoid(), sums[2].tanh(), sums[3].sigmoid()];
+                let cell = keep * *cell + admit * new;
+                let hidden = show * cell.tanh();
                 vec![self.projection.map_or(Ok(hidden), |projection| linear(hidden, projection, None))?, cell]
             }
             _ if self.kind.starts_with("gru") => {
-                let ([reset, update, new], [own_reset, own_update, own_new]) = (input.chunks(axis), own.chunks(axis));
-                let new = (new + (reset + own_reset).sigmoid() * own_new).tanh();
-                vec![new + (update + own_update).sigmoid() * (hidden.float() - new)]
+                let gates = gates(3)?;
+                let [reset, update] = [0, 1].map(|gate| (gates[gate][0] + gates[gate][1]).sigmoid());
+                let new = (gates[2][0] + reset * gates[2][1]).tanh();
+                vec![new + update * (hidden.float() - new)]
             }
-            _ if self.kind.contains("relu") => vec![(input + own).max(0)],
-            _ => vec![(input + own).tanh()],
+            _ if self.kind.contains("relu") => vec![sums(1)?[0].max(0)],
+            _ => vec![sums(1)?[0].tanh()],
         };
         Ok(next.into_iter().zip(state).map(|(next, old)| next.cast(old.dtype())).collect())
-    }
-
-    /// The last state, and then the hidden state after each step.
-    fn run(&self, inputs: Tensor<'a>, mut state: Vec<Tensor<'a>>) -> Result<Vec<Tensor<'a>>> {
-        let steps = inputs.size(0);
-        let parts = state.len();
-        if let Some(steps) = steps.size().filter(|steps| (1..=MOST_UNROLLED).contains(steps)) {
-            let mut outputs = Vec::new();
-            for time in 0..steps {
-                state = self.step(inputs.select(0, time), &state)?;
-                outputs.push(state[0]);
-            }
-            return Ok([state, vec![stack(&outputs, 0)?]].concat());
-        }
-        let outputs = Type::new(state[0].dtype(), state[0].shape_splicing(0..0, &[steps]));
-        inputs.cx.scan(&state, &[inputs], &[outputs], &mut |given| {
-            let next = self.step(given[parts], &given[..parts])?;
-            Ok([&next[..], &next[..1]].concat())
-        })
     }
 }
 
@@ -102,24 +93,28 @@ fn layers<'a>(
     let each = weights.len().checked_div(cells).unwrap_or(0);
     let fits = (plain..=plain + 1).contains(&each) && each * cells == weights.len() && (1..=2).contains(&initial.len());
     ensure!(fits, Invalid, "{} weights and {} states do not make {count} layers", weights.len(), initial.len());
+    let parts = initial.len();
     let mut finals = Vec::new();
     for layer in weights.chunks(each * directions) {
-        let mut outputs = Vec::new();
+        let in_order = |direction: usize, x| if direction == 0 { x } else { flip(x, &[0]) };
+        let (mut cells, mut states, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
         for (direction, weights) in layer.chunks(each).enumerate() {
-            let in_order = |x| if direction == 0 { x } else { flip(x, &[0]) };
-            let cell = Cell {
-                kind: cx.operator.get(),
-                weight: weights[1],
-                bias: biased.then(|| weights[3]),
-                projection: weights.get(plain).copied(),
-            };
-            let state = initial.iter().map(|part| part.select(0, finals.len())).collect();
-            let results = cell.run(in_order(linear(x, weights[0], biased.then(|| weights[2]))?), state)?;
-            outputs.push(in_order(results[initial.len()]));
-            finals.push(results);
+            let (bias, projection) = (biased.then(|| weights[3]), weights.get(plain).copied());
+            cells.push(Cell { kind: cx.operator.get(), weight: weights[1], bias, projection });
+            states.extend(initial.iter().map(|part| part.select(0, finals.len() / parts + direction)));
+            inputs.push(in_order(direction, linear(x, weights[0], biased.then(|| weights[2]))?));
         }
-        x = concat(&outputs, 2)?;
+        // Both directions take their steps together.
+        let mut results = cx.scan(&states, &inputs, &mut |given| {
+            let (states, inputs) = given.split_at(parts * directions);
+            let next = izip!(&cells, inputs, states.chunks(parts)).map(|(cell, &input, state)| cell.step(input, state));
+            let next: Vec<Tensor> = next.flatten_ok().try_collect()?;
+            Ok(next.iter().chain(next.iter().step_by(parts)).copied().collect())
+        })?;
+        let outputs = results.split_off(states.len());
+        x = concat(&outputs.into_iter().enumerate().map(|(direction, all)| in_order(direction, all)).collect_vec(), 2)?;
+        finals.extend(results);
     }
-    let states = (0..initial.len()).map(|part| stack(&finals.iter().map(|results| results[part]).collect_vec(), 0));
+    let states = (0..parts).map(|part| stack(&finals.iter().copied().skip(part).step_by(parts).collect_vec(), 0));
     [Ok(x)].into_iter().chain(states).collect()
 }

@@ -18,6 +18,14 @@ impl<'e> Legaliser<'e> {
         }
         match &node.op {
             Op::If | Op::While => return self.control(node),
+            Op::Custom(custom) => {
+                vitric_ir::bail!(
+                    Unsupported,
+                    "{}: TOSA has no form for the host function `{}`",
+                    node.origin,
+                    custom.name
+                )
+            }
             Op::VariableRead(variable) | Op::VariableWrite(variable) => self.access(node, *variable),
             // Sizes are decided. What PyTorch checks of the data, TOSA leaves unpredictable.
             Op::ReadSize(_) | Op::Guard { .. } | Op::Check(_) => {}

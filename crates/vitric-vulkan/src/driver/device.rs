@@ -9,7 +9,7 @@ use vitric_spirv::DIRECT_PARAMETERS;
 
 use super::allocation::Heaps;
 use super::instance::{alone, offers};
-use super::matrices::{BFLOAT, MATRIX_ROWS};
+use super::matrices::BFLOAT;
 use super::physical::Physical;
 use super::{Instance, descriptors, failed, fork, statistics};
 use crate::Options;
@@ -130,7 +130,6 @@ fn create(instance: &Instance, physical: &Physical) -> Result<ash::Device> {
     let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
     let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
     let mut bfloat = BFLOAT.features();
-    let mut matrix_rows = MATRIX_ROWS.features();
     let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(physical.family).queue_priorities(&[1.0])];
     let mut info = vk::DeviceCreateInfo::default()
         .queue_create_infos(&queues)
@@ -146,16 +145,12 @@ fn create(instance: &Instance, physical: &Physical) -> Result<ash::Device> {
         extensions.push(khr::shader_integer_dot_product::NAME.as_ptr());
         info = info.push_next(&mut dot);
     }
-    if hardware.matrix.is_some() {
+    if hardware.matrix.is_some() && !hardware.emulated_subgroups {
         extensions.push(khr::cooperative_matrix::NAME.as_ptr());
         info = info.push_next(&mut matrices);
         if hardware.bfloat_matrix {
             extensions.push(BFLOAT.name.as_ptr());
             info = info.push_next(&mut bfloat);
-        }
-        if hardware.matrix_rows {
-            extensions.push(MATRIX_ROWS.name.as_ptr());
-            info = info.push_next(&mut matrix_rows);
         }
     }
     let mut statistics =

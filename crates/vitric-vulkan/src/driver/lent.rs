@@ -7,7 +7,7 @@ use ash::vk::{self, Handle, TaggedStructure};
 use vitric_ir::{Result, ensure, error};
 use vitric_spirv::{DotProducts, Hardware};
 
-use super::matrices::{BFLOAT, MATRIX_ROWS};
+use super::matrices::BFLOAT;
 use super::physical::Physical;
 use super::properties::on;
 use super::{Device, Instance};
@@ -79,7 +79,7 @@ unsafe fn enabled(physical: &Physical, info: &vk::DeviceCreateInfo) -> Result<Ha
         )
     };
     // SAFETY: as above.
-    let (bfloat, rows) = unsafe { (BFLOAT.is_enabled(info), MATRIX_ROWS.is_enabled(info)) };
+    let bfloat = unsafe { BFLOAT.is_enabled(info) };
     let has_addresses = on(v12.buffer_device_address | addresses.buffer_device_address);
     ensure!(has_addresses, Device, "the application's device was made without bufferDeviceAddress");
     let all = &physical.hardware;
@@ -101,7 +101,7 @@ unsafe fn enabled(physical: &Physical, info: &vk::DeviceCreateInfo) -> Result<Ha
         matrix: all.matrix.filter(|_| has_matrices),
         bfloat_matrix: all.bfloat_matrix && has_matrices && bfloat,
         integer_matrix: all.integer_matrix.filter(|_| has_matrices && narrow_storage),
-        matrix_rows: all.matrix_rows && has_matrices && rows,
+        known_fragments: all.known_fragments && has_matrices,
         dot_products: if has_dot_products { all.dot_products } else { DotProducts::NONE },
         float16,
         float64: all.float64 && on(core.shader_float64),

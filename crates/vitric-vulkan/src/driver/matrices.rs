@@ -36,13 +36,6 @@ pub const BFLOAT: Extension<3> =
     Extension { name: c"VK_KHR_shader_bfloat16", s_type: 1_000_141_000, needed: [true, false, true] };
 const BFLOAT_TYPE: Type = Type::from_raw(1_000_141_000);
 
-/// Reductions, conversions and operations on each element.
-pub const MATRIX_ROWS: Extension<7> = Extension {
-    name: c"VK_NV_cooperative_matrix2",
-    s_type: 1_000_593_000,
-    needed: [false, false, true, true, true, false, false],
-};
-
 impl<const FLAGS: usize> Extension<FLAGS> {
     /// The structure that turns the needed features on.
     pub fn features(&self) -> Features<FLAGS> {
@@ -115,7 +108,7 @@ pub fn describe(
         hardware.bfloat_matrix = largest(BFLOAT_TYPE, Type::FLOAT32, 16) == hardware.matrix
             && BFLOAT.is_usable(instance, handle, extensions);
         hardware.integer_matrix = largest(Type::SINT8, Type::SINT32, 32);
-        hardware.matrix_rows = MATRIX_ROWS.is_usable(instance, handle, extensions);
+        hardware.known_fragments = hardware.matrix == Some([16; 3]) && hardware.subgroup == Some(32);
     }
     Ok(())
 }

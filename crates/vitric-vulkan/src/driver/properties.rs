@@ -195,7 +195,7 @@ impl Properties {
             matrix: None,
             bfloat_matrix: false,
             integer_matrix: None,
-            matrix_rows: false,
+            known_fragments: false,
             dot_products: self.dot_products(),
             float16: on(self.features12.shader_float16),
             float64: on(self.features.shader_float64),

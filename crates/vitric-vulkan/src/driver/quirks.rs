@@ -25,10 +25,10 @@ static QUIRKS: [Quirk; 11] = [
         change: |hardware| hardware.fused_multiply_add = true,
     },
     Quirk {
-        what: "only NVIDIA's driver is known to share a matrix evenly among invocations",
+        what: "only for NVIDIA's driver is it known which invocation holds which elements of a matrix",
         source: "VK_KHR_cooperative_matrix leaves that to the driver",
         applies: |device| device.driver() != DriverId::NVIDIA_PROPRIETARY,
-        change: |hardware| hardware.matrix_rows = false,
+        change: |hardware| hardware.known_fragments = false,
     },
     Quirk {
         what: "the default subgroup of 32 leaves an invocation 32 or 64 registers, and the smallest 128",
@@ -102,7 +102,7 @@ fn drop_matrices(hardware: &mut Hardware) {
     hardware.matrix = None;
     hardware.bfloat_matrix = false;
     hardware.integer_matrix = None;
-    hardware.matrix_rows = false;
+    hardware.known_fragments = false;
 }
 
 /// Corrects the description of a device. It gives the quirks that changed it.

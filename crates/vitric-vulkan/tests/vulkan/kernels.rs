@@ -240,7 +240,7 @@ fn every_division_of_attention_gives_the_same() {
         (F32, [2, 90, 32, 16], None),
     ];
     let gpu = large();
-    check_ways(&gpu, 0..if gpu.hardware().matrix_rows { 4 } else { 2 }, cases.map(attention));
+    check_ways(&gpu, 0..if gpu.hardware().known_fragments { 4 } else { 2 }, cases.map(attention));
 }
 
 #[test]

@@ -152,3 +152,22 @@ fn attention_skips_the_keys_that_its_mask_hides() {
         (0..4).for_each(|way| check_all([case.clone()], &|graph| gpu.compile_candidate(graph, way, 0)));
     }
 }
+
+#[test]
+fn a_doubled_image_is_convolved_at_its_own_size() {
+    let case = Case::new("doubled", Data::Real, |b| {
+        let x = input(b, F32, &[1, 64, 43, 43])?;
+        let doubled = b.view(x, [1, 86, 86, 64].map(Dim::from).into(), |at| {
+            vec![at[0].clone(), at[3].clone(), &at[1] / 2, &at[2] / 2]
+        })?;
+        let weights = b.constant(crate::support::noise(F32, &[64, 3, 3, 64]));
+        let window = crate::support::window(&86.into());
+        Ok(vec![b.op(Op::Conv { window, groups: 1, product: F32.into() }, &[doubled, weights])?])
+    });
+    let gpu = Validated::new();
+    let suited = vitric_passes::suit_gpu(&case.graph).unwrap();
+    let suited = vitric_passes::optimise(&suited, &|constants| vitric_reference::compile(constants.clone())).unwrap();
+    let plan = vitric_plan::plan(&suited, gpu.hardware()).unwrap();
+    assert_eq!(anchors(&plan).iter().map(|anchor| anchor.depth()).max(), Some(Dim::from(2 * 2 * 64)));
+    check_all([case], &|_| gpu.compile(&suited));
+}

@@ -5,6 +5,7 @@ mod barriers;
 mod cache;
 mod devices;
 mod faults;
+mod fragments;
 mod kernels;
 mod large;
 mod math;

@@ -3,15 +3,17 @@
 //! Every tile that the device can run is tried with every useful split-K factor.
 
 use itertools::{Itertools, iproduct};
-use vitric_ir::{Binary, Unary};
+use vitric_ir::{Binary, Dim, Unary};
 use vitric_plan::{Body, Expr, Typed};
 
 use super::cost::{Guess, Workload};
+use super::fragments::SPAN;
 use super::packed;
 use super::pressure::within_budget;
 use super::problem::Problem;
-use super::tile::{Layout, Tile, Unit};
+use super::tile::{Feed, Layout, Tile, Unit};
 use crate::Source;
+use crate::builder::fragment::SIDE;
 use crate::context::{divisible, typical};
 use crate::evaluate::may_be_rough;
 
@@ -34,11 +36,54 @@ const K_SPLITS: [usize; 9] = [1, 2, 3, 4, 6, 8, 16, 32, 64];
 
 /// The tiles that the device can run a problem with.
 fn candidates(source: Source, problem: &Problem) -> Vec<Tile> {
+    let hardware = source.hardware;
+    let mut tiles = if problem.suits_fragments(hardware) { fragment_tiles(problem) } else { Vec::new() };
+    // Where the layout is emulated, it is those tiles that are to be tested.
+    if tiles.is_empty() || !hardware.emulated_subgroups {
+        tiles.extend(panel_tiles(problem));
+    }
+    let registers = |tile: &Tile| tile.registers(hardware, problem.slides(), !problem.depth.at_most(tile.depth));
+    let tiles = tiles.into_iter().filter_map(|tile| tile.fitted(hardware));
+    let tiles = within_budget(tiles, |tile| registers(tile) / source.registers(tile.threads()));
+    // A driver for a CPU takes seconds to compile a long shader.
+    let length = |tile: &Tile| match tile.feed {
+        Feed::Panels => tile.in_flight().all.max(2).max(tile.threads() / 128).max(tile.sums().div_ceil(32)),
+        _ => (tile.sums() * tile.depth / tile.k_slices / SPAN).div_ceil(32).max(tile.threads().div_ceil(128)),
+    };
+    if hardware.software { tiles.into_iter().min_set_by_key(length) } else { tiles }
+}
+
+/// Those for [`super::fragments`].
+fn fragment_tiles(problem: &Problem) -> Vec<Tile> {
+    const ROWS: [usize; 6] = [16, 32, 48, 64, 96, 128];
+    const COLUMNS: [usize; 4] = [16, 32, 48, 64];
+    const SPANS: [usize; 5] = [1, 2, 3, 4, 6];
+    const DIRECT_WORKERS: [[usize; 2]; 4] = [[1, 1], [2, 1], [4, 1], [2, 2]];
+    const STAGED_WORKERS: [[usize; 2]; 8] = [[1, 2], [1, 3], [1, 4], [1, 6], [1, 8], [2, 2], [2, 4], [4, 2]];
+    let direct = iproduct!([Feed::Direct], DIRECT_WORKERS, [1, 2, 3, 4, 6, 8, 12, 16]);
+    let staged = iproduct!([Feed::Staged], STAGED_WORKERS, [1, 2, 4]);
+    let tiles = iproduct!(direct.chain(staged), ROWS, COLUMNS, SPANS).filter_map(|(team, rows, columns, spans)| {
+        let (feed, workers, k_slices) = team;
+        let threads = workers[0] * workers[1] * k_slices * problem.unit.threads();
+        let size = [rows * workers[0], columns * workers[1]];
+        let tile = Tile::new(problem.unit, size, [rows, columns], threads, spans * SPAN * k_slices)?;
+        Some(Tile { feed, results: problem.results, ..tile }).filter(|_| (64..=512).contains(&threads))
+    });
+    // More than this would be mostly padding.
+    let is_filled = |own: usize, size: &Dim, least: usize| own <= least || !size.at_most(own * 2 / 3);
+    let suits = |tile: &Tile| {
+        is_filled(tile.size[0], &problem.rows, 32)
+            && is_filled(tile.size[1], &problem.columns, SIDE)
+            && is_filled(tile.depth, &problem.depth, SPAN)
+    };
+    tiles.filter(suits).collect()
+}
+
+/// Those for [`super::tiled`].
+fn panel_tiles(problem: &Problem) -> Vec<Tile> {
     const SIDES: [usize; 7] = [16, 32, 64, 96, 128, 192, 256];
     const DEPTHS: [usize; 7] = [8, 16, 32, 64, 128, 256, 512];
     let Problem { unit, results, .. } = *problem;
-    let hardware = source.hardware;
-    let slides = problem.slides();
     let mut layouts = vec![[Layout::Along, if problem.right_is_plain { Layout::Across } else { Layout::Along }]];
     layouts.extend((unit == Unit::Invocation).then_some([Layout::Across; 2]));
     // Sizes of twice what there is would only add padding.
@@ -46,19 +91,16 @@ fn candidates(source: Source, problem: &Problem) -> Vec<Tile> {
         .map(|(size, all)| all.iter().copied().filter(move |&own| own <= 32 || !size.at_most(own / 2)));
     let arrangements = iproduct!(rows, columns, unit.shares(), [128, 256, 512])
         .filter_map(|(rows, columns, &each, threads)| Tile::new(unit, [rows, columns], each, threads, 1));
-    let tiles = iproduct!(arrangements, depths, layouts)
+    iproduct!(arrangements, depths, layouts)
         .filter(|(tile, depth, _)| *depth >= tile.depth && tile.size[0] * tile.size[1] * results <= 1 << 15)
-        .filter_map(|(tile, depth, layouts)| {
+        .map(|(tile, depth, layouts)| {
             let chunks_per_load =
                 [0, 1].map(|side| if layouts[side] == Layout::Along { problem.chunks_per_load(side) } else { 1 });
-            Tile { results, layouts, chunks_per_load, depth, ..tile }.fitted(hardware)
+            Tile { results, layouts, chunks_per_load, depth, ..tile }
         })
         // Turning costs registers and instructions, which only the most sums repay.
-        .filter(|tile| tile.layouts[0] == Layout::Along || tile.sums() >= 128);
-    let tiles = within_budget(tiles, |tile| tile.registers(hardware, slides) / source.registers(tile.threads()));
-    // A driver for a CPU takes seconds to compile a long shader.
-    let length = |tile: &Tile| tile.in_flight().all.max(2).max(tile.threads() / 128).max(tile.sums().div_ceil(32));
-    if hardware.software { tiles.into_iter().min_set_by_key(length) } else { tiles }
+        .filter(|tile| tile.layouts[0] == Layout::Along || tile.sums() >= 128)
+        .collect()
 }
 
 /// The tiles that a product could use, and what their times depend on.
@@ -135,10 +177,11 @@ impl<'a> Choice<'a> {
     /// What the cost model counts in the product with this tile.
     pub fn workload(&self, tile: &Tile, rows: usize) -> Workload {
         let hardware = self.source.hardware;
+        let registers = tile.registers(hardware, self.slides, self.depth > tile.depth);
         Workload {
             family: tile.family(),
             processors: hardware.processors,
-            resident: hardware.resident(tile.threads(), tile.registers(hardware, self.slides), tile.shared_chunks()),
+            resident: hardware.resident(tile.threads(), registers, tile.shared_chunks()),
             threads: tile.threads(),
             tiles: self.batches * rows.div_ceil(tile.size[0]) * self.columns.div_ceil(tile.size[1]),
             size: tile.size,
@@ -149,7 +192,11 @@ impl<'a> Choice<'a> {
             stages: self.depth.div_ceil(tile.depth * tile.k_splits),
             depth: tile.depth / tile.unit.byte_dot().map_or(1, |_| packed::BYTES),
             width: tile.width(),
-            barriers: 3 - tile.buffers,
+            barriers: match tile.feed {
+                Feed::Panels => 3 - tile.buffers,
+                Feed::Staged => 1,
+                Feed::Direct => 0,
+            },
             in_flight: tile.in_flight().all,
             extra_loads: self.loads - 1,
             slides: self.slides,

@@ -16,8 +16,8 @@ use crate::Hardware;
 
 /// What the steps of a tile cost one multiprocessor. Only the proportions matter.
 ///
-/// The constants are nanoseconds, from a least-squares fit to the times of some 4,000 pairs of a tile and a product, taken
-/// within whole models on an NVIDIA H100. `scripts/fit_cost_model.py` fits them anew. Other GPUs get [`Prices::typical`].
+/// The constants are nanoseconds, from a least-squares fit to the times of some 5,000 pairs of a tile and a product, taken
+/// within whole models on an NVIDIA H200. `scripts/fit_cost_model.py` fits them anew. Other GPUs get [`Prices::typical`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Prices {
     /// To bring a chunk to shared memory.
@@ -88,25 +88,71 @@ const TURNED: Prices = Prices { chunk: 0.0219, read: 0.0153, multiply_add: 0.003
 
 /// For subgroups that multiply cooperative matrices.
 const MATRICES: Prices = Prices {
-    chunk: 0.143,
-    row: 0.414,
-    extra_load: 0.393,
-    window: 0.0114,
-    read: 0.0683,
-    multiply_add: 0.0,
-    store_result: 0.00793,
-    add_slice: 0.0733,
-    instruction: 0.000225,
-    instruction_latency: 1.74,
-    half_speed: 25.0,
-    alone: 0.0117,
-    load_latency: 406.0,
-    barrier_wait: 44.7,
-    chunk_wait: 0.721,
-    round_wait: 40.0,
-    slice_wait: 12.0,
-    second_pass: 1920.0,
-    partial_sum: 0.00193,
+    chunk: 0.0988,
+    row: 0.628,
+    extra_load: 0.178,
+    window: 0.204,
+    read: 0.0492,
+    multiply_add: 4.43e-05,
+    store_result: 0.0676,
+    add_slice: 0.0476,
+    instruction: 0.00935,
+    instruction_latency: 0.0875,
+    half_speed: 0.0,
+    alone: 0.0,
+    load_latency: 342.0,
+    barrier_wait: 77.4,
+    chunk_wait: 7.45,
+    round_wait: 60.6,
+    slice_wait: 11.6,
+    second_pass: 3430.0,
+    partial_sum: 0.00107,
+};
+
+/// For those that take the right operands straight into their registers.
+const STAGED: Prices = Prices {
+    chunk: 0.0263,
+    row: 0.0,
+    extra_load: 5.47,
+    window: 3.31,
+    read: 0.0448,
+    multiply_add: 0.000189,
+    store_result: 0.0,
+    add_slice: 0.057,
+    instruction: 0.00633,
+    instruction_latency: 2.65,
+    half_speed: 46.4,
+    alone: 0.0,
+    load_latency: 195.0,
+    barrier_wait: 96.4,
+    chunk_wait: 16.4,
+    round_wait: 0.0,
+    slice_wait: 0.0,
+    second_pass: 2930.0,
+    partial_sum: 0.00308,
+};
+
+/// For those that take the left one so too.
+const DIRECT: Prices = Prices {
+    chunk: 0.0561,
+    row: 0.0,
+    extra_load: 0.986,
+    window: 0.474,
+    read: 0.0283,
+    multiply_add: 0.000108,
+    store_result: 0.00678,
+    add_slice: 0.0,
+    instruction: 0.00638,
+    instruction_latency: 2.89,
+    half_speed: 286.0,
+    alone: 0.844,
+    load_latency: 222.0,
+    barrier_wait: 45.1,
+    chunk_wait: 0.0,
+    round_wait: 110.0,
+    slice_wait: 0.0,
+    second_pass: 3110.0,
+    partial_sum: 0.00344,
 };
 
 impl Prices {
@@ -117,7 +163,7 @@ impl Prices {
         const MATRIX_SPEED: f64 = 8.0;
         let instruction = 1.0 / hardware.lanes as f64;
         let shared_chunk = 16.0 / 128.0;
-        let has_matrices = family == Family::Matrices;
+        let has_matrices = !matches!(family, Family::Numbers | Family::Turned);
         Self {
             chunk: 16.0 / 64.0 + shared_chunk,
             row: 0.5,
@@ -176,11 +222,15 @@ pub enum Family {
     Turned,
     /// Subgroups multiply cooperative matrices.
     Matrices,
+    /// They do, and only the left operand passes through shared memory.
+    Staged,
+    /// They do, and no operand does.
+    Direct,
 }
 
 impl Family {
     /// Every family.
-    pub const ALL: [Self; 3] = [Self::Numbers, Self::Turned, Self::Matrices];
+    pub const ALL: [Self; 5] = [Self::Numbers, Self::Turned, Self::Matrices, Self::Staged, Self::Direct];
 
     /// The fitted prices.
     pub fn prices(self) -> &'static Prices {
@@ -188,6 +238,8 @@ impl Family {
             Self::Numbers => &NUMBERS,
             Self::Turned => &TURNED,
             Self::Matrices => &MATRICES,
+            Self::Staged => &STAGED,
+            Self::Direct => &DIRECT,
         }
     }
 }

@@ -8,6 +8,7 @@ mod accumulator;
 pub mod attention;
 mod choice;
 pub mod cost;
+mod fragments;
 mod matrix;
 mod packed;
 mod panel;
@@ -20,6 +21,7 @@ mod vector;
 use choice::Choice;
 pub use problem::{Contraction, Problem};
 use tile::Tile;
+pub use tile::Unit;
 pub use vector::takes_prologue;
 use vitric_ir::{Dim, Result};
 
@@ -27,8 +29,8 @@ use super::variants::{for_sizes, with_exception};
 use crate::context::typical;
 use crate::{Code, Source};
 
-/// The most right operands of one kernel: those of the queries, the keys and the values.
-pub const MOST_RESULTS: usize = 3;
+/// The most right operands of one kernel: those of an LSTM's gates.
+pub const MOST_RESULTS: usize = 4;
 
 /// A sum of more terms than this is taken in two levels. One `f32` that takes them all would drift.
 const DEEP: usize = 1 << 15;

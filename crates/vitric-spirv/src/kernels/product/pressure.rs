@@ -6,7 +6,7 @@
 use itertools::Itertools;
 
 use super::cost::Family;
-use super::tile::{Layout, Tile, Unit};
+use super::tile::{Feed, Layout, Tile, Unit};
 use crate::builder::Shared;
 use crate::{Frugality, Hardware};
 
@@ -32,6 +32,9 @@ impl Pressure {
             Family::Numbers => Self { base: 50.0, per_sum: 2.63, per_column, per_chunk: 5.84, per_window_chunk: 0.0 },
             Family::Turned => Self { base: 30.0, per_sum: 1.3, per_column, per_chunk: 6.0, per_window_chunk: 0.0 },
             Family::Matrices => Self { base: 33.0, per_sum: 1.2, per_column, per_chunk: 4.0, per_window_chunk: 0.5 },
+            Family::Staged | Family::Direct => {
+                Self { base: 28.0, per_sum: 1.0, per_column, per_chunk: 4.0, per_window_chunk: 0.5 }
+            }
         }
     }
 
@@ -42,6 +45,7 @@ impl Pressure {
             Family::Numbers => numbers,
             Family::Turned => Self { per_column: 2.0, ..numbers },
             Family::Matrices => Self { base: 48.0, per_sum: 1.5, ..numbers },
+            Family::Staged | Family::Direct => Self::fitted(family),
         }
     }
 }
@@ -57,6 +61,8 @@ pub struct InFlight {
 impl Tile {
     pub fn family(&self) -> Family {
         match (self.unit, self.layouts[0]) {
+            _ if self.feed == Feed::Staged => Family::Staged,
+            _ if self.feed == Feed::Direct => Family::Direct,
             (Unit::Subgroup { .. }, _) => Family::Matrices,
             (_, Layout::Along) => Family::Numbers,
             (_, Layout::Across) => Family::Turned,
@@ -64,6 +70,12 @@ impl Tile {
     }
 
     pub fn in_flight(&self) -> InFlight {
+        if self.feed != Feed::Panels {
+            let own = |side: usize| self.each[side] * self.width() / self.k_slices / self.unit.threads();
+            let staged = 2 * (self.size[0] / 2 * self.width()).div_ceil(self.threads());
+            let left = if self.feed == Feed::Direct { own(0) } else { staged };
+            return InFlight { left, all: left + self.results * own(1) };
+        }
         let together = if self.layouts[0] == Layout::Across { 4 } else { 1 };
         let [left, right] = [0, 1].map(|side| {
             let loads = self.size[side] * self.width() / self.chunks_per_load[side];
@@ -72,9 +84,16 @@ impl Tile {
         InFlight { left, all: left + self.results * right }
     }
 
-    /// The registers of an invocation, if the left operand `slides` through a window or not.
-    pub fn registers(&self, hardware: &Hardware, slides: bool) -> f64 {
-        let chunks = self.in_flight();
+    /// The registers of an invocation, if the left operand `slides` through a window or not, and if the product is
+    /// `pipelined`, which means that it has more than one stage.
+    pub fn registers(&self, hardware: &Hardware, slides: bool, pipelined: bool) -> f64 {
+        let mut chunks = self.in_flight();
+        // One stage is multiplied from the registers while the next arrives in others.
+        chunks.all += match self.feed {
+            Feed::Staged if pipelined => chunks.all - chunks.left,
+            Feed::Direct if pipelined => chunks.all,
+            _ => 0,
+        };
         let window_chunks = if slides { chunks.left } else { 0 };
         self.registers_with(hardware, chunks.all) + self.pressure(hardware).per_window_chunk * window_chunks as f64
     }
@@ -96,7 +115,7 @@ impl Tile {
         let [rows, columns] = self.fragments();
         let factors = (rows + columns * self.results) * self.width() * 4 / self.k_slices;
         let has_room =
-            self.registers(hardware, true) + factors as f64 <= hardware.register_budget(self.threads()) as f64;
+            self.registers(hardware, true, true) + factors as f64 <= hardware.register_budget(self.threads()) as f64;
         (has_room || !hardware.hoists_loads) && frugality == Frugality::default() && !hardware.software
     }
 

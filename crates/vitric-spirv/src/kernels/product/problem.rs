@@ -5,13 +5,15 @@ use vitric_ir::view::unflatten;
 use vitric_ir::{DType, Dim};
 use vitric_plan::{Conv, MatMul, Prologue, Scales, Strided};
 
+use super::fragments::SPAN;
 use super::matrix::Matrix;
 use super::packed::ByteDot;
 use super::tile::Unit;
-use crate::Source;
+use crate::builder::fragment::{QUAD, SIDE};
 use crate::context::{Context, divisible};
 use crate::kernels::window::pixel;
 use crate::storage::{Place, locate};
+use crate::{Hardware, Source};
 
 /// An anchor that sums products.
 #[derive(Clone, Copy)]
@@ -40,6 +42,8 @@ pub struct Problem<'a> {
     batch_axes: &'a [Dim],
     /// Those that the rows make.
     row_axes: &'a [Dim],
+    /// If the batches share their left operand, and so are just more columns: the columns of each.
+    joined: Option<Dim>,
     pub batches: Dim,
     pub rows: Dim,
     pub columns: Dim,
@@ -87,7 +91,12 @@ impl<'a> Problem<'a> {
             // The bytes of a word must be neighbours in depth.
             _ => byte_dot.filter(|_| !right_is_plain).map_or(Unit::Invocation, Unit::Bytes),
         };
+        let shares_left = product.is_some_and(|it| it.a.strides[..batch_rank].iter().all(|stride| *stride == 0));
+        let joins = batch_rank > 0 && shares_left && !right_is_plain && divisible(&space[last], 8);
+        let (batches, columns) = (batch_axes.iter().product::<Dim>() * groups, &space[last] / groups);
+        let (batches, columns) = if joins { (Dim::ONE, batches * columns) } else { (batches, columns) };
         Self {
+            joined: joins.then(|| space[last].clone()),
             unit,
             byte_dot,
             results: 1 + product.map_or(0, |product| product.siblings.len()),
@@ -97,9 +106,9 @@ impl<'a> Problem<'a> {
             contraction,
             batch_axes,
             row_axes,
-            batches: batch_axes.iter().product::<Dim>() * groups,
+            batches,
             rows: row_axes.iter().product(),
-            columns: &space[last] / groups,
+            columns,
             depth: source.body.anchor.depth(),
             dtypes,
         }
@@ -113,6 +122,11 @@ impl<'a> Problem<'a> {
     /// Whether a sum of floats may be [`super::DEEP`], when the depth is cut into so many `k_splits`.
     pub fn may_be_deep(&self, k_splits: usize) -> bool {
         self.dtypes[0].is_float() && !self.depth.at_most(super::DEEP * k_splits)
+    }
+
+    /// Whether it can be multiplied by [`super::fragments`].
+    pub fn suits_fragments(&self, hardware: &Hardware) -> bool {
+        self.unit.has_fragments(hardware) && !self.right_is_plain && divisible(&self.columns, 4) && !self.may_be_deep(1)
     }
 
     /// Whether the left operand is read through a window, which takes more arithmetic.
@@ -141,8 +155,14 @@ impl<'a> Problem<'a> {
         [unflatten(batch.clone(), self.batch_axes), unflatten(row.clone(), self.row_axes)].concat()
     }
 
+    /// The batch of the kernel's space that a column belongs to, and its number there.
+    fn own_column(&self, batch: &Dim, column: &Dim) -> (Dim, Dim) {
+        self.joined.as_ref().map_or((batch.clone(), column.clone()), |each| (column / each, column % each))
+    }
+
     /// The point of the kernel's space that an element of the result belongs to.
     pub fn point(&self, batch: &Dim, row: &Dim, column: &Dim) -> Vec<Dim> {
+        let (batch, column) = &self.own_column(batch, column);
         let mut point = self.row_point(batch, row);
         point.push(match self.contraction {
             Contraction::MatMul(_) => column.clone(),
@@ -172,56 +192,97 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// The transpose of each right operand.
-    pub fn rights<'c>(&'c self, cx: &'c Context, batch: &'c Dim) -> Vec<Matrix<'c>> {
-        let matrices = match self.contraction {
+    /// The right operands. The axes of each are those of its batches, its columns, and those of its depth.
+    fn right_views(&self) -> Vec<(Strided, Option<&'a Scales>)> {
+        match self.contraction {
             Contraction::MatMul(MatMul { b, scales, siblings, .. }) => {
                 let all = [(b, scales)].into_iter().chain(siblings.iter().map(|sibling| (&sibling.b, &sibling.scales)));
-                all.map(|(b, scales)| self.factor(cx, b, scales.as_ref(), batch)).collect()
+                let view = |(b, scales): (&Strided, &'a Option<Scales>)| {
+                    let transposed = b.strides.iter().rev().take(2);
+                    let strides = b.strides[..self.batch_axes.len()].iter().chain(transposed).cloned().collect();
+                    (Strided { strides, ..b.clone() }, scales.as_ref())
+                };
+                all.map(view).collect()
             }
-            Contraction::Conv(conv) => {
-                let shape = [&[&self.columns * conv.groups], &window_of(conv)[..]].concat();
-                vec![
-                    self.weights(cx, conv.weights.clone(), &shape, 3, move |column| {
-                        vec![batch * &self.columns + column]
-                    }),
-                ]
-            }
-        };
-        matrices.into_iter().map(|matrix| Matrix { zero_point: self.zero_points[1], ..matrix }).collect()
-    }
-
-    fn factor<'c>(&'c self, cx: &'c Context, b: &Strided, scales: Option<&'c Scales>, batch: &'c Dim) -> Matrix<'c> {
-        let batch_rank = self.batch_axes.len();
-        let rank = b.strides.len();
-        let strides = [&b.strides[..batch_rank], &[b.strides[rank - 1].clone(), b.strides[rank - 2].clone()]].concat();
-        let shape = [self.batch_axes, &[self.columns.clone(), self.depth.clone()]].concat();
-        let outer = move |column: &Dim| [unflatten(batch.clone(), self.batch_axes), vec![column.clone()]].concat();
-        let scales = scales.map(|scales| (scales, &self.depth / scales.group));
-        Matrix { scales, ..self.weights(cx, Strided { strides, ..b.clone() }, &shape, 1, outer) }
-    }
-
-    /// The transposed right operand, from a view whose last `depth_axes` are summed. `outer` gives the coordinates
-    /// of a column along the other axes.
-    fn weights<'c>(
-        &self,
-        cx: &'c Context,
-        view: Strided,
-        shape: &[Dim],
-        depth_axes: usize,
-        outer: impl Fn(&Dim) -> Vec<Dim> + 'c,
-    ) -> Matrix<'c> {
-        let columns = self.columns.clone();
-        if let Some((storage, view, pitch)) = cx.packed(&view, shape, &(0..shape.len()).collect_vec(), depth_axes) {
-            let find = move |column: &Dim, depth: &Dim| Place::from(locate(&view, &outer(column)) + depth);
-            return Matrix::new(storage, [columns, pitch.into()], find);
+            Contraction::Conv(conv) => vec![(conv.weights.clone(), None)],
         }
-        let storage = cx.storage(view.slot);
-        let inner = shape[shape.len() - depth_axes..].to_vec();
-        let find = move |column: &Dim, depth: &Dim| {
-            Place::from(locate(&view, &[outer(column), unflatten(depth.clone(), &inner)].concat()))
+    }
+
+    /// The sizes of such a view's axes: those that choose a column, and those of the depth.
+    fn right_shape(&self) -> [Vec<Dim>; 2] {
+        match self.contraction {
+            Contraction::MatMul(_) => {
+                let columns = self.joined.as_ref().unwrap_or(&self.columns);
+                [[self.batch_axes, std::slice::from_ref(columns)].concat(), vec![self.depth.clone()]]
+            }
+            Contraction::Conv(conv) => [vec![&self.columns * conv.groups], window_of(conv).into()],
+        }
+    }
+
+    /// The coordinates of a column along the first of those.
+    fn right_column(&self, batch: &Dim, column: &Dim) -> Vec<Dim> {
+        let (batch, column) = self.own_column(batch, column);
+        match self.contraction {
+            Contraction::MatMul(_) => [unflatten(batch, self.batch_axes), vec![column]].concat(),
+            Contraction::Conv(_) => vec![batch * &self.columns + column],
+        }
+    }
+
+    /// The transpose of each right operand.
+    pub fn rights<'c>(&'c self, cx: &'c Context, batch: &'c Dim) -> Vec<Matrix<'c>> {
+        let [outer, inner] = self.right_shape();
+        let shape = [&outer[..], &inner].concat();
+        let matrix = |(view, scales): (Strided, Option<&'c Scales>)| {
+            let columns = self.columns.clone();
+            let matrix = match cx.packed(&view, &shape, &(0..shape.len()).collect_vec(), inner.len()) {
+                Some((storage, view, pitch)) => Matrix::new(storage, [columns, pitch.into()], move |column, depth| {
+                    Place::from(locate(&view, &self.right_column(batch, column)) + depth)
+                }),
+                None => {
+                    let inner = inner.clone();
+                    Matrix::new(cx.storage(view.slot), [columns, self.depth.clone()], move |column, depth| {
+                        let at = [self.right_column(batch, column), unflatten(depth.clone(), &inner)].concat();
+                        Place::from(locate(&view, &at))
+                    })
+                }
+            };
+            let scales = scales.map(|scales| (scales, &self.depth / scales.group));
+            Matrix { scales, zero_point: self.zero_points[1], ..matrix }
         };
-        Matrix::new(storage, [columns, self.depth.clone()], find)
+        self.right_views().into_iter().map(matrix).collect()
+    }
+
+    /// The right operands, packed so that each load of a subgroup reads neighbouring chunks, if no other kernel needs
+    /// them in another form. A row of such a matrix is 8 lines of a fragment, with their spans side by side.
+    pub fn bundled_rights<'c>(&'c self, cx: &'c Context, batch: &'c Dim, bundle: usize) -> Option<Vec<Matrix<'c>>> {
+        let [outer, inner] = self.right_shape();
+        let (column_axis, last) = (outer.len() - 1, outer.len() + inner.len() - 1);
+        let width = bundle * SIDE;
+        let is_whole =
+            divisible(self.joined.as_ref().unwrap_or(&self.columns), width) && divisible(&inner[inner.len() - 1], SPAN);
+        if !cx.body.owns_weights || !self.is_fixed() || !is_whole {
+            return None;
+        }
+        let matrix = |(view, scales): (Strided, Option<&Scales>)| {
+            let mut axes = outer.iter().chain(&inner).cloned().zip(view.strides.iter().cloned()).collect_vec();
+            let (along, across) = (axes[last].1.clone(), axes[column_axis].1.clone());
+            axes[last] = (&axes[last].0 / SPAN, &along * SPAN);
+            axes[column_axis] = (&axes[column_axis].0 / width, &across * width);
+            // The order of the columns is that of `Worker::column`.
+            axes.splice(outer.len()..outer.len(), [(bundle.into(), &across * 4), (2.into(), &across * 2)]);
+            axes.extend([(QUAD.into(), &across * (4 * bundle)), (2.into(), across), (SPAN.into(), along)]);
+            let (shape, strides): (Vec<Dim>, Vec<Dim>) = axes.into_iter().unzip();
+            let order = (0..shape.len()).collect_vec();
+            let packed = || cx.packed(&Strided { strides, ..view }, &shape, &order, inner.len() + 3);
+            let (storage, view, pitch) = scales.is_none().then(packed)??;
+            Some(Matrix::new(storage, [&self.columns / 8, pitch.into()], move |line, depth| {
+                let mut at = self.right_column(batch, &(line / (2 * bundle) * width));
+                at[column_axis] = &at[column_axis] / width;
+                at.extend([line / 2 % bundle, line % 2]);
+                Place::from(locate(&view, &at) + depth)
+            }))
+        };
+        self.right_views().into_iter().map(matrix).collect()
     }
 }
 

@@ -39,6 +39,11 @@ impl Unit {
         matches!(self, Self::Subgroup { .. })
     }
 
+    /// Whether it is known which elements of its matrices each invocation holds.
+    pub fn has_fragments(self, hardware: &Hardware) -> bool {
+        hardware.known_fragments && matches!(self, Self::Subgroup { dtype: DType::F16 | DType::BF16, .. })
+    }
+
     pub fn byte_dot(self) -> Option<ByteDot> {
         if let Self::Bytes(dot) = self { Some(dot) } else { None }
     }
@@ -118,10 +123,22 @@ pub enum Layout {
     Across,
 }
 
+/// How the operands reach a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Feed {
+    /// Both through panels in shared memory.
+    Panels,
+    /// The left through shared memory, and the right ones straight to the registers. See [`super::fragments`].
+    Staged,
+    /// All straight to the registers. That has no barrier to wait at, and suits small products.
+    Direct,
+}
+
 /// The part of a product that one workgroup sums.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tile {
     pub unit: Unit,
+    pub feed: Feed,
     /// Its rows and columns.
     pub size: [usize; 2],
     /// Those of one worker.
@@ -151,6 +168,7 @@ impl Tile {
         let layouts = [Layout::Along; 2];
         let whole = Self {
             unit,
+            feed: Feed::Panels,
             size,
             each,
             results: 1,
@@ -170,6 +188,9 @@ impl Tile {
     /// The tile with as many buffers and as few rounds as the device has room for.
     pub fn fitted(mut self, hardware: &Hardware) -> Option<Self> {
         let room = hardware.shared_bytes / Shared::CHUNK_BYTES;
+        if self.feed != Feed::Panels {
+            return Some(self).filter(|tile| tile.threads() <= hardware.threads && tile.shared_chunks() <= room);
+        }
         self.buffers = (room / self.stage_chunks()).clamp(1, 2);
         let bands = self.fragments()[0] / if self.layouts[0] == Layout::Across { 4 } else { 1 };
         let mut ways = (1..=bands).filter(|&rounds| bands.is_multiple_of(rounds)).map(|rounds| Self { rounds, ..self });
@@ -219,7 +240,12 @@ impl Tile {
     }
 
     pub fn shared_chunks(&self) -> usize {
-        (self.buffers * self.stage_chunks()).max(self.sum_chunks())
+        let slices = if self.k_slices > 1 { self.sums() * self.threads() / 4 } else { 1 };
+        match self.feed {
+            Feed::Panels => (self.buffers * self.stage_chunks()).max(self.sum_chunks()),
+            Feed::Staged => (2 * self.staged_chunks()).max(slices),
+            Feed::Direct => slices,
+        }
     }
 }
 
@@ -229,6 +255,11 @@ impl fmt::Display for Tile {
         write!(f, "tile {rows}x{columns}x{depth} in {each_rows}x{each_columns}")?;
         if self.layouts[0] == Layout::Across {
             write!(f, ", turned")?;
+        }
+        match self.feed {
+            Feed::Panels => {}
+            Feed::Staged => write!(f, ", staged")?,
+            Feed::Direct => write!(f, ", direct")?,
         }
         if self.unit.byte_dot().is_some() {
             write!(f, ", packed bytes")?;

@@ -19,10 +19,11 @@ use itertools::Itertools;
 use vitric_ir::{DType, Dim, Numeric, Result, view};
 
 use super::accumulator::Accumulator;
+use super::fragments::Worker;
 use super::matrix::Matrix;
 use super::panel::{Delivery, Panel};
 use super::problem::Problem;
-use super::tile::{Layout, Tile};
+use super::tile::{Feed, Layout, Tile};
 use crate::builder::{Operand, Shared, Ty, Val, barrier, when};
 use crate::context::{Context, Launch, divisible, typical};
 use crate::evaluate::{lanes_for, most_lanes};
@@ -41,13 +42,16 @@ const TOGETHER: usize = 4;
 const FIRST_LEVEL: usize = 2048;
 
 /// Neighbouring results that one invocation stores.
-struct Output {
-    points: Vec<Vec<Dim>>,
-    /// Where the first is in its band of the tile.
+pub struct Output {
+    pub points: Vec<Vec<Dim>>,
+    /// False where the tile reaches beyond the result.
+    pub wanted: Val,
+}
+
+/// Where the first of them is in its band of the tile.
+struct Origin {
     row: Dim,
     column: Dim,
-    /// False where the tile reaches beyond the result.
-    wanted: Val,
 }
 
 /// How a workgroup stores one band of rows.
@@ -58,17 +62,17 @@ struct Turns {
 }
 
 /// The work of one workgroup.
-struct Work<'a> {
-    cx: &'a Context<'a>,
-    problem: &'a Problem<'a>,
-    tile: &'a Tile,
-    shared: Shared,
+pub struct Work<'a> {
+    pub cx: &'a Context<'a>,
+    pub problem: &'a Problem<'a>,
+    pub tile: &'a Tile,
+    pub shared: Shared,
     number: Ty,
-    batch: Dim,
+    pub batch: Dim,
     /// Which split of K it sums.
-    split: Dim,
+    pub split: Dim,
     /// The tile's first row and column.
-    corner: [Dim; 2],
+    pub corner: [Dim; 2],
     /// The first that are its own to store.
     own: [Dim; 2],
 }
@@ -138,7 +142,7 @@ pub fn shader(source: Source, problem: &Problem, tile: &Tile, is_deep: bool) -> 
         let own = [&at[2 - inner] * tile.size[0], &at[1 + inner] * tile.size[1]];
         let mut corner = [within(cx, &own[0], tile.size[0], &problem.rows), own[1].clone()];
         // A plain right operand is read in whole chunks of columns.
-        if !problem.right_is_plain || divisible(&problem.columns, tile.unit.lanes()) {
+        if tile.feed == Feed::Panels && (!problem.right_is_plain || divisible(&problem.columns, tile.unit.lanes())) {
             corner[1] = within(cx, &own[1], tile.size[1], &problem.columns);
         }
         let work = Work {
@@ -152,7 +156,10 @@ pub fn shader(source: Source, problem: &Problem, tile: &Tile, is_deep: bool) -> 
             corner,
             own,
         };
-        work.store(&work.sum(is_deep));
+        match tile.feed {
+            Feed::Panels => work.store(&work.sum(is_deep)),
+            Feed::Staged | Feed::Direct => Worker::new(&work).run(),
+        }
     })
 }
 
@@ -225,7 +232,7 @@ impl<'a> Work<'a> {
         };
         load_during(&Dim::ZERO, &|| {
             if tile.sums() * ROOMY <= cx.frugality.of(cx.hardware.registers.per_invocation + 1) {
-                self.prefetch(&self.outputs(&Dim::ZERO, &Dim::ZERO));
+                self.prefetch(&self.outputs(&Dim::ZERO, &Dim::ZERO).0);
             }
         });
         cx.for_range(&Dim::ZERO, &(&stages - 1), 1, |stage| {
@@ -259,9 +266,23 @@ impl<'a> Work<'a> {
         Turns { count: steps / together, outputs: together }
     }
 
+    /// The run of so many `lanes` that has this number in a `row` of the tile.
+    pub fn output(&self, row: &Dim, run: &Dim, lanes: usize) -> Output {
+        let Self { cx, problem, .. } = *self;
+        let (whole_row, has_row) = cx.clamp(&(&self.corner[0] + row), &problem.rows);
+        let (whole_run, has_run) = cx.clamp(&(&self.corner[1] / lanes + run), &(&problem.columns / lanes));
+        let points = (0..lanes).map(|lane| problem.point(&self.batch, &whole_row, &(&whole_run * lanes + lane)));
+        let is_own = |side: usize, at: &Dim| {
+            let is_moved = self.corner[side] != self.own[side];
+            if is_moved { cx.index(at).ge(cx.index(&self.own[side])) } else { true.of(Ty::Bool) }
+        };
+        let wanted = has_row & has_run & is_own(0, &whole_row) & is_own(1, &(&whole_run * lanes));
+        Output { points: points.collect(), wanted }
+    }
+
     /// What this invocation stores in one turn of a round.
-    fn outputs(&self, round: &Dim, turn: &Dim) -> Vec<Output> {
-        let Self { cx, problem, tile, .. } = *self;
+    fn outputs(&self, round: &Dim, turn: &Dim) -> (Vec<Output>, Vec<Origin>) {
+        let Self { cx, tile, .. } = *self;
         let band = tile.size[0] / tile.rounds;
         let lanes = self.lanes();
         let together = self.turns().outputs;
@@ -269,52 +290,40 @@ impl<'a> Work<'a> {
             let number = &cx.thread + (turn * together + step) * cx.threads;
             let across = tile.size[1] / lanes;
             let (row, run) = (&number / across, cx.remainder(&number, across));
-            let (whole_row, has_row) = cx.clamp(&(&self.corner[0] + round * band + &row), &problem.rows);
-            let (whole_run, has_run) = cx.clamp(&(&self.corner[1] / lanes + &run), &(&problem.columns / lanes));
-            let points = (0..lanes).map(|lane| problem.point(&self.batch, &whole_row, &(&whole_run * lanes + lane)));
-            let is_own = |side: usize, at: &Dim| {
-                if self.corner[side] == self.own[side] {
-                    true.of(Ty::Bool)
-                } else {
-                    cx.index(at).ge(cx.index(&self.own[side]))
-                }
-            };
-            let wanted = cx.inside(&row, &band.into())
-                & has_row
-                & has_run
-                & is_own(0, &whole_row)
-                & is_own(1, &(&whole_run * lanes));
-            Output { points: points.collect(), row, column: run * lanes, wanted }
+            let output = self.output(&(round * band + &row), &run, lanes);
+            let wanted = cx.inside(&row, &band.into()) & output.wanted;
+            (Output { wanted, ..output }, Origin { row, column: run * lanes })
         };
-        (0..together).map(output).collect()
+        (0..together).map(output).unzip()
     }
 
-    fn prefetch(&self, outputs: &[Output]) {
+    pub fn prefetch(&self, outputs: &[Output]) {
         if self.tile.k_splits == 1 {
             outputs.iter().for_each(|output| self.cx.at(output.points.clone()).prefetch());
         }
     }
 
-    /// Carries out the epilogue of one output, or leaves its sums for the second pass.
-    fn finish(&self, panels: &[Panel], Output { points, row, column, .. }: &Output) {
-        let Self { cx, problem, tile, .. } = *self;
-        let read = |panel: &Panel| {
-            let chunks = 0..points.len().div_ceil(4);
-            let sums =
-                chunks.flat_map(|chunk| tile.read(cx, panel, self.number, row, &(column / 4 + chunk))).collect_vec();
-            let lane = cx.index(&(column % 4));
-            if points.len() > 1 {
-                sums
-            } else {
-                vec![(1..4).fold(sums[0], |chosen, at| lane.equals(at).select(sums[at], chosen))]
-            }
-        };
-        if tile.k_splits == 1 {
-            return panels.iter().map(read).fold(cx.at(points.clone()), |lanes, sums| lanes.with(sums)).store();
+    /// So many neighbouring sums of a panel.
+    fn read(&self, panel: &Panel, Origin { row, column }: &Origin, lanes: usize) -> Vec<Val> {
+        let Self { cx, tile, .. } = *self;
+        let chunk = |chunk: usize| tile.read(cx, panel, self.number, row, &(column / 4 + chunk));
+        let sums = (0..lanes.div_ceil(4)).flat_map(chunk).collect_vec();
+        if lanes > 1 {
+            return sums;
         }
-        for (result, panel) in panels.iter().enumerate() {
+        let lane = cx.index(&(column % 4));
+        vec![(1..4).fold(sums[0], |chosen, at| lane.equals(at).select(sums[at], chosen))]
+    }
+
+    /// Carries out the epilogue of one output, or leaves the `sums` of each result for the second pass.
+    pub fn finish(&self, Output { points, .. }: &Output, sums: Vec<Vec<Val>>) {
+        let Self { cx, problem, tile, .. } = *self;
+        if tile.k_splits == 1 {
+            return sums.into_iter().fold(cx.at(points.clone()), |lanes, sums| lanes.with(sums)).store();
+        }
+        for (result, sums) in sums.iter().enumerate() {
             let places = points.iter().map(|point| Place::from(partial(cx, problem, &self.split, result, point)));
-            cx.scratch(Parameter::Next, sum_dtype(problem)).store(&places.collect_vec(), &read(panel));
+            cx.scratch(Parameter::Next, sum_dtype(problem)).store(&places.collect_vec(), sums);
         }
     }
 
@@ -325,15 +334,18 @@ impl<'a> Work<'a> {
         let panels =
             Self::followed(Panel { shared: self.shared, start: Dim::ZERO, rows, width }, tile.results - 1, size);
         cx.for_range(&Dim::ZERO, &tile.rounds.into(), 1, |round| {
-            self.prefetch(&self.outputs(&round, &Dim::ZERO));
+            self.prefetch(&self.outputs(&round, &Dim::ZERO).0);
             barrier();
             (0..tile.rounds)
                 .for_each(|this| when(cx.index(&round).equals(this), || sums.write(&panels, this, tile.rounds)));
             barrier();
             cx.for_range(&Dim::ZERO, &self.turns().count.into(), 1, |turn| {
-                let outputs = self.outputs(&round, &turn);
+                let (outputs, origins) = self.outputs(&round, &turn);
                 self.prefetch(&outputs);
-                outputs.iter().for_each(|output| when(output.wanted, || self.finish(&panels, output)));
+                for (output, origin) in outputs.iter().zip(&origins) {
+                    let sums = |panel: &Panel| self.read(panel, origin, output.points.len());
+                    when(output.wanted, || self.finish(output, panels.iter().map(sums).collect()));
+                }
             });
         });
     }

@@ -195,8 +195,13 @@ struct Running {
 
 pub fn shader(source: Source, attention: &Attention, blocking: &Blocking) -> Result<Shader> {
     let Tile { unit, size: [height, block], .. } = blocking.scores;
-    let group =
-        Group { height, threads: blocking.scores.threads(), unit, method: format!("blocks of {height}x{block}") };
+    let group = Group {
+        height,
+        threads: blocking.scores.threads(),
+        splits: 1,
+        unit,
+        method: format!("blocks of {height}x{block}"),
+    };
     each_band(source, attention, group, |band| {
         let team = Team::new(band.cx, band.cx.threads / height, 1);
         let shared = Shared::new(blocking.regions().iter().sum());

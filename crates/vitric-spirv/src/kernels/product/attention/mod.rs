@@ -18,6 +18,7 @@ mod blocks;
 mod registers;
 mod single;
 
+use std::cell::Cell;
 use std::f64::consts::LOG2_E;
 
 use blocks::Blocking;
@@ -43,8 +44,11 @@ const UNEVEN_KEYS: usize = 1024;
 /// How the work is divided.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Way {
-    /// A workgroup of so many threads for each query.
-    Single(usize),
+    /// So many workgroups of so many threads for each query.
+    Single {
+        splits: usize,
+        threads: usize,
+    },
     Blocks(Box<Blocking>),
     Registers(Bands),
 }
@@ -66,15 +70,21 @@ fn ways(source: Source, attention: &Attention, queries: usize) -> Vec<Way> {
     let per_processor = queries.div_ceil(hardware.processors);
     let most = if hardware.software { [1, 1] } else { [(per_processor / 2).min(rows), keys] };
     let mut blockings = Blocking::ranked(source, dtype, depths, most).into_iter().map(Box::new).map(Way::Blocks);
-    let single = single::threads(hardware, dtype, depths, keys).map(Way::Single);
-    let [narrow, wide] = [1, 2].map(|fragments| Bands::new(hardware, dtype, depths, fragments).map(Way::Registers));
+    let single = single::threads(hardware, dtype, depths, keys)
+        .map(|threads| Way::Single { splits: single::splits(source, attention, threads), threads });
+    let [narrow, wide, tall] =
+        [[4, 1], [4, 2], [8, 1]].map(|shape| Bands::new(hardware, dtype, depths, shape).map(Way::Registers));
     let expected = match per_processor {
         _ if per_processor <= 1 || rows == 1 => single.clone(),
-        256.. if rows >= 128 && depths[0] >= 64 && wide.is_some() => wide.clone(),
+        // Two fragments share the reads of a block, but leave too few registers for a bias.
+        512.. if rows >= 1024 && depths[0] >= 64 && wide.is_some() && registers::is_plain(body, attention) => {
+            wide.clone()
+        }
+        256.. if rows >= 1024 && tall.is_some() => tall.clone(),
         32.. if rows >= 32 => narrow.clone(),
         _ => None,
     };
-    [expected, blockings.next(), narrow, wide, single]
+    [expected, blockings.next(), narrow, wide, tall, single]
         .into_iter()
         .flatten()
         .chain(blockings.take(CANDIDATES))
@@ -87,11 +97,16 @@ pub fn generate(source: Source, attention: &Attention) -> Result<Code> {
         let mut ways = ways(source, attention, queries);
         ways.swap_remove(source.candidate % ways.len())
     };
-    for_sizes(&source.body.space[..3].iter().product(), pick, |way| match way {
-        Way::Single(threads) => single::shader(source, attention, *threads),
+    let scratch = Cell::new(0);
+    let code = for_sizes(&source.body.space[..3].iter().product(), pick, |way| match way {
+        &Way::Single { splits, threads } => {
+            scratch.set(single::scratch_bytes(source, attention, splits));
+            single::shader(source, attention, threads, splits)
+        }
         Way::Blocks(blocking) => blocks::shader(source, attention, blocking),
         Way::Registers(bands) => registers::shader(source, attention, bands),
-    })
+    })?;
+    Ok(Code { scratch: scratch.get().into(), ..code })
 }
 
 /// The rows that one workgroup takes. They are numbered over the queries of all heads that share one key head.
@@ -104,6 +119,9 @@ struct Band<'a> {
     rows: Dim,
     first: Dim,
     height: usize,
+    /// Which of how many workgroups this is that share the band, and take its blocks in turn.
+    split: Dim,
+    splits: usize,
     /// How many keys at the start, and how many at the end, none of its queries sees.
     margins: Option<[Val; 2]>,
 }
@@ -113,17 +131,21 @@ struct Group {
     /// Its rows.
     height: usize,
     threads: usize,
+    /// How many workgroups share them.
+    splits: usize,
     unit: Unit,
     method: String,
 }
 
 /// A shader in which each workgroup runs `main` on its band.
 fn each_band(source: Source, attention: &Attention, group: Group, main: impl FnOnce(&Band)) -> Result<Shader> {
-    let Group { height, threads, unit, method } = group;
+    let Group { height, threads, splits, unit, method } = group;
     let space = &source.body.space;
     let rows = &space[2] * attention.sharing;
-    let grid = [space[0].clone(), &space[1] / attention.sharing, rows.div_ceil(height)];
-    source.shader(Launch { threads, groups: grid.iter().product(), matrices: unit.has_matrices(), method }, |cx| {
+    let grid = [space[0].clone(), &space[1] / attention.sharing, rows.div_ceil(height) * splits];
+    // A device with matrices has Vulkan's memory model turned on, and splits must then meet by its rules.
+    let matrices = unit.has_matrices() || (splits > 1 && source.hardware.matrix.is_some());
+    source.shader(Launch { threads, groups: grid.iter().product(), matrices, method }, |cx| {
         let [batch, head, band] = if attention.causal && typical(&attention.keys) >= UNEVEN_KEYS {
             let [batches, heads, bands] = grid.clone();
             let [from_last, batch, head] = cx.place_in(&[bands.clone(), batches, heads]);
@@ -131,7 +153,8 @@ fn each_band(source: Source, attention: &Attention, group: Group, main: impl FnO
         } else {
             cx.place_in(&grid)
         };
-        let band = Band { cx, attention, head: [batch, head], rows, first: band * height, height, margins: None };
+        let (first, split) = (&band / splits * height, cx.remainder(&band, splits));
+        let band = Band { cx, attention, head: [batch, head], rows, first, height, split, splits, margins: None };
         main(&Band { margins: band.least_margins(), ..band });
     })
 }
@@ -188,16 +211,23 @@ impl<'a> Band<'a> {
         self.margins.map_or(Dim::ZERO, |[before, _]| self.cx.variable(before, keys + 1) / block)
     }
 
-    /// Runs `body` with the number of each block of so many keys that any of the band's queries can see.
-    fn for_blocks(&self, block: usize, body: impl FnOnce(Dim)) {
+    /// The number of the block after the last such.
+    fn end_block(&self, block: usize) -> Dim {
         let Self { cx, attention, .. } = *self;
         let seen = (&self.first + self.height).div_ceil(attention.sharing).lesser(&attention.keys);
         let blocks = attention.keys.div_ceil(block);
-        let mut end = if attention.causal { seen.div_ceil(block) } else { blocks.clone() };
+        let mut end = if attention.causal { seen.div_ceil(block) } else { blocks };
         if let Some([_, after]) = self.margins {
             end = end.lesser(&(&attention.keys - cx.variable(after, &attention.keys + 1)).div_ceil(block));
         }
-        for_range(cx.index(&self.first_block(block)), cx.index(&end), 1, |number| body(cx.variable(number, &blocks)));
+        end
+    }
+
+    /// Runs `body` with the number of each such block that this workgroup takes.
+    fn for_blocks(&self, block: usize, body: impl FnOnce(Dim)) {
+        let cx = self.cx;
+        let [first, end] = [self.first_block(block) + &self.split, self.end_block(block)].map(|at| cx.index(&at));
+        for_range(first, end, self.splits, |number| body(cx.variable(number, self.attention.keys.div_ceil(block))));
     }
 
     /// The scores for the dot products at some points, each with whether it has a key.

@@ -1,30 +1,41 @@
-//! Flash attention in the manner of FlashAttention-2: each subgroup takes queries of its own, whose scores, weights and
-//! sums all stay in its cooperative matrices.
+//! Flash attention in the manner of FlashAttention-2, for matrix units whose layout is known: each subgroup takes
+//! queries of its own, whose scores, weights and sums all stay in its registers.
 //!
 //! ```text
-//! queries -> shared memory -> matrices
+//! queries -> matrices
 //! for each block, while the next is on its way to shared memory:
-//!     dots = queries . keys;  online softmax on the matrices' elements;  sums += weights . [values, 1]
-//! sums -> shared memory;  store sums / their last column
+//!     dots = queries . keys
+//!     in a block on the diagonal or at the end:  hide the keys that a query does not see
+//!     online softmax, for which a quad joins the maxima of its two rows
+//!     sums += weights . values;  total += weights . ones
+//! store sums / total
 //! ```
+//!
+//! The keys of a block are dealt out so that an invocation has runs of 8 neighbours, and reads a mask in wide loads.
 
 use std::f64::consts::LOG2_E;
 
-use itertools::{Itertools, izip};
-use vitric_ir::{DType, Dim, Result, Scalar};
-use vitric_plan::Attention;
+use itertools::{Itertools, iproduct};
+use vitric_ir::{Binary, DType, Dim, Result, Scalar};
+use vitric_plan::{Attention, Body, Expr};
 
 use super::{Band, Group, each_band};
-use crate::builder::{Role, Shared, Ty, Val, Var, barrier, multiply_add};
+use crate::builder::fragment::{HOLDERS, QUAD, SIDE};
+use crate::builder::{Operand, Role, Shared, Ty, Val, Var, barrier, multiply_add, when};
+use crate::context::divisible;
+use crate::evaluate::Lanes;
+use crate::kernels::product::matrix::Matrix;
 use crate::kernels::product::panel::Panel;
 use crate::kernels::product::tile::Unit;
 use crate::{Hardware, Shader, Source};
 
-/// The rows and columns of a fragment.
-const SIDE: usize = 16;
-/// The keys of a block.
+/// The keys of a block, and the fragments that they make.
 const BLOCK: usize = 64;
-const SUBGROUPS: usize = 4;
+const STEPS: usize = BLOCK / SIDE;
+/// The neighbouring keys that an invocation has in two fragments.
+const RUN: usize = 8;
+/// The keys of a block that it has for each of its rows.
+const OWN_KEYS: usize = BLOCK / QUAD;
 /// The most fragments of queries and of sums that a subgroup has registers for.
 const MOST_FRAGMENTS: usize = 16;
 
@@ -32,6 +43,7 @@ const MOST_FRAGMENTS: usize = 16;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Bands {
     unit: Unit,
+    subgroups: usize,
     /// The fragments of rows that a subgroup takes.
     fragments: usize,
     /// Those along a key, and along a value.
@@ -42,17 +54,22 @@ pub struct Bands {
 
 impl Bands {
     /// The sizes for heads of these two depths, if the device can run them this way.
-    pub fn new(hardware: &Hardware, dtype: DType, depths: [usize; 2], fragments: usize) -> Option<Self> {
+    pub fn new(
+        hardware: &Hardware,
+        dtype: DType,
+        depths: [usize; 2],
+        [subgroups, fragments]: [usize; 2],
+    ) -> Option<Self> {
         let unit = Unit::of(hardware, dtype);
         let depths = depths.map(|depth| depth.div_ceil(SIDE));
-        let able = hardware.matrix_rows && unit.shape() == [SIDE; 3] && SUBGROUPS * unit.threads() <= hardware.threads;
-        let mut ways = [2, 1].into_iter().map(|buffers| Self { unit, fragments, depths, buffers });
-        let fits = |bands: &Self| bands.chunks() * Shared::CHUNK_BYTES <= hardware.shared_bytes;
+        let able = unit.has_fragments(hardware) && subgroups * HOLDERS <= hardware.threads;
+        let mut ways = [2, 1].into_iter().map(|buffers| Self { unit, subgroups, fragments, depths, buffers });
+        let fits = |bands: &Self| bands.buffers * bands.block_chunks() * Shared::CHUNK_BYTES <= hardware.shared_bytes;
         (able && fragments * (depths[0] + depths[1]) <= MOST_FRAGMENTS).then(|| ways.find(fits))?
     }
 
     fn height(&self) -> usize {
-        SUBGROUPS * self.fragments * SIDE
+        self.subgroups * self.fragments * SIDE
     }
 
     /// The chunks in a row of the keys (0) or the values (1).
@@ -63,27 +80,22 @@ impl Bands {
     fn block_chunks(&self) -> usize {
         Panel::chunks(BLOCK, self.width(0)) + Panel::chunks(BLOCK, self.width(1))
     }
-
-    /// The chunks in a row of the sums, which ends in a fragment for the total of the weights.
-    fn sum_width(&self) -> usize {
-        (self.depths[1] + 1) * SIDE / 4
-    }
-
-    /// The same shared memory holds first the queries, then the blocks, and then the sums.
-    fn chunks(&self) -> usize {
-        let [queries, sums] = [self.width(0), self.sum_width()].map(|width| Panel::chunks(self.height(), width));
-        queries.max(sums).max(self.buffers * self.block_chunks())
-    }
 }
 
-/// One fragment of rows, and its softmax over the keys so far.
+/// One of an invocation's rows, and its softmax over the keys so far.
+struct Row {
+    /// Its number in the band.
+    number: Dim,
+    query: Vec<Dim>,
+    greatest: Var,
+    /// Of the weights, which like the sums are relative to `greatest`.
+    total: Var,
+}
+
+/// One fragment of rows.
 struct Strip {
-    /// Its first row in the band.
-    first: Dim,
+    rows: [Row; 2],
     queries: Vec<Val>,
-    /// For each element that this invocation holds of a matrix: its query, and the greatest score of that.
-    elements: Vec<(Vec<Dim>, Var)>,
-    /// The last is the sum of the weights. All are relative to the greatest scores.
     sums: Vec<Var>,
 }
 
@@ -92,41 +104,55 @@ struct Work<'a> {
     band: &'a Band<'a>,
     bands: &'a Bands,
     shared: Shared,
-    /// The rows and the columns of the elements that this invocation holds of a matrix.
-    coordinates: [Vec<Dim>; 2],
+    /// This invocation's quad in its subgroup, and its number in that.
+    quad: Dim,
+    member: Dim,
+    /// If scores are only the dot products times a positive number: that number, which joins the exponential's own.
+    scale: Option<f64>,
+}
+
+fn plain_scale(body: &Body, attention: &Attention) -> Option<f64> {
+    let Expr::Binary(Binary::Mul, dot, scale) = body.exprs[attention.open_score].expr else { return None };
+    let (Expr::Result(_), Expr::Const(scale)) = (&body.exprs[dot].expr, &body.exprs[scale].expr) else { return None };
+    Some(scale.float()).filter(|scale| (f32::MIN_POSITIVE.into()..=1.0).contains(scale))
+}
+
+/// Whether the scores take nothing but the dot products.
+pub fn is_plain(body: &Body, attention: &Attention) -> bool {
+    plain_scale(body, attention).is_some()
 }
 
 pub fn shader(source: Source, attention: &Attention, bands: &Bands) -> Result<Shader> {
     let height = bands.height();
-    let unit = bands.unit;
-    let group =
-        Group { height, threads: SUBGROUPS * unit.threads(), unit, method: format!("{height} queries in registers") };
+    let method = format!("{height} queries in the registers of {} subgroups", bands.subgroups);
+    let group = Group { height, threads: bands.subgroups * HOLDERS, splits: 1, unit: bands.unit, method };
     each_band(source, attention, group, |band| {
-        let coordinates = [0, 1].map(|axis| {
-            let elements = unit.matrix(Role::Sum).zero().coordinates(axis).elements(SIDE * SIDE / unit.threads());
-            elements.into_iter().map(|element| band.cx.variable(element.convert(Ty::I32), SIDE)).collect()
-        });
-        Work { band, bands, shared: Shared::new(bands.chunks()), coordinates }.run();
+        let lane = band.cx.remainder(&band.cx.thread, HOLDERS);
+        let (quad, member) = (band.cx.pin(&(&lane / QUAD), &8.into()), band.cx.remainder(&lane, QUAD));
+        let shared = Shared::new(bands.buffers * bands.block_chunks());
+        Work { band, bands, shared, quad, member, scale: plain_scale(source.body, attention) }.run();
     })
 }
 
-impl Work<'_> {
-    fn panel(&self, rows: usize, width: usize) -> Panel {
-        Panel { shared: self.shared, start: Dim::ZERO, rows, width }
-    }
+/// The key of a block that a row of its panels holds.
+fn key_of(row: &Dim) -> Dim {
+    let (step, pair, member) = (row / SIDE, row / 8 % 2, row / 2 % QUAD);
+    (&step / 2 * QUAD + member) * RUN + step % 2 * 4 + pair * 2 + row % 2
+}
 
+impl Work<'_> {
     /// The panels of a block's keys and values.
     fn panels(&self, block: &Dim) -> [Panel; 2] {
         let bands = self.bands;
         let start = self.band.cx.pin(&(block % bands.buffers), &bands.buffers.into()) * bands.block_chunks();
-        let keys = Panel { start, ..self.panel(BLOCK, bands.width(0)) };
+        let keys = Panel { shared: self.shared, start, rows: BLOCK, width: bands.width(0) };
         [keys.clone(), keys.followed_by(BLOCK, bands.width(1))]
     }
 
-    /// The fragment of a panel that begins in a `row`, and is the one of this number along it.
-    fn fragment(&self, panel: &Panel, (role, by_rows): (Role, bool), row: &Dim, number: usize) -> Val {
-        let at = panel.at(self.band.cx, row, &(number * SIDE / self.bands.unit.lanes()).into());
-        self.shared.load_matrix(self.bands.unit.matrix(role), at, Panel::pitch(panel.width), by_rows)
+    /// The right factor in a panel for the keys of one `step`, which is the one of this number along them.
+    fn fragment(&self, panel: &Panel, by_rows: bool, step: usize, along: usize) -> Val {
+        let at = panel.at(self.band.cx, &(step * SIDE).into(), &(along * SIDE / self.bands.unit.lanes()).into());
+        self.shared.load_matrix(self.bands.unit.matrix(Role::Right), at, Panel::pitch(panel.width), by_rows)
     }
 
     fn run(&self) {
@@ -135,22 +161,16 @@ impl Work<'_> {
         let [queries, keys, values] = band.operands();
         let load_during = |block: &Dim, meanwhile: &mut dyn FnMut()| {
             let panels = self.panels(block);
-            let fetch = |(panel, operand): (&Panel, _)| {
-                panel.fetch(cx, operand, bands.unit, &|row| block * BLOCK + row, &Dim::ZERO)
-            };
+            let key = |row: &Dim| block * BLOCK + cx.pin(&key_of(row), &BLOCK.into());
+            let fetch = |(panel, operand): (&Panel, _)| panel.fetch(cx, operand, bands.unit, &key, &Dim::ZERO);
             let deliveries = panels.iter().zip([&keys, &values]).map(fetch).collect_vec();
             meanwhile();
             panels.iter().zip(&deliveries).for_each(|(panel, delivery)| panel.receive(cx, delivery));
             barrier();
         };
-        let panel = self.panel(bands.height(), bands.width(0));
         let mut strips = Vec::new();
-        let delivery = panel.fetch(cx, &queries, bands.unit, &|row| &band.first + row, &Dim::ZERO);
         load_during(&band.first_block(BLOCK), &mut || {
-            panel.receive(cx, &delivery);
-            barrier();
-            strips.extend((0..bands.fragments).map(|fragment| self.strip(&panel, fragment)));
-            barrier();
+            strips.extend((0..bands.fragments).map(|fragment| self.strip(&queries, fragment)));
         });
         band.for_blocks(BLOCK, |block| {
             load_during(&(&block + 1), &mut || {
@@ -160,92 +180,141 @@ impl Work<'_> {
                 }
             });
         });
-        self.store(&strips);
+        for (strip, half) in iproduct!(&strips, 0..2) {
+            let row = &strip.rows[half];
+            let total = row.total.get();
+            for ((along, sums), pair) in iproduct!(strip.sums.iter().enumerate(), 0..2) {
+                let number = &self.member + (2 * along + pair) * QUAD;
+                band.store(&row.number, &number, &sums.get().elements()[4 * half + 2 * pair..][..2], total);
+            }
+        }
     }
 
-    fn strip(&self, queries: &Panel, fragment: usize) -> Strip {
+    fn strip(&self, queries: &Matrix, fragment: usize) -> Strip {
         let Self { band, bands, .. } = *self;
-        let first = (&band.cx.thread / bands.unit.threads() * bands.fragments + fragment) * SIDE;
-        let element = |row: &Dim| (band.own_query(&(&first + row)).0, Var::new(Ty::F32.zero().like(f64::NEG_INFINITY)));
+        let rows = [0, SIDE / 2].map(|half| {
+            let number = (&band.cx.thread / HOLDERS * bands.fragments + fragment) * SIDE + &self.quad + half;
+            let greatest = Var::new(f64::NEG_INFINITY.of(Ty::F32));
+            Row { query: band.own_query(&number).0, number, greatest, total: Var::new(Ty::F32.zero()) }
+        });
+        let dtype = band.cx.body.slots[band.attention.query.slot];
+        let factor = |along: usize| {
+            let word = |at: usize| {
+                let number = &self.member + (2 * along + at % 2) * QUAD;
+                queries.fetch(band.cx, &(&band.first + &rows[at / 2].number), &number, 2).factors(dtype)
+            };
+            bands.unit.matrix(Role::Left).from_words([0, 1, 2, 3].map(word))
+        };
         Strip {
-            queries: (0..bands.depths[0]).map(|at| self.fragment(queries, (Role::Left, true), &first, at)).collect(),
-            elements: self.coordinates[0].iter().map(element).collect(),
-            sums: (0..=bands.depths[1]).map(|_| Var::new(bands.unit.matrix(Role::Sum).zero())).collect(),
-            first,
+            queries: (0..bands.depths[0]).map(factor).collect(),
+            sums: (0..bands.depths[1]).map(|_| Var::new(bands.unit.matrix(Role::Sum).zero())).collect(),
+            rows,
         }
+    }
+
+    /// The key of this number among the invocation's own in a block. It may be past the end.
+    fn key(&self, block: &Dim, number: usize) -> Dim {
+        block * BLOCK + (&self.member + number / RUN * QUAD) * RUN + number % RUN
+    }
+
+    /// The points where a row meets the invocation's keys, with their loads started. Keys past the end repeat others.
+    fn meetings(&self, row: &Row, block: &Dim) -> Lanes<'_> {
+        let Band { cx, attention, .. } = self.band;
+        let together = [RUN, 4, 2].into_iter().find(|&run| divisible(&attention.keys, run)).unwrap_or(1);
+        let point = |number: usize| {
+            let mut key = self.key(block, number);
+            if !key.at_most(&attention.keys - 1) {
+                key = cx.clamp(&(key / together), &(&attention.keys / together)).0 * together + number % together;
+            }
+            [&row.query[..], &[Dim::ZERO, key]].concat()
+        };
+        let meetings = cx.at((0..OWN_KEYS).map(point).collect());
+        meetings.prefetch_for([attention.open_score]);
+        meetings
     }
 
     fn add_block(&self, strips: &[Strip], block: &Dim) {
         let unit = self.bands.unit;
         let [keys, values] = self.panels(block);
-        let steps = BLOCK / SIDE;
-        let mut dots = vec![vec![unit.matrix(Role::Sum).zero(); steps]; strips.len()];
-        for (along, step) in (0..self.bands.depths[0]).cartesian_product(0..steps) {
-            let keys = self.fragment(&keys, (Role::Right, false), &(step * SIDE).into(), along);
-            strips
-                .iter()
-                .zip(&mut dots)
-                .for_each(|(strip, dots)| dots[step] = multiply_add(strip.queries[along], keys, dots[step]));
+        let rows = strips.iter().flat_map(|strip| &strip.rows).collect_vec();
+        let meetings = rows.iter().map(|row| self.meetings(row, block)).collect_vec();
+        let mut dots = vec![[unit.matrix(Role::Sum).zero(); STEPS]; strips.len()];
+        for (along, step) in iproduct!(0..self.bands.depths[0], 0..STEPS) {
+            let keys = self.fragment(&keys, false, step, along);
+            for (strip, dots) in strips.iter().zip(&mut dots) {
+                dots[step] = multiply_add(strip.queries[along], keys, dots[step]);
+            }
         }
-        let weights = strips.iter().zip(&dots).map(|(strip, dots)| self.weigh(strip, dots, block)).collect_vec();
-        let one = Scalar::Float(1.0).encode(self.band.cx.body.slots[self.band.attention.value.slot]);
-        for (step, along) in (0..steps).cartesian_product(0..=self.bands.depths[1]) {
-            let values = match along < self.bands.depths[1] {
-                true => self.fragment(&values, (Role::Right, true), &(step * SIDE).into(), along),
-                false => unit.matrix(Role::Right).filled(one as u32),
-            };
+        let scores = |(row, meetings): (usize, Lanes)| {
+            let dots = dots[row / 2].iter().flat_map(|dots| dots.elements()[4 * (row % 2)..][..4].to_vec()).collect();
+            match self.scale {
+                Some(_) => dots,
+                None => meetings.with(Vec::new()).with(dots).value(self.band.attention.open_score),
+            }
+        };
+        let scores = self.hide(&rows, block, meetings.into_iter().enumerate().map(scores).collect());
+        let weights =
+            strips.iter().zip(scores.chunks(2)).map(|(strip, scores)| self.weigh(strip, scores)).collect_vec();
+        for (step, along) in iproduct!(0..STEPS, 0..self.bands.depths[1]) {
+            let values = self.fragment(&values, true, step, along);
             for (strip, weights) in strips.iter().zip(&weights) {
                 strip.sums[along].set(multiply_add(weights[step], values, strip.sums[along].get()));
             }
         }
     }
 
-    /// Turns the dot products of a block into weights, and shrinks the earlier sums to match them.
-    fn weigh(&self, strip: &Strip, dots: &[Val], block: &Dim) -> Vec<Val> {
-        let count = strip.elements.len();
-        let blank = self.bands.unit.matrix(Role::Sum).zero();
-        let scores = |(step, dots): (usize, &Val)| {
-            let meet = |((query, _), column): (&(Vec<Dim>, Var), &Dim)| {
-                self.band.meeting(query, &(block * BLOCK + step * SIDE + column))
-            };
-            self.band.scores(strip.elements.iter().zip(&self.coordinates[1]).map(meet), dots.elements(count))
-        };
-        let scores = dots.iter().enumerate().map(scores).collect_vec();
-        let before = strip.elements.iter().map(|(_, greatest)| greatest.get()).collect_vec();
-        let own =
-            (0..count).map(|at| scores.iter().fold(before[at], |greatest, scores| greatest.rough_max(scores[at])));
-        let now = blank.with_elements(own).row_maxima().elements(count);
-        strip.elements.iter().zip(&now).for_each(|((_, greatest), &now)| greatest.set(now));
-        // These devices give 0 for the exponential of negative infinity, so only the greatest needs care.
-        let weights = |scores: &[Val]| {
-            let weight = |(&score, &now): (&Val, &Val)| {
-                ((score - (!now.equals(f64::NEG_INFINITY)).select(now, 0)) * LOG2_E).rough_exp2()
-            };
-            scores.iter().zip(&now).map(weight).collect_vec()
-        };
-        for sum in &strip.sums {
-            sum.set(
-                blank.with_elements(izip!(sum.get().elements(count), weights(&before)).map(|(sum, decay)| sum * decay)),
-            );
+    /// The scores of each row, with negative infinity for the keys past the end or past the diagonal.
+    fn hide(&self, rows: &[&Row], block: &Dim, scores: Vec<Vec<Val>>) -> Vec<Vec<Val>> {
+        let Band { cx, attention, .. } = self.band;
+        if !attention.causal && divisible(&attention.keys, BLOCK) {
+            return scores;
         }
-        scores.iter().map(|scores| blank.with_elements(weights(scores)).as_left()).collect()
+        let seen_by = |position: &Dim| {
+            cx.index(&if attention.causal { attention.keys.lesser(&(position + 1)) } else { attention.keys.clone() })
+        };
+        let scores = scores.into_iter().map(|row| row.into_iter().map(Var::new).collect_vec()).collect_vec();
+        when(seen_by(&(&self.band.first / attention.sharing)).lt(cx.index(&((block + 1) * BLOCK))), || {
+            for (row, scores) in rows.iter().zip(&scores) {
+                let seen = seen_by(&row.query[2]) - cx.index(&self.key(block, 0));
+                for (number, score) in scores.iter().enumerate() {
+                    let distance = cx.index(&(self.key(block, number) - self.key(block, 0)));
+                    score.set(distance.lt(seen).select(score.get(), f64::NEG_INFINITY));
+                }
+            }
+        });
+        scores.iter().map(|row| row.iter().map(|score| score.get()).collect()).collect()
     }
 
-    /// Passes the sums through shared memory, so that each invocation gets neighbouring ones.
-    fn store(&self, strips: &[Strip]) {
-        let Self { band, bands, .. } = *self;
-        let cx = band.cx;
-        let panel = self.panel(bands.height(), bands.sum_width());
-        let runs = bands.width(1);
-        for (strip, along) in strips.iter().cartesian_product(0..=bands.depths[1]) {
-            let at = panel.at(cx, &strip.first, &(along * SIDE / 4).into());
-            self.shared.store_matrix(at, Panel::pitch(panel.width), strip.sums[along].get());
-        }
-        barrier();
-        cx.for_range(&cx.thread, &(bands.height() * runs).into(), cx.threads, |number| {
-            let (row, run) = (&number / runs, &number % runs);
-            let read = |chunk: Dim| self.shared.load_as(Ty::F32, panel.at(cx, &row, &chunk));
-            band.store(&row, &run, &[read(&run * 2), read(&run * 2 + 1)].concat(), read((2 * runs).into())[0]);
+    /// Turns the scores of a strip's two rows into a factor for each step, and shrinks the earlier sums to match them.
+    fn weigh(&self, strip: &Strip, scores: &[Vec<Val>]) -> Vec<Val> {
+        let unit = self.bands.unit;
+        let factor = self.scale.unwrap_or(1.0) * LOG2_E;
+        let [(first, first_decay), (second, second_decay)] = [0, 1].map(|half| {
+            let before = strip.rows[half].greatest.get();
+            let own = scores[half].iter().fold(before, |greatest, &score| greatest.rough_max(score));
+            let joined = |own: Val, lane: usize| own.rough_max(own.bitcast(Ty::I32).shuffle_xor(lane).bitcast(Ty::F32));
+            let now = [1, 2].into_iter().fold(own, joined);
+            strip.rows[half].greatest.set(now);
+            // These devices give 0 for the exponential of negative infinity, so only the greatest needs care.
+            let base = (!now.equals(f64::NEG_INFINITY)).select(now, 0);
+            let weight = |score: Val| ((score - base) * factor).rough_exp2();
+            (scores[half].iter().map(|&score| weight(score)).collect_vec(), weight(before))
         });
+        let decays = [first_decay, second_decay];
+        for sum in &strip.sums {
+            let shrunk = sum.get().elements().into_iter().enumerate().map(|(at, sum)| sum * decays[at / 4]);
+            sum.set(unit.matrix(Role::Sum).from_elements(&shrunk.collect_vec()));
+        }
+        let steps = first.chunks(4).zip(second.chunks(4));
+        let weights = steps.map(|(a, b)| unit.matrix(Role::Left).from_numbers(&[a, b].concat())).collect_vec();
+        // The total is that of the weights as they were rounded.
+        let one = Scalar::Float(1.0).encode(self.band.cx.body.slots[self.band.attention.value.slot]);
+        let ones = unit.matrix(Role::Right).filled(one as u32);
+        let totals =
+            weights.iter().fold(unit.matrix(Role::Sum).zero(), |sum, &weights| multiply_add(weights, ones, sum));
+        for (half, row) in strip.rows.iter().enumerate() {
+            row.total.set(row.total.get().mul_add(decays[half], totals.elements()[4 * half]));
+        }
+        weights
     }
 }
