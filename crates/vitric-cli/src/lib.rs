@@ -42,6 +42,8 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Write a model as one .vitric file, which loads quickly and needs no other
     Compile(compile::Compile),
+    /// Turn a model's weights into integers, which makes it smaller and faster
+    Quantize(commands::quantize::Quantize),
     /// Write a model as TOSA
     Lower(lower::Lower),
     /// Write, run and judge conformance tests
@@ -100,6 +102,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Check(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
         Command::Compile(command) => command.execute(),
+        Command::Quantize(command) => command.execute(),
         Command::Lower(command) => command.execute(),
         Command::Conform(command) => command.execute(),
         Command::CostModel(command) => command.execute(),

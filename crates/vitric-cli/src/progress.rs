@@ -1,4 +1,4 @@
-//! Shows on standard error how far a long load has come. A short one shows nothing.
+//! Shows on standard error how far a long job has come. A short one shows nothing.
 
 use std::io::{self, IsTerminal};
 use std::sync::{Mutex, PoisonError};
@@ -24,7 +24,7 @@ fn bar() -> ProgressBar {
 }
 
 impl Display {
-    fn show(&mut self, LoadProgress { step, done, total, .. }: LoadProgress, is_terminal: bool) {
+    fn show(&mut self, step: &'static str, done: usize, total: usize, is_terminal: bool) {
         if !is_terminal && self.since.elapsed() >= LINE_EVERY {
             crate::note(format_args!("{step}: {done} of {total}"));
             self.since = Instant::now();
@@ -37,9 +37,27 @@ impl Display {
     }
 }
 
+/// The progress of one job that begins now. Its bar goes when it is dropped.
+pub struct Progress {
+    display: Mutex<Display>,
+    is_terminal: bool,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        Self {
+            display: Mutex::new(Display { since: Instant::now(), bar: None }),
+            is_terminal: io::stderr().is_terminal(),
+        }
+    }
+
+    pub fn show(&self, step: &'static str, done: usize, total: usize) {
+        self.display.lock().unwrap_or_else(PoisonError::into_inner).show(step, done, total, self.is_terminal);
+    }
+}
+
 /// The same options for one load that begins now, which shows its progress. The bar goes when they are dropped.
 pub fn with_progress(options: CompileOptions) -> CompileOptions {
-    let display = Mutex::new(Display { since: Instant::now(), bar: None });
-    let is_terminal = io::stderr().is_terminal();
-    options.progress(move |progress| display.lock().unwrap_or_else(PoisonError::into_inner).show(progress, is_terminal))
+    let progress = Progress::new();
+    options.progress(move |LoadProgress { step, done, total, .. }| progress.show(step, done, total))
 }

@@ -6,6 +6,8 @@ mod backend;
 mod bind;
 #[allow(unsafe_code)]
 mod checked;
+#[allow(unsafe_code)]
+mod cores;
 mod fetch;
 #[allow(unsafe_code)]
 mod frame;
@@ -21,6 +23,7 @@ mod packed;
 #[allow(unsafe_code)]
 mod pool;
 mod program;
+mod restraint;
 #[allow(unsafe_code)]
 mod simd;
 #[allow(unsafe_code)]
@@ -53,7 +56,7 @@ pub struct Cpu {
 }
 
 fn available_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS))
+    cores::fast_processors().min(MAX_THREADS)
 }
 
 impl Cpu {
@@ -62,15 +65,11 @@ impl Cpu {
         threads.unwrap_or_else(available_threads) * Isa::available().last().map_or(1, |isa| isa.lanes())
     }
 
-    /// Uses the fastest instruction set, and by default every processor that the process may run on.
+    /// Uses the fastest instruction set, and by default every fast processor that the process may run on.
     pub fn new(threads: Option<usize>) -> Result<Self> {
         let threads = threads.unwrap_or_else(available_threads);
         ensure!((1..=MAX_THREADS).contains(&threads), Argument, "expected 1 to {MAX_THREADS} threads, got {threads}");
-        Ok(Self {
-            isa: *Isa::available().last().expect("the portable set is always there"),
-            pool: Arc::new(Pool::new(threads)?),
-            lengths: None,
-        })
+        Ok(Self { isa: Isa::chosen()?, pool: Arc::new(Pool::new(threads)?), lengths: None })
     }
 
     /// The same threads with another of [`Isa::available`], so that tests can reach each.

@@ -12,6 +12,7 @@ use vitric_fork::Process;
 use vitric_ir::{Result, error};
 
 use crate::fetch::{Fetcher, Wanted};
+use crate::restraint::Restraint;
 
 /// How long a thread waits for the next job before it sleeps. Waking it takes longer than many a kernel.
 const PATIENCE: Duration = Duration::from_micros(500);
@@ -36,6 +37,8 @@ struct Shared {
     state: AtomicU64,
     work: UnsafeCell<&'static Work<'static>>,
     shares: Vec<Share>,
+    /// How many threads take part in jobs.
+    active: AtomicUsize,
     panicked: AtomicBool,
     closing: AtomicBool,
 }
@@ -46,14 +49,17 @@ unsafe impl Sync for Shared {}
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    busy: Mutex<()>,
+    /// Whoever holds it has the workers.
+    busy: Mutex<Restraint>,
     /// The workers exist only in this process, and not in one that is forked from it.
     process: Process,
 }
 
 impl Shared {
     /// A thread starts on its own share, so that successive kernels find their data in the same core's cache.
-    fn drain(&self, thread: usize, work: &Work) {
+    /// The result is how many tasks it did.
+    fn drain(&self, thread: usize, work: &Work) -> usize {
+        let mut done = 0;
         let tasks = || {
             for share in self.shares[thread..].iter().chain(&self.shares[..thread]) {
                 let end = share.end.load(Relaxed);
@@ -61,6 +67,7 @@ impl Shared {
                     let task = share.next.fetch_add(1, Relaxed);
                     if task < end {
                         work(thread, task);
+                        done += 1;
                     }
                 }
             }
@@ -68,6 +75,7 @@ impl Shared {
         if catch_unwind(AssertUnwindSafe(tasks)).is_err() {
             self.panicked.store(true, Relaxed);
         }
+        done
     }
 
     fn serve(&self, thread: usize) {
@@ -75,6 +83,10 @@ impl Shared {
         let mut idle_since = Instant::now();
         let mut fetcher = Fetcher::default();
         while !self.closing.load(Acquire) {
+            if thread >= self.active.load(Relaxed) {
+                thread::park();
+                continue;
+            }
             let state = self.state.load(Relaxed);
             if state / JOB == done {
                 if idle_since.elapsed() < PATIENCE {
@@ -104,10 +116,16 @@ impl Pool {
             state: AtomicU64::new(0),
             work: UnsafeCell::new(&|_, _| {}),
             shares: (0..threads).map(|_| Share::default()).collect(),
+            active: AtomicUsize::new(threads),
             panicked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         });
-        let mut pool = Self { shared, workers: Vec::new(), busy: Mutex::new(()), process: Process::current() };
+        let mut pool = Self {
+            shared,
+            workers: Vec::new(),
+            busy: Mutex::new(Restraint::new(threads, Instant::now())),
+            process: Process::current(),
+        };
         for number in 1..threads {
             let shared = pool.shared.clone();
             let worker = thread::Builder::new().name(format!("vitric-{number}")).spawn(move || shared.serve(number));
@@ -130,19 +148,27 @@ impl Pool {
     pub fn run(&self, tasks: usize, work: &Work) {
         let has_workers = !self.workers.is_empty() && self.process.is_current();
         let turn = if tasks > 1 && has_workers { self.busy.try_lock().ok() } else { None };
-        if turn.is_none() {
-            return (0..tasks).for_each(|task| work(0, task));
-        }
+        let alone = || (0..tasks).for_each(|task| work(0, task));
+        let Some(mut turn) = turn else { return alone() };
         let shared = &*self.shared;
+        let started = Instant::now();
+        let active = turn.threads(started);
+        if shared.active.load(Relaxed) != active {
+            shared.active.store(active, Relaxed);
+        }
+        if active == 1 {
+            drop(turn);
+            return alone();
+        }
         for (thread, share) in shared.shares.iter().enumerate() {
-            share.next.store((tasks * thread).div_ceil(self.threads()), Relaxed);
-            share.end.store((tasks * (thread + 1)).div_ceil(self.threads()), Relaxed);
+            share.next.store((tasks * thread.min(active)).div_ceil(active), Relaxed);
+            share.end.store((tasks * (thread + 1).min(active)).div_ceil(active), Relaxed);
         }
         // SAFETY: no worker is inside a job, and this call does not return until that is so again.
         unsafe { *shared.work.get() = std::mem::transmute::<&Work, &'static Work<'static>>(work) };
         shared.state.fetch_add(JOB + OPEN, Release);
-        self.workers.iter().for_each(|worker| worker.thread().unpark());
-        shared.drain(0, work);
+        self.workers[..active - 1].iter().for_each(|worker| worker.thread().unpark());
+        let own = shared.drain(0, work);
 
         // Workers that have not yet joined are not waited for.
         shared.state.fetch_and(!OPEN, Relaxed);
@@ -151,6 +177,8 @@ impl Pool {
         while shared.state.load(Acquire) & INSIDE != 0 {
             if closed.elapsed() < PATIENCE { fetcher.spin(&shared.shares[0].wanted) } else { thread::yield_now() }
         }
+        let ended = Instant::now();
+        turn.record([own, tasks], [closed - started, ended - closed], ended);
         let panicked = shared.panicked.swap(false, Relaxed);
         drop(turn);
         assert!(!panicked, "a CPU kernel panicked");

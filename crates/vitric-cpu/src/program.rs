@@ -33,6 +33,10 @@ impl Target for Cpu {
     fn scaled_weights(&self, group: usize) -> bool {
         group > 0
     }
+
+    fn integer_blocks(&self) -> bool {
+        true
+    }
 }
 
 /// The slots that are read as they are, given that of the packed operand.

@@ -5,10 +5,12 @@
 mod channels;
 mod fold;
 mod half_precision;
+mod integer_io;
 mod layout;
 mod quantised_products;
 mod raise;
 mod share;
+mod signed_bytes;
 mod split_projections;
 mod upsampling;
 mod volume;
@@ -17,14 +19,16 @@ use std::sync::Arc;
 
 pub use fold::fold_constants;
 pub use half_precision::{halve_products, rounded_operands};
+pub use integer_io::{Boundary, drop_float_boundary};
 pub use layout::cancel_transposes;
-pub use quantised_products::form_quantised_products;
+pub use quantised_products::{form_quantised_products, pack_nibbles};
+pub use signed_bytes::sign_bytes;
 use vitric_ir::{Composite, Graph, Node, Op, Program, Result};
 
 /// The graph as a fast device wants it. `compile` makes the program that computes its constants.
 pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Program>>) -> Result<Graph> {
     // The expansion of a transposed convolution rearranges its weights, which is then folded too.
-    let graph = graph.expand_composites(&|_, node| {
+    let graph = sign_bytes(graph)?.expand_composites(&|_, node| {
         !is_quantisation(node) && !matches!(node.op, Op::Composite(Composite::TransposeConv { .. }))
     })?;
     let graph = volume::flatten_volumes(&graph)?;
@@ -35,7 +39,7 @@ pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Progra
 
 /// The rewrites that only a GPU gains by. They come before [`optimise`], which folds what they do to weights.
 pub fn suit_gpu(graph: &Graph) -> Result<Graph> {
-    let graph = graph.expand_composites(&|_, node| !is_quantisation(node))?;
+    let graph = sign_bytes(graph)?.expand_composites(&|_, node| !is_quantisation(node))?;
     let graph = upsampling::fold_upsampling(&graph)?;
     split_projections::split_projections(&channels::pad_channels(&graph)?)
 }

@@ -97,7 +97,8 @@ pub struct MatMul {
     pub b: Strided,
     pub depth: Dim,
     pub zero_points: [i32; 2],
-    /// If set, `a` holds floats, and `b` is a constant of `I8` or `I4` that stands for `(b - zero) * scale`.
+    /// If set, `a` holds floats, and `b` is a constant of `I8` or `I4` that stands for `(b - zero) * scale`. Or it is a
+    /// dense one of `U8`, each of which holds two neighbours in depth, the first in its low half.
     pub scales: Option<Scales>,
     /// More right operands for the same `a`, which give results 1 and on. They and `b` are constants of one kind.
     pub siblings: Vec<Sibling>,
@@ -121,12 +122,35 @@ pub struct Prologue {
     pub value: ExprId,
 }
 
-/// The constants that turn integer weights into floats: dense `F32`, `[N, depth / group]`.
+/// How many neighbours in a row of a left operand are rounded together, for [`Scales::in_integers`].
+pub const BLOCK: usize = 32;
+
+/// The constants that turn integer weights into floats.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scales {
+    /// Dense `F32` or `F16`, `[N, depth / group]`.
     pub scales: Slot,
-    pub zeros: Slot,
+    pub zeros: Zeros,
     pub group: usize,
+    /// Whether each [`BLOCK`] is summed in integers. The left operand is then `I8`, or else the kernel rounds it as
+    /// `vitric_ir::Composite::RoundBlocks` does.
+    pub in_integers: bool,
+}
+
+/// The zero points of scaled weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Zeros {
+    /// One for all.
+    Uniform(i8),
+    /// One for each scale, of the same dtype.
+    Table(Slot),
+}
+
+impl Zeros {
+    /// The slot that they are in, if any.
+    pub fn slot(self) -> Option<Slot> {
+        if let Self::Table(slot) = self { Some(slot) } else { None }
+    }
 }
 
 /// A channels-last image and the window that slides over it.

@@ -18,13 +18,13 @@ pub use body::data_in;
 pub use demand::{Demand, is_wasteful};
 pub use host_call::HostCall;
 pub use kernel::{
-    Anchor, Attention, Body, Check, Conv, Expr, ExprId, Image, Kernel, MARGIN_QUERIES, MatMul, Prologue, Reduction,
-    Scales, Sibling, Slot, Store, Strided, Typed,
+    Anchor, Attention, BLOCK, Body, Check, Conv, Expr, ExprId, Image, Kernel, MARGIN_QUERIES, MatMul, Prologue,
+    Reduction, Scales, Sibling, Slot, Store, Strided, Typed, Zeros,
 };
 pub use memory::Placement;
 pub use owners::find_owners;
 pub use plan::{Buffer, BufferId, Home, Machine, Plan, ROW_ALIGNMENT, Row, Segment, Step};
-pub use planner::plan;
+pub use planner::{plan, untuned_products};
 pub use undo::{Progress, Undo};
 use vitric_ir::DType;
 
@@ -37,6 +37,11 @@ pub trait Target {
 
     /// Whether it runs a [`MatMul`] with [`Scales`], for groups of this size.
     fn scaled_weights(&self, _group: usize) -> bool {
+        false
+    }
+
+    /// Whether it runs those that are [`Scales::in_integers`].
+    fn integer_blocks(&self) -> bool {
         false
     }
 

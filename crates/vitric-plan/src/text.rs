@@ -7,7 +7,7 @@ use vitric_ir::{Dim, Op, WindowAxis};
 
 use crate::{
     Anchor, Attention, Body, BufferId, Conv, Expr, ExprId, Home, Image, Kernel, MatMul, Plan, Reduction, Row, Scales,
-    Slot, Step, Strided, data_in,
+    Slot, Step, Strided, Zeros, data_in,
 };
 
 const INDENT: usize = 2;
@@ -210,6 +210,15 @@ impl<'a> Listing<'a> {
         }
     }
 
+    fn scales(&self, &Scales { scales, zeros, group, in_integers }: &Scales) -> String {
+        let zeros = match zeros {
+            Zeros::Uniform(zero) => zero.to_string(),
+            Zeros::Table(slot) => self.buffer(slot).to_string(),
+        };
+        let sums = if in_integers { ", in integers" } else { "" };
+        format!(", scales {} and zeros {zeros} for groups of {group}{sums}", self.buffer(scales))
+    }
+
     fn product(&mut self, product: &MatMul) {
         let MatMul { a, b, scales, siblings, prologue, .. } = product;
         let mut left = self.strided(a);
@@ -221,9 +230,7 @@ impl<'a> Listing<'a> {
         }
         let rights = [(b, scales)].into_iter().chain(siblings.iter().map(|sibling| (&sibling.b, &sibling.scales)));
         for (number, (right, scales)) in rights.enumerate() {
-            let scaled = scales.as_ref().map_or(zero_points(product.zero_points), |Scales { scales, zeros, group }| {
-                format!(", scales {} and zeros {} for groups of {group}", self.buffer(*scales), self.buffer(*zeros))
-            });
+            let scaled = scales.as_ref().map_or(zero_points(product.zero_points), |scales| self.scales(scales));
             self.lines.push(format!("r{number} = matmul({left}, {}{scaled})", self.strided(right)));
         }
     }

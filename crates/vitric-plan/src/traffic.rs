@@ -81,7 +81,8 @@ impl Counted<'_> {
                 let mut all = vec![self.viewed(a, &[batch, &[*rows, *depth]].concat())];
                 for (b, scales) in [(b, scales)].into_iter().chain(siblings.iter().map(|it| (&it.b, &it.scales))) {
                     all.push(self.viewed(b, &[batch, &[*depth, *columns]].concat()));
-                    all.extend(scales.iter().flat_map(|it| [it.scales, it.zeros]).map(|slot| (slot, i64::MAX)));
+                    let tables = scales.iter().flat_map(|it| it.zeros.slot().into_iter().chain([it.scales]));
+                    all.extend(tables.map(|slot| (slot, i64::MAX)));
                 }
                 all
             }

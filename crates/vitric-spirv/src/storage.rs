@@ -40,7 +40,7 @@ pub struct Storage<'a> {
     cx: &'a Context<'a>,
     holder: Holder<'a>,
     pub dtype: DType,
-    /// The bits of an element. Only packed `I4` has less than a byte.
+    /// The bits of an element. Only packed weights have less than a byte.
     bits: usize,
 }
 
@@ -67,6 +67,12 @@ impl Context<'_> {
     /// The buffer in a slot.
     pub fn storage(&self, slot: Slot) -> Storage<'_> {
         self.storage_at(Parameter::Buffer(slot), self.body.slots[slot], self.body.writes(slot))
+    }
+
+    /// The halves of the bytes in a slot, as elements of their own.
+    pub fn nibbles(&self, slot: Slot) -> Storage<'_> {
+        let pointer = Pointer { address: self.parameter(Parameter::Buffer(slot)), writable: false };
+        Storage { cx: self, holder: Holder::Buffer(pointer), dtype: DType::U8, bits: 4 }
     }
 
     /// What the pass before has left, or where this one leaves something for the next.
@@ -246,6 +252,22 @@ impl Fetched {
                 .into_iter()
                 .map(|value| (value, run.valid))
         })
+    }
+
+    /// Unsigned elements of 4 bits, less `zero`, as `F32`, and whether each is valid.
+    ///
+    /// GPUs convert integers slowly. So each element is left where it is in half a word, which becomes the fraction of
+    /// the float 2^23, and one exact multiply-add takes it out.
+    pub fn nibbles_as_floats(&self, zero: i32) -> Option<Vec<(Val, Val)>> {
+        const BASE: f32 = (1 << 23) as f32;
+        let element = move |run: &Run, position: usize| {
+            let (half, shift) = (run.words.components()[position / 8] >> (position % 8 / 4 * 16), position % 4 * 4);
+            let placed = ((half & (0xfu32 << shift)) | BASE.to_bits()).bitcast(Ty::F32);
+            let unit = 1.0 / f64::from(1 << shift);
+            (placed.mul_add(unit.of(Ty::F32), (-f64::from(BASE) * unit - f64::from(zero)).of(Ty::F32)), run.valid)
+        };
+        let all = self.runs.iter().flat_map(|run| (0..run.count).map(move |position| element(run, position)));
+        (self.dtype == DType::U8 && self.bits == 4).then(|| all.collect())
     }
 
     /// Elements of `I4` as signed bytes, side by side in a vector of words, with 0 for those that are not valid.

@@ -38,7 +38,7 @@ fn to_words(values: &[Val]) -> Vec<Val> {
     values.iter().flat_map(|value| value.to_words()).collect()
 }
 
-fn from_words(mut words: &[Val], like: &[Val]) -> Vec<Val> {
+fn with_words(mut words: &[Val], like: &[Val]) -> Vec<Val> {
     let next = |like: &Val| {
         let (own, rest) = words.split_at(like.ty.size() / 4);
         words = rest;
@@ -80,7 +80,7 @@ impl<'a> Team<'a> {
         barrier();
         let like = values.to_vec();
         move |thread| {
-            from_words(
+            with_words(
                 &(0..chunks).flat_map(|chunk| exchange.load(thread + chunk * threads).components()).collect_vec(),
                 &like,
             )
@@ -100,7 +100,7 @@ impl<'a> Team<'a> {
         let end = self.spacing * self.size;
         while step < end.min(self.cx.hardware.subgroup.unwrap_or(1)) {
             let theirs = to_words(&values).into_iter().map(|word| word.shuffle_xor(step)).collect_vec();
-            let theirs = from_words(&theirs, &values);
+            let theirs = with_words(&theirs, &values);
             values = join(values, theirs);
             step *= 2;
         }

@@ -166,6 +166,29 @@ impl Model {
         Self::new(format::single(DEFAULT_FUNCTION, import, None)?, NAMELESS, &LoadOptions::default())
     }
 
+    /// The same model with another graph for each function. It no longer is the file that it was read from.
+    pub(crate) fn with_graphs(&self, graphs: Vec<Graph>) -> Result<Self> {
+        let functions = self.functions.iter().zip(graphs).map(|(function, graph)| {
+            graph.verify().map(|()| (function.name.clone(), Import { graph, ..function.import.clone() }))
+        });
+        let contents = Contents {
+            functions: functions.try_collect()?,
+            shares_state: self.shares_state,
+            file: self.file.clone(),
+            ..Contents::default()
+        };
+        Self::new(contents, &self.name, &LoadOptions::default().level(self.level))
+    }
+
+    /// A model that takes what the default function takes, and gives the outputs of `graph`.
+    pub(crate) fn probe(&self, graph: Graph) -> Result<Self> {
+        let result = vitric_ir::Tree::Tuple(Vec::new());
+        let structure = self.main()?.import.structure.clone();
+        let structure = structure.map(|own| vitric_ir::Structure { result, number_outputs: Vec::new(), ..own });
+        let import = Import { graph, structure, ..Import::default() };
+        Self::new(format::single(DEFAULT_FUNCTION, import, None)?, &self.name, &LoadOptions::default())
+    }
+
     fn new(contents: Contents, default_name: &str, options: &LoadOptions) -> Result<Self> {
         let Contents { functions, shares_state, tosa, name, sections, file } = contents;
         let name = options.name.clone().or(name).unwrap_or_else(|| default_name.into());

@@ -73,7 +73,14 @@ impl Model {
         let tosa = self.tosa.as_ref().map(|file| self.without_authors_paths(file)).transpose()?.and_then(|file| {
             FORMS.iter().find(|(form, _)| *form == file.form).map(|(_, name)| (name.to_string(), file.bytes))
         });
-        let functions = self.functions.iter().map(|function| (function.name.clone(), &function.import)).collect();
+        let packed = self.functions.iter().map(|function| {
+            let graph = vitric_passes::pack_nibbles(&function.import.graph)?.filter(|_| tosa.is_none());
+            Ok(graph.map(|graph| vitric_ir::Import { graph, ..function.import.clone() }))
+        });
+        let packed = packed.collect::<Result<Vec<_>>>()?;
+        let functions = self.functions.iter().zip(&packed);
+        let functions =
+            functions.map(|(own, packed)| (own.name.clone(), packed.as_ref().unwrap_or(&own.import))).collect();
         let neutral = Neutral { name: self.name.clone(), functions, shares_state: self.shares_state, tosa };
         vitric_file::write(&neutral, prepared, writer, &|bytes| self.release(bytes))
     }

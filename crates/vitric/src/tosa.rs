@@ -62,7 +62,36 @@ impl TosaOptions {
     }
 }
 
+/// What the integers of an input or an output stand for: `(integer - zero_point) * scale`.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct IntegerBoundary {
+    /// The name of the input or output.
+    pub name: String,
+    /// Its dtype.
+    pub dtype: crate::DType,
+    /// The size of one step.
+    pub scale: f64,
+    /// The integer that stands for 0.
+    pub zero_point: f64,
+}
+
 impl Model {
+    /// The default function without the quantisation of its float inputs, and the dequantisation of its float outputs,
+    /// for a target that has only integers. The list has those inputs and then those outputs.
+    pub fn with_integer_io(&self) -> Result<(Self, Vec<IntegerBoundary>)> {
+        let model = self.default_function()?;
+        model.check_supported()?;
+        let (graph, boundaries) = vitric_passes::drop_float_boundary(&model.main()?.import.graph)?;
+        let public = |vitric_passes::Boundary { name, dtype, scale, zero_point }| IntegerBoundary {
+            name,
+            dtype,
+            scale,
+            zero_point,
+        };
+        Ok((model.with_graphs(vec![graph])?, boundaries.into_iter().map(public).collect()))
+    }
+
     /// Writes the model's default function as TOSA, at the level that it was loaded with.
     ///
     /// A TOSA model only changes its form, unless the options change its shapes or state. Any other is rewritten in the

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
-use vitric::{Error, ErrorKind, Model, Result, TosaForm, TosaOptions};
+use vitric::{Error, ErrorKind, IntegerBoundary, Model, Result, TosaForm, TosaOptions};
 
 use crate::files::failure;
 use crate::files::outputs::Staged;
@@ -31,6 +31,9 @@ pub struct Lower {
     /// Fix the shape of an input that has dynamic sizes
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = named_shape)]
     shape: Vec<(String, Vec<usize>)>,
+    /// Take and give the integers of a quantised model in place of floats, and print what they stand for
+    #[arg(long)]
+    integer_io: bool,
     /// Compute i64 as i32 and f64 as f32 even where that may change the results
     #[arg(long = "narrow-64-bit")]
     narrow_64_bit: bool,
@@ -104,8 +107,29 @@ impl Lower {
         Error::new(error.kind(), format!("{path}: {}", others.trim_end_matches(':')))
     }
 
+    /// Says so if what keeps a model from the integer profile may be no more than its float inputs and outputs.
+    fn explain_floats(&self, model: &Model, error: Error) -> Error {
+        let wants_integers = self.profile.as_ref().is_some_and(|names| names.iter().all(|name| name == "pro_int"));
+        if error.kind() != ErrorKind::Unsupported
+            || self.integer_io
+            || !wants_integers
+            || model.with_integer_io().is_err()
+        {
+            return error;
+        }
+        let cause = "the model takes or gives floats, which pro_int lacks; --integer-io makes those integers";
+        let has_floats =
+            model.signature().inputs().iter().chain(model.signature().outputs()).any(|it| it.dtype().is_float());
+        if has_floats { Error::new(error.kind(), format!("{cause}\n{error}")) } else { error }
+    }
+
     fn write(&self, model: &Model, form: TosaForm, file: &mut dyn Write) -> Result<()> {
-        let warnings = model.write_tosa(form, &self.options(), file)?;
+        let integral = self.integer_io.then(|| model.with_integer_io()).transpose()?;
+        let written = integral.as_ref().map_or(model, |(model, _)| model).write_tosa(form, &self.options(), file);
+        let warnings = written.map_err(|error| self.explain_floats(model, error))?;
+        for IntegerBoundary { name, dtype, scale, zero_point, .. } in integral.iter().flat_map(|(_, all)| all) {
+            note(format_args!("{name}: {dtype}, scale {:e}, zero point {zero_point}", *scale as f32));
+        }
         if !warnings.is_empty() {
             note(format_args!("warning: the TOSA graph may differ from the model:\n  {}", warnings.join("\n  ")));
         }

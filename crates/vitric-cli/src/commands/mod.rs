@@ -11,5 +11,6 @@ pub mod inspect;
 pub mod lower;
 pub mod ops;
 pub mod profile;
+pub mod quantize;
 pub mod run;
 mod statistics;

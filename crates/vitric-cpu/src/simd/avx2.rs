@@ -19,6 +19,24 @@ pub unsafe fn run(routine: &impl Routine) {
     unsafe { routine.run::<Avx2>() }
 }
 
+/// Assembly, because the intrinsic would need every routine compiled a second time, with AVX-VNNI enabled.
+///
+/// # Safety
+/// The processor must have AVX-VNNI.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn vpdpbusd(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
+    // SAFETY: the caller has detected AVX-VNNI.
+    unsafe {
+        std::arch::asm!(
+            "{{vex}} vpdpbusd {}, {}, {}",
+            inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b,
+            options(pure, nomem, nostack),
+        );
+    }
+    sum
+}
+
 impl Avx2 {
     intrinsics! {
         [fn] int(self) -> __m256i = _mm256_castps_si256(self.0);
@@ -34,6 +52,8 @@ operators!(Avx2: BitAnd bitand _mm256_and_ps, BitOr bitor _mm256_or_ps, BitXor b
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const WIDE: usize = 2;
+    const HAS_QUADS: bool = true;
+    const HAS_SHORT_DOT: bool = true;
     type Mask = __m256;
 
     intrinsics! {
@@ -80,5 +100,8 @@ impl Vector for Avx2 {
         [fn] shift_left(self, bits: i32) -> Self = Self::of(_mm256_sllv_epi32(self.int(), _mm256_set1_epi32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = Self::of(_mm256_srav_epi32(self.int(), _mm256_set1_epi32(bits)));
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm256_madd_epi16(a.int(), b.int())));
+        [fn] dot_into_shorts(self, a: Self, b: Self) -> Self =
+            Self::of(_mm256_add_epi16(self.int(), _mm256_maddubs_epi16(a.int(), b.int())));
+        [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = Self(vpdpbusd(self.0, a.0, b.0));
     }
 }

@@ -38,6 +38,18 @@ unsafe fn vpdpbusd(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
     sum
 }
 
+/// # Safety
+/// The processor must have AVX-512's bf16 instructions.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn vdpbf16ps(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
+    // SAFETY: the caller has detected the instruction.
+    unsafe {
+        asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack));
+    }
+    sum
+}
+
 #[inline(always)]
 fn first(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
@@ -56,6 +68,9 @@ operators!(Avx512: BitAnd bitand _mm512_and_ps, BitOr bitor _mm512_or_ps, BitXor
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const WIDE: usize = 4;
+    const HAS_QUADS: bool = true;
+    const HAS_SHORT_DOT: bool = true;
+    const HAS_BF16: bool = true;
     type Mask = __mmask16;
 
     intrinsics! {
@@ -70,7 +85,12 @@ impl Vector for Avx512 {
             Self::of(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))).shift_left(16);
         [unsafe fn] load_i8(from: *const i8) -> Self = Self::of(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())));
         [unsafe fn] store_bytes(self, to: *mut u8, count: usize) =
-            _mm_mask_storeu_epi8(to.cast(), first(count), _mm512_cvtepi32_epi8(self.int()));
+            match (count, _mm512_cvtepi32_epi8(self.int())) {
+                // Masked stores of bytes are slow on some processors.
+                (16, bytes) => _mm_storeu_si128(to.cast(), bytes),
+                (8, bytes) => _mm_storel_epi64(to.cast(), bytes),
+                (_, bytes) => _mm_mask_storeu_epi8(to.cast(), first(count), bytes),
+            };
 
         [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         [fn] sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
@@ -103,5 +123,8 @@ impl Vector for Avx512 {
         [fn] shift_right(self, bits: i32) -> Self = Self::of(_mm512_srav_epi32(self.int(), _mm512_set1_epi32(bits)));
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm512_madd_epi16(a.int(), b.int())));
         [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = Self(vpdpbusd(self.0, a.0, b.0));
+        [fn] dot_into_shorts(self, a: Self, b: Self) -> Self =
+            Self::of(_mm512_add_epi16(self.int(), _mm512_maddubs_epi16(a.int(), b.int())));
+        [unsafe fn] dot_bf16(self, a: Self, b: Self) -> Self = Self(vdpbf16ps(self.0, a.0, b.0));
     }
 }

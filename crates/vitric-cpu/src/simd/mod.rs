@@ -12,8 +12,10 @@ pub mod math;
 mod neon;
 mod portable;
 
+use itertools::Itertools;
 use std::fmt;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+use vitric_ir::{Result, error};
 
 /// The most lanes that any [`Vector`] has.
 pub const MAX_LANES: usize = 16;
@@ -35,6 +37,10 @@ pub trait Vector:
     const LANES: usize;
     /// How many vectors wide a tile of accumulators can be without running out of registers.
     const WIDE: usize;
+    /// Whether some processors with these vectors have [`Self::dot_quads`], and likewise for the next two.
+    const HAS_QUADS: bool = false;
+    const HAS_SHORT_DOT: bool = false;
+    const HAS_BF16: bool = false;
     type Mask: Copy;
 
     fn splat(value: f32) -> Self;
@@ -81,12 +87,27 @@ pub trait Vector:
     /// Adds to each integer lane the two products of the `i16` in that lane of `a` and `b`.
     fn dot_pairs(self, a: Self, b: Self) -> Self;
 
-    /// Adds to each integer lane the four products of the `u8` of `a` and the `i8` of `b`.
+    /// Adds to each integer lane the four products of the bytes of `a` and the `i8` of `b`. Those of `a` are
+    /// [`Isa::byte_bias`] above the `i8` that they stand for.
     ///
     /// # Safety
     /// [`Isa::has_quads`] must hold.
     unsafe fn dot_quads(self, _a: Self, _b: Self) -> Self {
         unreachable!("this instruction set has no products of bytes")
+    }
+
+    /// Adds to each `i16` the two products of the `u8` of `a` and the `i8` of `b` there. The sums must fit.
+    /// It exists where [`Self::HAS_SHORT_DOT`].
+    fn dot_into_shorts(self, _a: Self, _b: Self) -> Self {
+        unreachable!("this instruction set has no products of bytes")
+    }
+
+    /// Adds to each lane the two products of the `bf16` in that lane of `a` and `b`. Subnormal numbers count as 0.
+    ///
+    /// # Safety
+    /// [`Isa::has_bf16`] must hold.
+    unsafe fn dot_bf16(self, _a: Self, _b: Self) -> Self {
+        unreachable!("this instruction set has no products of bf16")
     }
 
     /// The first `LANES` elements of a slice.
@@ -172,6 +193,20 @@ pub fn transposed<V: Vector>(mut square: [V; MAX_LANES]) -> [V; MAX_LANES] {
     square
 }
 
+/// Joins the lanes of each of the first `V::LANES` vectors into one lane of the result.
+#[inline(always)]
+pub fn fold_each<V: Vector>(mut vectors: [V; MAX_LANES], join: impl Fn(V, V) -> V) -> V {
+    let mut half = V::LANES / 2;
+    while half > 0 {
+        for number in 0..half {
+            let [low, high] = vectors[number].interleave(vectors[number + half]);
+            vectors[number] = join(low, high);
+        }
+        half /= 2;
+    }
+    vectors[0]
+}
+
 /// Code that is compiled once for each instruction set. `run`, and all that it calls with vectors, must be
 /// `#[inline(always)]`: only then is it compiled with that set's instructions.
 pub trait Routine {
@@ -196,29 +231,74 @@ enum Level {
 pub struct Isa {
     level: Level,
     quads: bool,
+    bf16: bool,
 }
 
 impl Isa {
     /// Every set that this processor has, the fastest last.
     pub fn available() -> Vec<Self> {
-        let portable = Self { level: Level::Portable, quads: false };
+        let plain = |level| Self { level, quads: false, bf16: false };
+        let with_quads = |level| Self { quads: true, ..plain(level) };
         #[cfg(target_arch = "x86_64")]
-        let detected = [
-            (Level::Avx2, false, avx2::detected()),
-            (Level::Avx512, false, avx512::detected()),
-            (Level::Avx512, true, avx512::detected() && is_x86_feature_detected!("avx512vnni")),
-        ];
+        let detected = {
+            let vnni = avx512::detected() && is_x86_feature_detected!("avx512vnni");
+            [
+                (plain(Level::Avx2), avx2::detected()),
+                (with_quads(Level::Avx2), avx2::detected() && is_x86_feature_detected!("avxvnni")),
+                (plain(Level::Avx512), avx512::detected()),
+                (with_quads(Level::Avx512), vnni),
+                (Self { bf16: true, ..with_quads(Level::Avx512) }, vnni && is_x86_feature_detected!("avx512bf16")),
+            ]
+        };
         #[cfg(target_arch = "aarch64")]
-        let detected = [(Level::Neon, false, true)];
+        let detected =
+            [(plain(Level::Neon), true), (with_quads(Level::Neon), std::arch::is_aarch64_feature_detected!("dotprod"))];
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-        let detected: [(Level, bool, bool); 0] = [];
-        let present = detected.into_iter().filter_map(|(level, quads, found)| found.then_some(Self { level, quads }));
-        std::iter::once(portable).chain(present).collect()
+        let detected = [(with_quads(Level::Portable), false)];
+        let present = detected.into_iter().filter_map(|(isa, found)| found.then_some(isa));
+        std::iter::once(plain(Level::Portable)).chain(present).collect()
+    }
+
+    /// The set that the variable `VITRIC_CPU_ISA` names, or else the fastest.
+    pub(crate) fn chosen() -> Result<Self> {
+        const VARIABLE: &str = "VITRIC_CPU_ISA";
+        let available = Self::available();
+        let wanted = std::env::var_os(VARIABLE).filter(|name| !name.is_empty());
+        let is_wanted = |isa: &&Self| wanted.as_ref().is_none_or(|name| *name == *isa.name());
+        available.iter().rfind(is_wanted).copied().ok_or_else(|| {
+            let (wanted, names) = (wanted.unwrap_or_default(), available.iter().map(|isa| isa.name()).join(", "));
+            error!(Device, "{VARIABLE} is `{}`, but this processor has only {names}", wanted.display())
+        })
+    }
+
+    /// What it is called in that variable.
+    fn name(self) -> String {
+        self.to_string()
+            .to_lowercase()
+            .replace(" with ", "+")
+            .replace(" and ", "+")
+            .replace("-", "")
+            .replace(" vectors", "")
     }
 
     /// Whether [`Vector::dot_quads`] exists.
     pub(crate) fn has_quads(self) -> bool {
         self.quads
+    }
+
+    /// Whether [`Vector::dot_into_shorts`] exists.
+    pub(crate) fn has_short_dot(self) -> bool {
+        cfg!(target_arch = "x86_64") && self.level != Level::Portable
+    }
+
+    /// Whether [`Vector::dot_bf16`] exists.
+    pub(crate) fn has_bf16(self) -> bool {
+        self.bf16
+    }
+
+    /// What is added to an `i8` for the first operand of [`Vector::dot_quads`], which is unsigned except on Arm.
+    pub(crate) fn byte_bias(self) -> i32 {
+        if cfg!(target_arch = "aarch64") && self.quads { 0 } else { 128 }
     }
 
     fn shape(self) -> (usize, usize) {
@@ -272,7 +352,8 @@ impl fmt::Display for Isa {
             #[cfg(target_arch = "aarch64")]
             Level::Neon => "NEON",
         })?;
-        f.write_str(if self.quads { " with VNNI" } else { "" })
+        let quads = if cfg!(target_arch = "aarch64") { " with dotprod" } else { " with VNNI" };
+        write!(f, "{}{}", if self.quads { quads } else { "" }, if self.bf16 { " and bf16" } else { "" })
     }
 }
 

@@ -35,6 +35,7 @@ operators!(Neon: BitAnd bitand and, BitOr bitor or, BitXor bitxor xor);
 impl Vector for Neon {
     const LANES: usize = 4;
     const WIDE: usize = 4;
+    const HAS_QUADS: bool = true;
     type Mask = uint32x4_t;
 
     intrinsics! {
@@ -97,6 +98,16 @@ impl Vector for Neon {
         [fn] add_int(self, other: Self) -> Self = Self::of(vaddq_s32(self.int(), other.int()));
         [fn] shift_left(self, bits: i32) -> Self = Self::of(vshlq_s32(self.int(), vdupq_n_s32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = Self::of(vshlq_s32(self.int(), vdupq_n_s32(-bits)));
+        [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = {
+            let mut sum = self.0;
+            asm!(
+                ".arch_extension dotprod",
+                "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+                inout(vreg) sum, in(vreg) a.0, in(vreg) b.0,
+                options(pure, nomem, nostack),
+            );
+            Self(sum)
+        };
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = {
             let (a, b) = (vreinterpretq_s16_f32(a.0), vreinterpretq_s16_f32(b.0));
             self.add_int(Self::of(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))))

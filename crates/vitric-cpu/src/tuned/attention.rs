@@ -16,10 +16,11 @@ use vitric_ir::Dim;
 use vitric_plan::Strided;
 
 use super::cache;
-use super::epilogue::{Epilogue, Step, steps};
+use super::epilogue::Epilogue;
 use super::input::{Element, Input};
 use super::scoring::Scoring;
 use super::softmax::Softmax;
+use super::steps::{Step, steps};
 use super::tile::{HEIGHT, Tile, Tiles, evenly};
 use super::weights::{Weights, matrices};
 use crate::frame::{Binder, Frame, Launch, chunks, extent};

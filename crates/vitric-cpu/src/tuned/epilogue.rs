@@ -3,124 +3,16 @@
 
 use std::ops::Range;
 
-use vitric_ir::{Binary, DType, Dim, Nan, Numeric, Scalar, Unary};
-use vitric_plan::{Expr, ExprId, Slot};
+use vitric_ir::DType;
 
+use super::requantise::Requantise;
+use super::steps::{Operand, Plane, Step, steps};
 use super::tile::{HEIGHT, Tile, Tiles, WIDEST};
 use crate::checked::{Check, Footprint, Mode};
-use crate::frame::{Address, Binder, Frame, chunks};
+use crate::frame::{Binder, Frame, chunks};
 use crate::grid::Grid;
-use crate::simd::Vector;
+use crate::simd::{MAX_LANES, Vector};
 use crate::vm::{BLOCK, Compiler, FULL, Program, View};
-
-/// Elements that are contiguous along the columns of a grid.
-#[derive(Clone, Copy)]
-pub struct Plane {
-    address: Address,
-    /// The bytes between rows, and of one element.
-    stride: isize,
-    size: usize,
-}
-
-impl Plane {
-    fn of(binder: &Binder, grid: &Grid, slot: Slot, index: &Dim, dtypes: &[DType]) -> Option<Self> {
-        let ([rows, columns], dtype) = (grid.strides(index)?, binder.dtype(slot));
-        let address = binder.address(slot, index.offset() as isize);
-        let size = dtype.size();
-        (dtypes.contains(&dtype) && !binder.empty[slot] && columns == 1).then_some(Self {
-            address,
-            stride: rows * size as isize,
-            size,
-        })
-    }
-
-    #[inline(always)]
-    fn view(&self, frame: &Frame, row: usize, column: usize) -> View {
-        View { start: frame.at(self.address), stride: self.stride }.from::<u8>(row, column * self.size)
-    }
-}
-
-pub enum Operand {
-    Plane(Plane),
-    Constant(Box<[u32; WIDEST]>),
-}
-
-pub enum Step {
-    Add(Operand),
-    AddInt(Operand),
-    Mul(Operand),
-    /// NaN stays.
-    Clamp(f32, f32),
-    Round,
-    ToFloat,
-    /// Of values that the step before has clamped to fit.
-    ToInt,
-}
-
-/// The steps that lead from an anchor's result towards `roots`, and the expression that they arrive at.
-pub fn steps(binder: &Binder, grid: &Grid, result: usize, roots: &[ExprId]) -> (Vec<Step>, Option<ExprId>) {
-    let exprs = &binder.body.exprs;
-    let live = binder.body.reachable(roots.iter().copied());
-    let results: Vec<ExprId> = live.iter().copied().filter(|&id| exprs[id].expr == Expr::Result(result)).collect();
-    let [mut last] = results[..] else { return (Vec::new(), None) };
-    let mut steps = Vec::new();
-    while !roots.contains(&last) {
-        let mut users = live.iter().copied().filter(|&id| exprs[id].expr.operands().contains(&last));
-        let (Some(user), None) = (users.next(), users.next()) else { break };
-        if !changes_nothing(&steps, &exprs[user].expr) {
-            let Some(step) = step(binder, grid, last, user, &steps) else { break };
-            match (steps.last_mut(), step) {
-                (Some(Step::Clamp(_, high)), Step::Clamp(f32::NEG_INFINITY, limit)) => *high = high.min(limit),
-                (_, step) => steps.push(step),
-            }
-        }
-        last = user;
-    }
-    (steps, Some(last))
-}
-
-/// Whether the last of the steps keeps values within an integer dtype.
-fn clamps_to(steps: &[Step], dtype: DType) -> bool {
-    let (least, most) = dtype.limits();
-    let holds = |limit: f32| (least.float()..=most.float()).contains(&limit.into());
-    dtype.is_integer() && matches!(steps.last(), Some(&Step::Clamp(low, high)) if holds(low) && holds(high))
-}
-
-fn changes_nothing(steps: &[Step], next: &Expr) -> bool {
-    matches!((steps, next), ([earlier @ .., Step::ToInt], &Expr::Narrow(dtype, _)) if clamps_to(earlier, dtype))
-}
-
-/// The step from `value` to `user`, if there is one.
-fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId, earlier: &[Step]) -> Option<Step> {
-    let exprs = &binder.body.exprs;
-    let dtype = exprs[user].dtype;
-    let constant = |scalar: Scalar| Operand::Constant(Box::new([scalar.encode(dtype) as u32; WIDEST]));
-    let (function, other) = match (&exprs[user].expr, exprs[value].dtype, dtype) {
-        (Expr::Convert(_), DType::I32, DType::F32) => return Some(Step::ToFloat),
-        (Expr::Convert(_), DType::F32, DType::I32) => return clamps_to(earlier, dtype).then_some(Step::ToInt),
-        (Expr::Unary(Unary::Round, _), DType::F32, _) => return Some(Step::Round),
-        (&Expr::Binary(function, a, b), ..) => (function, &exprs[if a == value { b } else { a }].expr),
-        _ => return None,
-    };
-    if let (&Expr::Binary(Binary::Sub, a, _), Expr::Const(Scalar::Float(number))) = (&exprs[user].expr, other) {
-        return (a == value && dtype == DType::F32).then(|| Step::Add(constant((-number).into())));
-    }
-    let operand = || match other {
-        &Expr::Const(scalar) => Some(constant(scalar)),
-        Expr::Load { slot, index } => Plane::of(binder, grid, *slot, index, &[dtype]).map(Operand::Plane),
-        _ => None,
-    };
-    let limit =
-        if let Expr::Const(scalar) = other { Some(scalar.float() as f32).filter(|x| !x.is_nan()) } else { None };
-    match (function, dtype) {
-        (Binary::Add, DType::F32) => operand().map(Step::Add),
-        (Binary::Add, DType::I32) => operand().map(Step::AddInt),
-        (Binary::Mul, DType::F32) => operand().map(Step::Mul),
-        (Binary::Max(Nan::Propagate), DType::F32) => Some(Step::Clamp(limit?, f32::INFINITY)),
-        (Binary::Min(Nan::Propagate), DType::F32) => Some(Step::Clamp(f32::NEG_INFINITY, limit?)),
-        _ => None,
-    }
-}
 
 /// The end of one tile. To be valid, the carry and the output must cover it, and it must lie in the steps' grid.
 pub struct Finish<'a> {
@@ -144,11 +36,20 @@ impl Footprint for Finish<'_> {
         if !carry.start.is_null() {
             check.rows("the carried sums of a tile", Mode::Read, carry, rows, row_bytes);
         }
+        let reads = |plane: &Plane| {
+            let bytes = if plane.size == 0 { size_of::<f32>() } else { columns * plane.size };
+            check.rows("an operand of an epilogue", Mode::Read, self.view(plane), rows, bytes);
+        };
         for step in self.steps {
-            if let Step::Add(operand) | Step::AddInt(operand) | Step::Mul(operand) = step
-                && let Operand::Plane(_) = operand
-            {
-                check.rows("an operand of an epilogue", Mode::Read, self.view(operand), rows, row_bytes);
+            match step {
+                Step::Add(operand) | Step::AddInt(operand) | Step::Mul(operand) => {
+                    if let Operand::Plane(plane) | Operand::Column(plane) = operand {
+                        reads(plane);
+                    }
+                }
+                Step::AddOuter(by_row, by_column) => [by_row, by_column].into_iter().for_each(reads),
+                Step::AddBytes { bytes, .. } => reads(bytes),
+                _ => {}
             }
         }
         check.rows("the output of a tile", Mode::Write, output, rows, if self.bytes { columns } else { row_bytes });
@@ -200,10 +101,43 @@ impl Finish<'_> {
     }
 
     #[inline(always)]
-    fn view(&self, operand: &Operand) -> View {
-        match operand {
-            Operand::Plane(plane) => plane.view(self.frame, self.corner[0], self.corner[1]),
-            Operand::Constant(row) => View::new(row.as_ptr().cast_mut(), 0),
+    fn view(&self, plane: &Plane) -> View {
+        plane.view(self.frame, self.corner[0], self.corner[1])
+    }
+
+    /// # Safety
+    /// The plane must have an element for each of the tile's rows.
+    #[inline(always)]
+    unsafe fn of_row<V: Vector>(&self, plane: &Plane, row: usize) -> V {
+        // SAFETY: rows beyond the tile's repeat the last.
+        V::splat(unsafe { *self.view(plane).row(row.min(self.rows - 1)) })
+    }
+
+    /// # Safety
+    /// As for [`Self::apply`], with an operand of one of its steps.
+    #[inline(always)]
+    unsafe fn join_operand<V: Vector, const R: usize, const W: usize>(
+        &self,
+        tile: &mut [[V; W]; R],
+        operand: &Operand,
+        join: impl Fn(V, V) -> V,
+    ) {
+        // SAFETY: a constant has `WIDEST` elements, and a plane has those of the grid, in which the tile lies.
+        unsafe {
+            let view = match operand {
+                Operand::Plane(plane) => self.view(plane),
+                Operand::Constant(row) => View::new(row.as_ptr().cast_mut(), 0),
+                Operand::Column(plane) => {
+                    for (row, vectors) in tile.iter_mut().enumerate() {
+                        let operand = self.of_row(plane, row);
+                        for vector in vectors {
+                            *vector = join(*vector, operand);
+                        }
+                    }
+                    return;
+                }
+            };
+            self.join(tile, view, join);
         }
     }
 
@@ -233,9 +167,26 @@ impl Finish<'_> {
             }
             for step in self.steps {
                 match step {
-                    Step::Add(operand) => self.join(&mut tile, self.view(operand), V::add),
-                    Step::AddInt(operand) => self.join(&mut tile, self.view(operand), V::add_int),
-                    Step::Mul(operand) => self.join(&mut tile, self.view(operand), V::mul),
+                    Step::Add(operand) => self.join_operand(&mut tile, operand, V::add),
+                    Step::AddInt(operand) => self.join_operand(&mut tile, operand, V::add_int),
+                    Step::Mul(operand) => self.join_operand(&mut tile, operand, V::mul),
+                    Step::AddOuter(by_row, by_column) => {
+                        for column in 0..W {
+                            let factor = self.load::<V, W>(self.view(by_column).row(0), column);
+                            for (row, vectors) in tile.iter_mut().enumerate() {
+                                vectors[column] = vectors[column] + self.of_row::<V>(by_row, row) * factor;
+                            }
+                        }
+                    }
+                    &Step::AddBytes { ref bytes, zero, scale } => {
+                        for (row, vectors) in tile.iter_mut().enumerate() {
+                            let start = self.view(bytes).row::<i8>(row.min(self.rows - 1));
+                            for (column, vector) in vectors.iter_mut().enumerate() {
+                                let level = V::load_i8(start.add(column * V::LANES)).to_float();
+                                *vector = *vector + (level - V::splat(zero)) * V::splat(scale);
+                            }
+                        }
+                    }
                     &Step::Clamp(low, high) => each!(|x| V::splat(high).min(V::splat(low).max(x))),
                     Step::Round => each!(|x| x.round()),
                     Step::ToFloat => each!(|x| x.to_float()),
@@ -279,6 +230,7 @@ impl Finish<'_> {
 enum Outlet {
     Direct(Plane),
     Program { stores: Program, block: usize },
+    Bytes { requantise: Requantise, block: usize },
 }
 
 pub struct Epilogue {
@@ -296,6 +248,12 @@ impl Epilogue {
             }
             _ => None,
         };
+        if let Some(requantise) = direct.and_then(|output| Requantise::of(&steps, output)) {
+            return Self {
+                steps: Vec::new(),
+                outlet: Outlet::Bytes { requantise, block: binder.scratch.take::<i32>(BLOCK) },
+            };
+        }
         let outlet = direct.map(Outlet::Direct).unwrap_or_else(|| Outlet::Program {
             stores: Compiler::new(binder, grid, FULL).given(last).stores(),
             block: binder.scratch.take::<f32>(BLOCK),
@@ -337,6 +295,14 @@ impl Epilogue {
                 Outlet::Direct(ref plane) => {
                     tile.finish.bytes = plane.size == 1;
                     tile.sweep(first, tiles, 0..tiles.count, plane.view(frame, first, columns.start), &aim);
+                }
+                Outlet::Bytes { ref requantise, block } => {
+                    let block = View::new(frame.own::<i32>(block), columns.len().next_multiple_of(MAX_LANES));
+                    for group in chunks(0..tiles.count, BLOCK / WIDEST / HEIGHT) {
+                        let rows = first + tiles.rows(group.start).start..first + tiles.rows(group.end - 1).end;
+                        tile.sweep(first, tiles, group, block, &aim);
+                        requantise.run(frame, [rows, columns.clone()], block);
+                    }
                 }
                 Outlet::Program { ref stores, block } => {
                     let block = View::new(frame.own::<f32>(block), columns.len());

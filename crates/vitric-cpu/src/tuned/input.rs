@@ -16,8 +16,10 @@ use crate::simd::{MAX_LANES, Routine, Vector};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Element {
     Float,
-    /// `u8`, 128 above the `i8`.
-    Unsigned,
+    /// It stays `bf16`.
+    Brain,
+    /// A byte, so much above the `i8`.
+    Byte(i32),
     /// `i16`, less this zero point.
     Short(i32),
     /// `i32`, less this zero point.
@@ -27,8 +29,8 @@ pub enum Element {
 impl Element {
     pub fn size(self) -> usize {
         match self {
-            Self::Unsigned => 1,
-            Self::Short(_) => 2,
+            Self::Byte(_) => 1,
+            Self::Short(_) | Self::Brain => 2,
             Self::Float | Self::Long(_) => 4,
         }
     }
@@ -57,7 +59,7 @@ impl Input {
         let offset = operand.offset.offset() as isize;
         let strides = operand.strides.iter().map(|stride| stride.offset() as isize);
         let bytes = strides.clone().map(|stride| stride * size).collect();
-        if dtype == DType::F32 || extents.contains(&0) {
+        if dtype == DType::F32 || element == Element::Brain || extents.contains(&0) {
             return Self { origin: binder.address(operand.slot, offset), strides: bytes, conversion: None };
         }
         let reaches = strides.zip(extents).map(|(stride, &extent)| stride * (extent as isize - 1));
@@ -126,6 +128,7 @@ impl Routine for Convert {
         unsafe {
             match self.element {
                 Element::Float if self.dtype == DType::BF16 => self.from(0, |bits: u16| u32::from(bits) << 16),
+                Element::Float if self.dtype == DType::I8 => self.from(0, |x: i8| f32::from(x)),
                 Element::Float => {
                     let whole = self.count - self.count % V::LANES;
                     for at in (0..whole).step_by(V::LANES) {
@@ -133,7 +136,8 @@ impl Routine for Convert {
                     }
                     self.from(whole, f16::to_f32);
                 }
-                Element::Unsigned => self.from(0, |x: u8| x ^ 0x80),
+                Element::Brain => unreachable!("it is read in place"),
+                Element::Byte(bias) => self.from(0, |x: u8| x.wrapping_add(bias as u8)),
                 Element::Short(zero) => self.from(0, |x: i8| i16::from(x) - zero as i16),
                 Element::Long(zero) => self.from(0, |x: i8| i32::from(x) - zero),
             }

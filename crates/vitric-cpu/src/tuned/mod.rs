@@ -3,6 +3,7 @@
 mod attention;
 mod bands;
 mod blocking;
+mod blocks;
 mod decode;
 mod depthwise;
 mod epilogue;
@@ -11,8 +12,11 @@ mod narrow;
 mod pack;
 mod product;
 mod repair;
+mod requantise;
+mod scaling;
 mod scoring;
 mod softmax;
+mod steps;
 mod stored;
 mod streams;
 mod tile;
@@ -39,7 +43,7 @@ use winograd::Winograd;
 
 use crate::frame::{Binder, Launch, extent};
 use crate::grid::Walk;
-use crate::simd::{MAX_LANES, second_level_cache};
+use crate::simd::{Isa, MAX_LANES, second_level_cache};
 
 /// The bytes that one operand can count on keeping in a core's second-level cache: half of it.
 fn cache() -> usize {
@@ -61,19 +65,21 @@ fn right_operand(binder: &mut Binder, packed: Option<&Weights>) -> Weights {
 }
 
 /// What the left operand must be turned into to meet these weights, and a word of it that adds nothing.
-fn left_element(matrices: &Matrices) -> (Element, u32) {
+fn left_element(isa: Isa, matrices: &Matrices) -> (Element, u32) {
     let zero = matrices.zero_points[0];
     match matrices.word() {
         Word::Float => (Element::Float, 0),
         Word::Pair => (Element::Short(zero), 0),
-        Word::Quad => (Element::Unsigned, u32::from_ne_bytes([(zero + 128) as u8; 4])),
+        Word::Quad => (Element::Byte(isa.byte_bias()), u32::from_ne_bytes([(zero + isa.byte_bias()) as u8; 4])),
+        Word::Brain => (Element::Brain, 0),
     }
 }
 
 fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Operands {
     let space = binder.space();
     let weights = right_operand(binder, packed);
-    let (last, depth, (element, _)) = (space.len() - 1, extent(&product.depth), left_element(&weights.matrices));
+    let (last, depth, (element, _)) =
+        (space.len() - 1, extent(&product.depth), left_element(binder.isa, &weights.matrices));
     let extents = [&space[..last], &[depth]].concat();
     let input = Input::bind(binder, &product.a, &extents, element);
     // The last batch axes, as far as they share their weights, are only more rows.
@@ -136,12 +142,12 @@ fn convolution(binder: &mut Binder, conv: &Conv, packed: Option<&Weights>) -> Op
     let matrices = &weights.matrices;
     let mut operands = if let Anchor::Depthwise(_) = binder.body.anchor {
         // A whole `i32` meets a pair whose upper half is 0.
-        let (element, nothing) = left_element(matrices);
+        let (element, nothing) = left_element(binder.isa, matrices);
         let element = if let Element::Short(zero) = element { Element::Long(zero) } else { element };
         let padding = vec![nothing; image.channels + MAX_LANES];
         sliding(binder, image, Operation::Depthwise(matrices.word()), element, false, padding)
     } else {
-        let (element, nothing) = left_element(matrices);
+        let (element, nothing) = left_element(binder.isa, matrices);
         let merged = matrices.segments < image.window[0].taps * image.window[1].taps;
         let whole =
             sliding(binder, image, Operation::Product(matrices.word()), element, merged, vec![nothing; matrices.run()]);
@@ -178,6 +184,9 @@ pub fn bind(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
     match (&binder.body.anchor, packed.map(|weights| (weights, weights.matrices.form))) {
         (Anchor::Conv(conv), Some((weights, Form::Winograd(variant)))) => {
             Box::new(Winograd::bind(binder, conv, weights.clone(), variant))
+        }
+        (Anchor::MatMul(product), Some((weights, Form::Blocks(scaling, dot)))) => {
+            Box::new(blocks::Blocks::bind(binder, product, weights.clone(), scaling, dot))
         }
         _ => Box::new(product(binder, packed)),
     }

@@ -14,7 +14,7 @@ use std::ops::Range;
 use vitric_ir::DType;
 
 use super::pack::{Form, Matrices};
-use super::stored::{BF16, F16, F32, I4, I8, Stored};
+use super::stored::{BF16, F16, F32, I4, I8, Stored, U4};
 use crate::checked::{Check, Footprint};
 use crate::memory::ALIGNMENT;
 use crate::simd::{Routine, STREAMS, Vector, prefetch, prefetch_near};
@@ -50,7 +50,7 @@ pub struct Narrow<'a> {
 impl Footprint for Narrow<'_> {
     fn footprint(&self, check: &Check) {
         let &Self { matrices, panel, width, ref rows, purpose, to } = self;
-        let end = if matrices.dtype == DType::I4 { rows.end.next_multiple_of(2) } else { rows.end };
+        let end = if matrices.has_nibbles() { rows.end.next_multiple_of(2) } else { rows.end };
         check.reads("a panel that is streamed", panel, width * matrices.bytes_before(end));
         match purpose {
             Purpose::Widen => check.writes("widened weights", to, rows.len() * width),
@@ -68,8 +68,9 @@ impl Routine for Narrow<'_> {
         // SAFETY: the format is the one that `form` and `dtype` say the panel was packed in.
         unsafe {
             match (self.matrices.form, self.matrices.dtype) {
-                (Form::Scaled { group, .. }, DType::I4) => self.of::<V, I4>(group),
-                (Form::Scaled { group, .. }, _) => self.of::<V, I8>(group),
+                (Form::Scaled(scaling), DType::I4) => self.of::<V, I4>(scaling.group),
+                (Form::Scaled(scaling), DType::U8) => self.of::<V, U4>(scaling.group),
+                (Form::Scaled(scaling), _) => self.of::<V, I8>(scaling.group),
                 (Form::Halves, DType::F16) => self.of::<V, F16>(0),
                 (Form::Halves, _) => self.of::<V, BF16>(0),
                 _ => self.of::<V, F32>(0),
@@ -128,7 +129,7 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
                 Purpose::Widen if S::BYTES < size_of::<f32>() => self.widen(),
                 Purpose::Widen => unreachable!("floats are read in place"),
                 Purpose::Multiply(left) => match self.of.matrices.form {
-                    Form::Scaled { centred: false, .. } if Self::SCALED => self.multiply::<true>(left),
+                    Form::Scaled(scaling) if Self::SCALED && scaling.zero != Some(0) => self.multiply::<true>(left),
                     _ => self.multiply::<false>(left),
                 },
             }
@@ -142,12 +143,20 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
     #[inline(always)]
     unsafe fn scales(&self, group: usize) -> [[V; W]; 2] {
         let mut tables = [[V::splat(1.0); W], [V::splat(0.0); W]];
-        for (number, table) in tables.iter_mut().enumerate().filter(|_| Self::SCALED) {
-            for (vector, value) in table.iter_mut().enumerate() {
-                let at = (2 * group + number) * self.of.width + self.first + vector * V::LANES;
-                // SAFETY: the panel starts with two rows of `width` floats for each group, and these columns are within
-                // that width.
-                *value = unsafe { V::load(self.of.panel.cast::<f32>().add(at)) };
+        if Self::SCALED
+            && let Form::Scaled(scaling) = self.of.matrices.form
+        {
+            let rows = self.of.panel.wrapping_add(group * scaling.bytes() * self.of.width);
+            for vector in 0..W {
+                let column = self.first + vector * V::LANES;
+                // SAFETY: the panel starts with the rows of each group, and these columns are within their width.
+                unsafe {
+                    tables[0][vector] = scaling.load(rows, column);
+                    tables[1][vector] = match scaling.zero {
+                        Some(zero) => V::splat(zero.into()),
+                        None => scaling.load(rows, self.of.width + column),
+                    };
+                }
             }
         }
         tables
@@ -209,9 +218,11 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
         // weights and `left` a factor. `to` has a sum for each column.
         unsafe {
             for (group, rows) in self.groups() {
-                if Self::SCALED {
-                    let next = panel.wrapping_add(panel_bytes + 8 * group * width);
-                    (0..8 * width).step_by(ALIGNMENT).for_each(|at| prefetch(next.wrapping_add(at)));
+                if Self::SCALED
+                    && let Form::Scaled(scaling) = matrices.form
+                {
+                    let next = panel.wrapping_add(panel_bytes + scaling.bytes() * group * width);
+                    (0..scaling.bytes() * width).step_by(ALIGNMENT).for_each(|at| prefetch(next.wrapping_add(at)));
                 }
                 let ([scales, zeros], mut part) = (self.scales(group), [V::splat(0.0); W]);
                 // A panel that is one group is read as several streams, each of which goes on in the next panel.

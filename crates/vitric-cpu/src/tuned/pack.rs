@@ -5,6 +5,8 @@ use std::ops::Range;
 use half::{bf16, f16};
 use vitric_ir::DType;
 
+use super::blocks::{self, Dot};
+use super::scaling::Scaling;
 use super::tile::Word;
 use super::transform::Variant;
 use crate::checked::Check;
@@ -19,9 +21,10 @@ pub enum Form {
     Words(Word),
     /// `F16` or `BF16`, which are widened a block at a time, as are the next.
     Halves,
-    /// A row of scales and a row of zeros for each group of rows, and then bytes. `I4` has two rows in a byte.
-    /// `centred` says that every zero is 0.
-    Scaled { group: usize, centred: bool },
+    /// The [`Scaling`] of every group, and then bytes. `I4` and `U8` have two rows in a byte.
+    Scaled(Scaling),
+    /// As [`super::blocks`] wants them. The last panel is as wide as the others.
+    Blocks(Scaling, Dot),
     /// Floats: one matrix for each point of a transformed 3x3 window.
     Winograd(Variant),
 }
@@ -51,7 +54,13 @@ impl Matrices {
 
     /// The words in each segment.
     pub fn run(&self) -> usize {
-        (self.depth.count() / self.segments).div_ceil(self.word().holds())
+        let weights = self.depth.count() * if self.dtype == DType::U8 { 2 } else { 1 };
+        (weights / self.segments).div_ceil(self.word().holds())
+    }
+
+    /// Whether a weight has four bits.
+    pub fn has_nibbles(&self) -> bool {
+        matches!(self.dtype, DType::I4 | DType::U8)
     }
 
     /// For one column, the bytes of a panel that come before this row.
@@ -60,8 +69,8 @@ impl Matrices {
             Form::Words(Word::Quad) => 4 + 4 * row,
             Form::Words(_) | Form::Winograd(_) => 4 * row,
             Form::Halves => 2 * row,
-            Form::Scaled { group, .. } => {
-                8 * (self.run() / group) + if self.dtype == DType::I4 { row / 2 } else { row }
+            Form::Scaled(scaling) | Form::Blocks(scaling, _) => {
+                scaling.bytes() * (self.run() / scaling.group) + if self.has_nibbles() { row / 2 } else { row }
             }
         }
     }
@@ -76,7 +85,8 @@ impl Matrices {
 
     /// The offset of the panel that starts at this column.
     pub fn panel_start(&self, isa: Isa, batch: usize, column: usize) -> usize {
-        (batch * self.columns.next_multiple_of(isa.lanes()) + column) * self.column_bytes()
+        let unit = if let Form::Blocks(..) = self.form { isa.panel() } else { isa.lanes() };
+        (batch * self.columns.next_multiple_of(unit) + column) * self.column_bytes()
     }
 
     pub fn bytes(&self, isa: Isa) -> usize {
@@ -120,8 +130,14 @@ impl Matrices {
         let first = number % across * isa.panel();
         let columns = isa.panel().min(self.columns - first);
         let start = self.offset + self.batches.offset(batch) + first as isize * self.column_stride;
+        if let Form::Blocks(scaling, dot) = self.form {
+            let to = packed.wrapping_add(self.panel_start(isa, 0, first));
+            // SAFETY: these are columns of the one matrix, and `to` is their panel.
+            return unsafe { blocks::pack(isa, self, (scaling, dot), first..first + columns, sources, to) };
+        }
         let panel = Panel {
             matrices: self,
+            byte_bias: isa.byte_bias(),
             from: sources[0].wrapping_offset(start * self.dtype.size() as isize),
             to: packed.wrapping_add(self.panel_start(isa, batch, first)),
             columns,
@@ -133,8 +149,8 @@ impl Matrices {
             if columns < panel.width || self.dtype.is_integer() {
                 panel.to.write_bytes(0, panel.width * self.column_bytes());
             }
-            if let Form::Scaled { group, .. } = self.form {
-                panel.copy_scales(first, self.run() / group, sources);
+            if let Form::Scaled(scaling) = self.form {
+                panel.copy_scales(scaling, first, sources);
             }
             isa.run(&panel);
         }
@@ -144,6 +160,7 @@ impl Matrices {
 /// Packs one panel. To be safe, `from` must lead to its first element in the source, and `to` to room for all of it.
 struct Panel<'a> {
     matrices: &'a Matrices,
+    byte_bias: i32,
     from: *const u8,
     to: *mut u8,
     columns: usize,
@@ -171,7 +188,10 @@ impl Routine for Panel<'_> {
                 (Form::Words(Word::Quad), _) => self.each(|row, column, x: i8| {
                     *to.cast::<i8>().add((row / 4 * width + column) * 4 + row % 4) = x;
                     let sum = self.to.cast::<i32>().add(column);
-                    *sum = (*sum).wrapping_sub(i32::from(x) * (left_zero + 128));
+                    *sum = (*sum).wrapping_sub(i32::from(x) * (left_zero + self.byte_bias));
+                }),
+                (Form::Words(Word::Brain), _) => self.each(|row, column, bits: u16| {
+                    *to.cast::<u16>().add((row / 2 * width + column) * 2 + row % 2) = bits;
                 }),
                 (_, DType::F16) => self.floats(f16::to_f32),
                 (_, DType::BF16) => self.floats(bf16::to_f32),
@@ -293,14 +313,13 @@ impl Panel<'_> {
     /// # Safety
     /// The sources must have a scale and a zero for each column and group, and the panel's columns must start at
     /// `first`.
-    unsafe fn copy_scales(&self, first: usize, groups: usize, [_, scales, zeros]: Sources) {
-        for (row, table) in [scales, zeros].into_iter().cycle().take(2 * groups).enumerate() {
-            for column in 0..self.columns {
-                // SAFETY: both tables have an entry for each column and group, and so has the panel.
-                unsafe {
-                    let value = *table.cast::<f32>().add((first + column) * groups + row / 2);
-                    *self.to.cast::<f32>().add(row * self.width + column) = value;
-                }
+    unsafe fn copy_scales(&self, scaling: Scaling, first: usize, sources: Sources) {
+        let groups = self.matrices.run() / scaling.group;
+        for column in 0..self.columns {
+            for group in 0..groups {
+                let rows = self.to.wrapping_add(group * scaling.bytes() * self.width);
+                // SAFETY: the tables have an entry for each column and group, and so has the panel.
+                unsafe { scaling.copy(sources, (first + column) * groups + group, rows, self.width, column) };
             }
         }
     }

@@ -321,16 +321,6 @@ impl Launch for Product {
     }
 
     fn first_read(&self, isa: Isa, threads: usize) -> Option<Vec<Range<usize>>> {
-        let weights = self.operands.weights.as_ref()?;
-        let parts = &self.tasks.parts;
-        let start = weights.lasting()?;
-        let bytes = weights.matrices.bytes(isa);
-        let offset = |panel: usize| start + bytes.min(weights.matrices.panel_start(isa, 0, panel * isa.panel()));
-        let share = |thread: usize| {
-            let own = &parts[(parts.len() * thread).div_ceil(threads)..(parts.len() * (thread + 1)).div_ceil(threads)];
-            let first = offset(own.first().map_or(0, |[_, panels]| panels.start));
-            first..offset(own.iter().map(|[_, panels]| panels.end).max().unwrap_or(0)).min(first + cache() / 2)
-        };
-        Some((0..threads).map(share).collect())
+        self.operands.weights.as_ref()?.first_read(isa, &self.tasks.parts, threads)
     }
 }

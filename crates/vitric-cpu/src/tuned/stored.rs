@@ -36,4 +36,5 @@ formats! {
     BF16: 2, |from, _| V::load_bf16(from.cast());
     I8: 1, |from, _| V::load_i8(from.cast()).to_float();
     I4: 1 for 2, |from, row| V::load_i8(from.cast()).shift_left(28 - 4 * (row % 2) as i32).shift_right(28).to_float();
+    U4: 1 for 2, |from, row| (V::load_i8(from.cast()).shift_right(4 * (row % 2) as i32) & V::bits(0xf)).to_float();
 }

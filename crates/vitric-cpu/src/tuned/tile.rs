@@ -32,8 +32,10 @@ pub enum Word {
     Float,
     /// Two `i16`.
     Pair,
-    /// Four `u8` on the left, and four `i8` on the right.
+    /// Four bytes on the left, as [`Vector::dot_quads`] wants them, and four `i8` on the right.
     Quad,
+    /// Two `bf16`.
+    Brain,
 }
 
 impl Word {
@@ -41,7 +43,7 @@ impl Word {
     pub fn holds(self) -> usize {
         match self {
             Self::Float => 1,
-            Self::Pair => 2,
+            Self::Pair | Self::Brain => 2,
             Self::Quad => 4,
         }
     }
@@ -199,7 +201,7 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         if const { W <= V::WIDE } {
-            // SAFETY: the tile's columns end in the last of `W` vectors, and weights are packed in quads only where
+            // SAFETY: the tile's columns end in the last of `W` vectors, and weights are packed in quads or bf16 only where
             // those exist.
             unsafe {
                 let sums = match self.1 {
@@ -208,12 +210,17 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
                         |sum: V, a, b| a.mul_add(b, sum),
                     ),
                     Word::Pair => self.sums(V::dot_pairs),
-                    Word::Quad => self.sums(
+                    Word::Quad if V::HAS_QUADS => self.sums(
                         #[inline(always)]
                         |sum: V, a, b| sum.dot_quads(a, b),
                     ),
+                    Word::Brain if V::HAS_BF16 => self.sums(
+                        #[inline(always)]
+                        |sum: V, a, b| sum.dot_bf16(a, b),
+                    ),
+                    word => unreachable!("this instruction set has no {word:?}"),
                 };
-                self.0.finish.apply(sums, self.1 != Word::Float);
+                self.0.finish.apply(sums, matches!(self.1, Word::Pair | Word::Quad));
             }
         }
     }

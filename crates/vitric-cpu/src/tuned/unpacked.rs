@@ -126,7 +126,7 @@ impl Unpacked {
             for (stream, square) in squares.into_iter().enumerate() {
                 if stream * length + done < self.count {
                     // SAFETY: this vector starts below `count`, and `to` has room for that many in whole vectors.
-                    unsafe { totals(square).store(self.to.add(stream * length + done)) };
+                    unsafe { crate::simd::fold_each(square, V::add).store(self.to.add(stream * length + done)) };
                 }
             }
         }
@@ -155,18 +155,4 @@ impl Unpacked {
             }
         }
     }
-}
-
-/// The sum of the lanes of each of the first `V::LANES` vectors.
-#[inline(always)]
-fn totals<V: Vector>(mut vectors: [V; MAX_LANES]) -> V {
-    let mut half = V::LANES / 2;
-    while half > 0 {
-        for number in 0..half {
-            let [low, high] = vectors[number].interleave(vectors[number + half]);
-            vectors[number] = low + high;
-        }
-        half /= 2;
-    }
-    vectors[0]
 }

@@ -8,7 +8,10 @@ use vitric_ir::{DType, Dim, Result, Rules, Tensor};
 use vitric_plan::{Anchor, Body, BufferId, Conv, Home, Kernel, Plan, Slot, Strided};
 use vitric_runtime::{Identity, WeightStore};
 
+use super::blocking::Part;
+use super::blocks::Dot;
 use super::pack::{Form, Matrices};
+use super::scaling::Scaling;
 use super::tile::Word;
 use super::transform::Variant;
 use super::winograd;
@@ -18,6 +21,7 @@ use crate::memory::{Memory, Reservations};
 use crate::packed::{Packed, TRAILER};
 use crate::pool::Pool;
 use crate::simd::Isa;
+use std::ops::Range;
 
 #[derive(Clone)]
 pub struct Weights {
@@ -51,6 +55,19 @@ impl Weights {
     /// Where they start among the packed weights, if they are constant.
     pub fn lasting(&self) -> Option<usize> {
         self.source.is_none().then_some(self.packed.offset as usize)
+    }
+
+    /// For each thread, the bytes of the packed weights that its share of the `parts` reads first.
+    pub fn first_read(&self, isa: Isa, parts: &[Part], threads: usize) -> Option<Vec<Range<usize>>> {
+        let start = self.lasting()?;
+        let bytes = self.matrices.bytes(isa);
+        let offset = |panel: usize| start + bytes.min(self.matrices.panel_start(isa, 0, panel * isa.panel()));
+        let share = |thread: usize| {
+            let own = &parts[(parts.len() * thread).div_ceil(threads)..(parts.len() * (thread + 1)).div_ceil(threads)];
+            let first = offset(own.first().map_or(0, |[_, panels]| panels.start));
+            first..offset(own.iter().map(|[_, panels]| panels.end).max().unwrap_or(0)).min(first + super::cache() / 2)
+        };
+        Some((0..threads).map(share).collect())
     }
 
     /// The panel that starts at a column of one of the matrices.
@@ -118,12 +135,16 @@ pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
     let (slot, mut matrices) = match &body.anchor {
         Anchor::MatMul(product) => {
             let mut extents = body.space.clone();
-            extents[body.space.len() - 2] = product.depth.clone();
-            let matrices = matrices(body.slots[product.b.slot], &product.b, &extents)?;
-            let form = product
-                .scales
-                .as_ref()
-                .map_or(matrices.form, |scales| Form::Scaled { group: scales.group, centred: false });
+            let dtype = body.slots[product.b.slot];
+            extents[body.space.len() - 2] = &product.depth / if dtype == DType::U8 { 2 } else { 1 };
+            let matrices = matrices(dtype, &product.b, &extents)?;
+            let form = match &product.scales {
+                Some(scales) if scales.in_integers => {
+                    Form::Blocks(Scaling::of(body, scales), Dot::of(isa, matrices.has_nibbles()))
+                }
+                Some(scales) => Form::Scaled(Scaling::of(body, scales)),
+                None => matrices.form,
+            };
             (product.b.slot, Matrices { zero_points: product.zero_points, form, ..matrices })
         }
         Anchor::Conv(conv) => (conv.weights.slot, filters(body, conv, false)?),
@@ -134,13 +155,20 @@ pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
         let quads = isa.has_quads() && matrices.zero_points[1] == 0;
         matrices.form = Form::Words(if quads { Word::Quad } else { Word::Pair });
     }
+    // A word must not reach past its segment, where it could meet a NaN.
+    let is_even = (matrices.depth.count() / matrices.segments).is_multiple_of(2);
+    if matrices.dtype == DType::BF16 && isa.has_bf16() && is_even && !matches!(body.anchor, Anchor::Depthwise(_)) {
+        matrices.form = Form::Words(Word::Brain);
+    }
     Some((slot, matrices))
 }
 
 /// The slots that packing a kernel's right operand reads: its own, its scales' and its zeros'.
 pub fn packed_slots(body: &Body, slot: Slot) -> [Slot; 3] {
     match &body.anchor {
-        Anchor::MatMul(product) => product.scales.as_ref().map_or([slot; 3], |s| [slot, s.scales, s.zeros]),
+        Anchor::MatMul(product) => {
+            product.scales.as_ref().map_or([slot; 3], |s| [slot, s.scales, s.zeros.slot().unwrap_or(s.scales)])
+        }
         _ => [slot; 3],
     }
 }
@@ -192,13 +220,6 @@ impl<'a> Packer<'a> {
     /// The form for weights that are packed once, which can take more work and had better take less room.
     fn lasting_form(&mut self, plan: &Plan, kernel: &Kernel, matrices: &Matrices) -> Form {
         let body = &kernel.body;
-        if let Form::Scaled { group, .. } = matrices.form {
-            let zeros = constant(plan, kernel.buffers[packed_slots(body, 0)[2]]);
-            return Form::Scaled {
-                group,
-                centred: zeros.is_some_and(|zeros| zeros.bytes().iter().all(|&byte| byte == 0)),
-            };
-        }
         if matrices.form != Form::Words(Word::Float) || matches!(body.anchor, Anchor::Depthwise(_)) {
             return matrices.form;
         }

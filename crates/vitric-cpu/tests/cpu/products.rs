@@ -212,6 +212,53 @@ fn scaled_weights_are_exact() -> Result<()> {
 }
 
 #[test]
+fn blocks_of_weights_meet_rounded_and_whole_rows() -> Result<()> {
+    for seed in 0..90 {
+        let mut case = Case::new(seed);
+        let (rows, columns) = (case.pick(&[1, 2, 4, 13, 140]), case.pick(&[5, 64, 130]));
+        let (groups, group) = (case.pick(&[1, 3, 17]), case.pick(&[32, 64]));
+        let (dtype, tables) = (case.pick(&[DType::I8, DType::I4, DType::U8]), case.pick(&[DType::F32, DType::F16]));
+        let shape = [rows, groups * group];
+        let x = match seed % 3 {
+            0 => case.exact_input(DType::F32, &shape),
+            1 => {
+                let levels = case.exact_input(DType::I8, &shape);
+                case.cast(levels, DType::F32)?
+            }
+            _ => {
+                // The greatest of each block is 127 steps of a power of two, so that all sums are exact.
+                let steps = |at: usize| if at % 32 == 5 { -127.0 } else { case.rng.f64() * 200.0 - 100.0 };
+                let (mut steps, unit) = (steps, |at: usize| [0.5, 1.0][at / 32 % 2]);
+                let floats = Tensor::from_fn(DType::F32, shape.to_vec(), |at| (steps(at) * unit(at)).into());
+                let floats = case.given(floats);
+                case.op(Composite::RoundBlocks { length: 32 }, &[floats])?
+            }
+        };
+        let weights = case.exact(dtype, &[columns, shape[1] / if dtype == DType::U8 { 2 } else { 1 }]);
+        let zeros = case.pick(&[[1, 1], [columns, groups]]);
+        let [scales, zeros] = [[columns, groups], zeros].map(|shape| case.exact(tables, &shape));
+        let [weights, scales, zeros] = [weights, scales, zeros].map(|tensor| case.constant(tensor));
+        let y = case.op(Composite::ScaledMatMul, &[x, weights, scales, zeros])?;
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_block_that_is_not_finite_spoils_only_its_own_row() -> Result<()> {
+    let mut case = Case::new(0);
+    let special = |at| [(3, f64::NAN), (64 + 40, f64::INFINITY)].into_iter().find(|&(own, _)| own == at);
+    let x = case.given(Tensor::from_fn(DType::F32, vec![3, 64], |at| special(at).map_or(0.0, |(_, x)| x).into()));
+    let x = case.op(Composite::RoundBlocks { length: 32 }, &[x])?;
+    let weights = [(DType::U8, [7, 32]), (DType::F16, [7, 2]), (DType::F16, [1, 1])].map(|(dtype, shape)| {
+        let tensor = case.exact(dtype, &shape);
+        case.constant(tensor)
+    });
+    let y = case.op(Composite::ScaledMatMul, &[&[x], &weights[..]].concat())?;
+    case.check(&[y], 0.0)
+}
+
+#[test]
 fn attention_agrees_with_the_reference() -> Result<()> {
     for seed in 0..80 {
         let mut case = Case::new(seed);

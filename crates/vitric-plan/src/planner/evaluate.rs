@@ -1,7 +1,7 @@
 //! Adds to a kernel the expression for one element of any value.
 
 use itertools::{Itertools, izip};
-use vitric_ir::{Atom, Compare, Coordinate, DType, Dim, Node, Numeric, Op, Rules, Value, view};
+use vitric_ir::{Atom, Binary, Compare, Coordinate, DType, Dim, Node, Numeric, Op, Rules, Value, view};
 
 use super::Planner;
 use super::draft::Draft;
@@ -42,7 +42,7 @@ impl Planner<'_> {
                 draft.constant(ty.dtype, tensor.get(0))
             }
             (_, Some(storage)) => draft.load(storage.buffer, ty.dtype, storage.index.at(at)),
-            (Some(node), None) if (facts.member.is_none() || self.adds_nothing(node)) && !view::is_tangled(at) => {
+            (Some(node), None) if self.is_recomputed(value, node) && !view::is_tangled(at) => {
                 self.compute(draft, node, at)
             }
             _ => {
@@ -52,6 +52,24 @@ impl Planner<'_> {
         };
         draft.elements.insert(key, expr);
         expr
+    }
+
+    fn is_recomputed(&self, value: Value, producer: &Node) -> bool {
+        self.facts(value).member.is_none() || self.adds_nothing(producer) || self.dequantises(producer)
+    }
+
+    /// Whether a node is, or ends, the conversion of bytes to floats and its zero point and scale. Reading the bytes
+    /// again moves a quarter of the memory.
+    fn dequantises(&self, node: &Node) -> bool {
+        let mut node = Some(node);
+        for function in [Binary::Mul, Binary::Sub] {
+            let applies = |node: &&Node| node.op == function.into() && self.ty(node.operands[1]).elements() == 1;
+            node = node.filter(applies).map_or(node, |step| self.facts(step.operands[0]).producer);
+        }
+        node.is_some_and(|node| {
+            matches!(node.op, Op::Cast(DType::F32, _))
+                && matches!(self.ty(node.operands[0]).dtype, DType::I8 | DType::U8)
+        })
     }
 
     /// Whether a node's result is better read from its operand than stored.

@@ -17,6 +17,7 @@ mod projections;
 mod recurrence;
 mod reductions;
 mod scalar;
+mod scaled;
 mod spread;
 mod state;
 mod tidy;
@@ -33,6 +34,8 @@ use self::draft::Draft;
 use self::fuse::Member;
 use self::plain_attention::PlainAttention;
 use crate::{Buffer, BufferId, Home, Plan, Segment, Step, Target};
+
+pub use products::untuned_products;
 
 /// Orders kernels. Each kernel with an anchor, and each start of a segment, has a time of its own.
 type Time = usize;
@@ -80,17 +83,11 @@ struct Planner<'a> {
 /// Plans a verified graph.
 pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
     let graph = graph.expand_recurrences(0, &|node| node.regions[0].is_straight())?;
-    let graph = graph.rewrite(&mut |rewriter, node| {
-        let is_constant = |&value: &Value| matches!(rewriter.producer(value), Some(Node { op: Op::Const(_), .. }));
-        match &node.op {
-            // Only the reference device tests TOSA's REQUIREs.
-            Op::Check(_) if node.origin.rules == Rules::Tosa => Ok(Some(Vec::new())),
-            Op::Composite(scaled @ Composite::ScaledMatMul) if !node.operands[1..].iter().all(is_constant) => {
-                let operands = rewriter.operands(node);
-                Ok(Some(vec![scaled.expand(&mut rewriter.new, &operands)?]))
-            }
-            _ => Ok(None),
-        }
+    // Only the reference device tests TOSA's REQUIREs.
+    let is_require = |node: &Node| matches!(node.op, Op::Check(_)) && node.origin.rules == Rules::Tosa;
+    let graph = graph.rewrite(&mut |rewriter, node| match is_require(node) {
+        true => Ok(Some(Vec::new())),
+        false => scaled::prepare(rewriter, node, target),
     })?;
     let graph = match target.rows_to_fill() {
         Some(rows) => spread::spread_rows(&graph, rows)?,
@@ -98,7 +95,7 @@ pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
     };
     let mut plain_attention = PlainAttention::default();
     let graph = &plain_attention.take_from(&graph)?.expand_composites(&|graph, node| match &node.op {
-        Op::Composite(Composite::Softmax { .. } | Composite::Norm { .. }) => true,
+        Op::Composite(Composite::Softmax { .. } | Composite::Norm { .. } | Composite::RoundBlocks { .. }) => true,
         _ => products::has_anchor(graph, node, target),
     })?;
     let mut planner = Planner {
@@ -202,6 +199,8 @@ impl<'a> Planner<'a> {
             Op::Composite(Composite::Norm { epsilon, centred }) => self.norm(node, *epsilon, *centred),
             Op::Composite(Composite::Attention { scale, causal }) => self.attention(node, *scale, *causal),
             Op::Composite(Composite::ScaledMatMul) => self.scaled_mat_mul(node),
+            // The product that follows it does the rounding.
+            Op::Composite(Composite::RoundBlocks { .. }) => {}
             Op::Composite(other) => unreachable!("{other:?} has no anchor, so it was expanded"),
             Op::If => self.branch(node),
             Op::Recurrence { states } => self.recur(node, *states),

@@ -6,7 +6,8 @@ use vitric_ir::{Binary, Combine, Composite, DType, Dim, Graph, Node, Numeric, Op
 use super::Planner;
 use super::draft::Draft;
 use super::projections::Projection;
-use crate::{Anchor, Attention, Conv, Expr, ExprId, Image, Scales, Target};
+use super::scaled;
+use crate::{Anchor, Attention, Conv, Expr, ExprId, Image, Target};
 
 /// Tuned kernels have a table of a window's taps, and a copy of one of its rows. A file of a few bytes can ask for any
 /// window, so one with more taps, or more elements in a row, is a plain reduction.
@@ -16,7 +17,7 @@ const MOST_IN_A_ROW: usize = 1 << 24;
 /// A longer product of two vectors is a plain reduction, which packs nothing and sums more exactly.
 const LONGEST_DOT: usize = 1 << 12;
 
-fn is_tuned_float(dtype: DType) -> bool {
+pub fn is_tuned_float(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
@@ -29,28 +30,40 @@ pub fn has_anchor(graph: &Graph, node: &Node, target: &dyn Target) -> bool {
             let sizes = size(0, 1).and(size(1, 1)).and(size(0, 3).zip(size(2, 3)));
             sizes.is_some_and(|(depth, value_depth)| target.attention(ty(0).dtype, depth, value_depth))
         }
-        Op::Composite(Composite::ScaledMatMul) if is_tuned_float(ty(0).dtype) => {
-            let group = size(1, 1).zip(size(2, 1)).map(|(depth, groups)| depth / groups);
-            let is_plain = ty(1).dtype != DType::U8 && ty(2).dtype == DType::F32 && ty(2) == ty(3);
-            is_plain && group.is_some_and(|g| target.scaled_weights(g))
-        }
+        Op::Composite(Composite::ScaledMatMul) => scaled::group(graph, node, target).is_some(),
         _ => false,
     }
+}
+
+/// The type that a tuned anchor sums a product of these dtypes in, and its zero points, if one takes them.
+fn tuned_dtypes([a, b]: [DType; 2], product: Product) -> Option<(DType, [i32; 2])> {
+    let small = |dtype| matches!(dtype, DType::I8 | DType::I4);
+    let zero_points = [i8::try_from(product.zero_points[0]).ok()?, i8::try_from(product.zero_points[1]).ok()?];
+    let accumulator = product.output.register();
+    let accepted = match accumulator {
+        DType::F32 => is_tuned_float(a),
+        DType::I32 => small(a) && small(b),
+        _ => false,
+    };
+    accepted.then_some((accumulator, zero_points.map(i32::from)))
+}
+
+/// The products and convolutions that run as plain reductions because of their dtypes.
+pub fn untuned_products(graph: &Graph) -> Vec<&Node> {
+    let is_untuned = |node: &&Node| match node.op {
+        Op::MatMul(product) | Op::Conv { product, .. } | Op::Composite(Composite::TransposeConv { product, .. }) => {
+            tuned_dtypes([0, 1].map(|side| graph.ty(node.operands[side]).dtype), product).is_none()
+        }
+        _ => false,
+    };
+    graph.main.all_nodes().into_iter().filter(is_untuned).collect()
 }
 
 impl Planner<'_> {
     /// The type that a tuned anchor sums this product in, and its zero points, if one takes these dtypes.
     fn tuned(&self, node: &Node, product: Product) -> Option<(DType, [i32; 2])> {
         let [a, b] = [0, 1].map(|operand| self.ty(node.operands[operand]));
-        let small = |dtype| matches!(dtype, DType::I8 | DType::I4);
-        let zero_points = [i8::try_from(product.zero_points[0]).ok()?, i8::try_from(product.zero_points[1]).ok()?];
-        let accumulator = product.output.register();
-        let accepted = match accumulator {
-            DType::F32 => is_tuned_float(a.dtype),
-            DType::I32 => small(a.dtype) && small(b.dtype),
-            _ => false,
-        };
-        (accepted && a.elements() != 0 && b.elements() != 0).then_some((accumulator, zero_points.map(i32::from)))
+        tuned_dtypes([a.dtype, b.dtype], product).filter(|_| a.elements() != 0 && b.elements() != 0)
     }
 
     /// One term of a product's sum.
@@ -93,26 +106,9 @@ impl Planner<'_> {
         let space = &matrices(shape, &rows, &shape[batch + 1]);
         let left_shape = &matrices(self.shape(a), &rows, &depth);
         let right_shape = matrices(self.shape(b), &depth, &shape[batch + 1]);
-        self.project(node, Projection { space, left_shape, zero_points, accumulator }, |planner, draft| {
+        self.project(node, Projection { space, left: a, left_shape, zero_points, accumulator }, |planner, draft| {
             (planner.strided(draft, b, &right_shape, 2, true), None)
         });
-    }
-
-    pub(super) fn scaled_mat_mul(&mut self, node: &Node) {
-        let [x, weights, scales, zeros] = [0, 1, 2, 3].map(|operand| node.operands[operand]);
-        let space = self.shape(node.results[0]);
-        let left_shape = self.shape(x);
-        let group = (&self.shape(weights)[1] / &self.shape(scales)[1]).size().expect("constants have fixed sizes");
-        self.project(
-            node,
-            Projection { space, left_shape, zero_points: [0; 2], accumulator: DType::F32 },
-            |planner, draft| {
-                let mut b = planner.strided(draft, weights, planner.shape(weights), 2, true);
-                b.strides.reverse();
-                let [scales, zeros] = [scales, zeros].map(|value| draft.slot(planner.dense(value), DType::F32));
-                (b, Some(Scales { scales, zeros, group }))
-            },
-        );
     }
 
     /// A kernel over `[N, H, W, O]` and its image, if the window has one or two axes, is not huge, and has fixed

@@ -23,6 +23,7 @@ pub struct Kind {
 /// A product that has a tuned anchor.
 pub struct Projection<'s> {
     pub space: &'s [Dim],
+    pub left: Value,
     /// The shape in which the anchor reads the left operand.
     pub left_shape: &'s [Dim],
     pub zero_points: [i32; 2],
@@ -50,10 +51,9 @@ impl Planner<'_> {
     pub(super) fn project(
         &mut self,
         node: &Node,
-        Projection { space, left_shape, zero_points, accumulator }: Projection,
+        Projection { space, left, left_shape, zero_points, accumulator }: Projection,
         right: impl Fn(&mut Self, &mut Draft) -> (Strided, Option<Scales>),
     ) {
-        let left = node.operands[0];
         let types = node.operands.iter().map(|&x| self.ty(x).clone()).collect();
         let kind = self.is_weight(node.operands[1]).then(|| Kind { left: self.unshaped(left), types, zero_points });
         if let Some(&host) = kind.as_ref().and_then(|kind| self.projections.get(kind))

@@ -41,7 +41,12 @@ fn anchor_slots(anchor: &mut Anchor) -> Vec<&mut Slot> {
             let mut slots = vec![&mut a.slot];
             for (b, scales) in [(b, scales)].into_iter().chain(siblings.iter_mut().map(|s| (&mut s.b, &mut s.scales))) {
                 slots.push(&mut b.slot);
-                slots.extend(scales.iter_mut().flat_map(|scales| [&mut scales.scales, &mut scales.zeros]));
+                if let Some(crate::Scales { scales, zeros, .. }) = scales {
+                    slots.push(scales);
+                    if let crate::Zeros::Table(zeros) = zeros {
+                        slots.push(zeros);
+                    }
+                }
             }
             slots
         }

@@ -89,7 +89,7 @@ pub(super) fn load(shared: Shared, ty: Ty, start: Val, pitch: usize, by_rows: bo
         let both = Val::new(Ty::I32, |module, ty| module.effect(Op::Load, ty, &[pointer]));
         (both >> ((place & 1) * 16)) & 0xffff
     };
-    ty.from_words([0, 1, 2, 3].map(|word| half(2 * word) | (half(2 * word + 1) << 16)))
+    ty.with_words([0, 1, 2, 3].map(|word| half(2 * word) | (half(2 * word + 1) << 16)))
 }
 
 pub(super) fn store(shared: Shared, start: Val, pitch: usize, sums: Val) {
@@ -125,5 +125,5 @@ pub(super) fn multiply_add(left: Val, right: Val, sum: Val) -> Val {
         }
     });
     barrier();
-    sum.ty.from_elements(&sums.map(Var::get))
+    sum.ty.with_elements(&sums.map(Var::get))
 }

@@ -24,7 +24,7 @@ pub const ELEMENTS: usize = SIDE * SIDE / HOLDERS;
 
 impl Ty {
     /// The factor whose elements are the halves of four words.
-    pub fn from_words(self, words: [Val; 4]) -> Val {
+    pub fn with_words(self, words: [Val; 4]) -> Val {
         let Self::Matrix(role, factor, _) = self else { unreachable!("{self:?} is no matrix") };
         if emulated::is_on() {
             return Val { ty: self, ..Val::vector(&words) };
@@ -37,28 +37,28 @@ impl Ty {
                 [0, 1].map(|at| module.pure(Op::CompositeExtract, element, &[both, at]))
             })
         });
-        self.from_ids(halves.as_flattened())
+        self.with_ids(halves.as_flattened())
     }
 
     /// The factor whose elements are these `F32`, rounded.
-    pub fn from_numbers(self, numbers: &[Val]) -> Val {
+    pub fn with_numbers(self, numbers: &[Val]) -> Val {
         let Self::Matrix(role, factor, _) = self else { unreachable!("{self:?} is no matrix") };
         if emulated::is_on() {
-            return self.from_words([0, 1, 2, 3].map(|word| emulated::pack(&numbers[2 * word..][..2])));
+            return self.with_words([0, 1, 2, 3].map(|word| emulated::pack(&numbers[2 * word..][..2])));
         }
         let rounded: Vec<Word> = with(|module| {
             let element = module.matrix_element(role, factor);
             numbers.iter().map(|number| module.pure(Op::FConvert, element, &[number.id])).collect()
         });
-        self.from_ids(&rounded)
+        self.with_ids(&rounded)
     }
 
     /// The sums that have these elements.
-    pub fn from_elements(self, elements: &[Val]) -> Val {
-        self.from_ids(&elements.iter().map(|element| element.id).collect::<Vec<_>>())
+    pub fn with_elements(self, elements: &[Val]) -> Val {
+        self.with_ids(&elements.iter().map(|element| element.id).collect::<Vec<_>>())
     }
 
-    fn from_ids(self, elements: &[Word]) -> Val {
+    fn with_ids(self, elements: &[Word]) -> Val {
         let insert = |matrix: Val, (&element, at): (&Word, Word)| {
             Val::pure(Op::CompositeInsert, self, &[element, matrix.id, at])
         };

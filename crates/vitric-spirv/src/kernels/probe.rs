@@ -53,7 +53,7 @@ fn is_as_expected(cx: &Context, dtype: DType) -> Val {
     };
     let given = |role: Role, elements: &[Val]| {
         let words = pack(dtype, elements);
-        unit.matrix(role).from_words([words[0], words[1], words[2], words[3]])
+        unit.matrix(role).with_words([words[0], words[1], words[2], words[3]])
     };
     let expected = own([SIDE, 1]);
     let pairs = [

@@ -59,6 +59,7 @@ pub fn unpack(dtype: DType, bits: usize, words: &[Val], count: usize) -> Vec<Val
             }
             (DType::Bool, _) => !(words[word] & (0xff << offset)).equals(0),
             (_, Some(format)) => decode(format, words[word] >> offset),
+            (DType::U8, _) => (words[word] >> offset) & ((1 << bits) - 1),
             (_, None) => wrap(dtype, words[word] >> offset),
         }
     };

@@ -5,7 +5,7 @@ use vitric_build::formulas::quantise::{
     self, constant, dequantize, dequantize_groups, in_groups, narrowed, per_block, uniform,
 };
 use vitric_build::{MAX, MIN, Number, Tensor};
-use vitric_ir::{DType, Dim, Numeric, ensure};
+use vitric_ir::{DType, Dim, Numeric, Result, bail, ensure};
 
 use crate::argument::Unused;
 use crate::context::Context;
@@ -69,6 +69,36 @@ rules! { cx;
         let scale = ((high - low) / (quant_max - quant_min)).max(eps);
         [scale, (quant_min - (low / scale).round()).max(quant_min).min(quant_max).cast(DType::I32)]
     };
+    "quantized_decomposed::choose_qparams_symmetric.tensor"(
+        x: Tensor, quant_min: f64, quant_max: f64, eps: f64, dtype: DType
+    ) => {
+        let scale = (x.float().abs().reduce_all(MAX).flatten() / ((quant_max - quant_min) / 2.0)).max(eps);
+        [scale, cx.full(DType::I32, scale.shape(), if dtype == DType::U8 { 128 } else { 0 })]
+    };
+    "quantized_decomposed::choose_qparams_per_token"(x: Tensor, _dtype: Unused) => {
+        let scale = x.float().abs().reduce(MAX, &[x.last()]).max(1e-5) / 127;
+        [scale, cx.full(DType::F32, scale.shape(), 0)]
+    };
+    "quantized_decomposed::{choose_qparams_per_token_asymmetric,_choose_qparams_per_token_asymmetric_impl}"(
+        x: Tensor, _dtype: Unused
+    ) => {
+        let [low, high] = [x.reduce(MIN, &[x.last()]).min(0), x.reduce(MAX, &[x.last()]).max(0)].map(Tensor::float);
+        let scale = ((high - low) / 255).max(f64::from(f32::EPSILON));
+        let [low, high] = [low / scale, high / scale];
+        let zero = (-128.0 - low).only(((low - 128) + (high + 127)).gt(0), 127.0 - high).max(-128).min(127).round();
+        [scale, if cx.declared.borrow().iter().flatten().all(|it| it.dtype.is_float()) { zero } else { zero.cast(DType::I32) }]
+    };
+    "torchao::choose_qparams_affine"(
+        x: Tensor, mapping_type: String, block_size: Vec<Dim>, target_dtype: DType, quant_min: Option<f64>,
+        quant_max: Option<f64>, eps: Option<f64>, _scale_dtype: Unused, zero_point_dtype: Option<DType>,
+        keepdim: bool = false
+    ) => {
+        let (least, most) = target_dtype.limits();
+        let range = [quant_min.unwrap_or(least.float()), quant_max.unwrap_or(most.float())];
+        let [scale, zero] = affine_factors(extremes_of_blocks(x, &block_size, keepdim)?, &mapping_type, range, eps)?;
+        let is_float = zero_point_dtype.map_or(mapping_type != "ASYMMETRIC", DType::is_float);
+        [scale, if is_float { zero } else { zero.cast(DType::I32) }]
+    };
     "_weight_int8pack_mm"(x: Tensor, mat2: Tensor, scales: Tensor) => {
         linear(x, dequantize(mat2, scales.unsqueeze(1), None), None)?
     };
@@ -99,6 +129,37 @@ rules! { cx;
         let axis = x.axis(axis)?;
         round_trip(cx, x, [scale, zero_point].map(|vector| vector.along(axis, x.rank())), quant_min, quant_max)
     };
+}
+
+/// The least and the greatest element of each block. Without `keepdim`, an axis that is one block is dropped.
+fn extremes_of_blocks<'a>(x: Tensor<'a>, block: &[Dim], keepdim: bool) -> Result<[Tensor<'a>; 2]> {
+    ensure!(block.len() == x.rank(), Invalid, "the block {block:?} does not have the rank of {}", x.ty());
+    let counts: Vec<Dim> = x.shape().iter().zip(block).map(|(size, block)| size / block).collect();
+    let split = x.reshape(counts.iter().zip(block).flat_map(|(count, size)| [count.clone(), size.clone()]).collect());
+    let within: Vec<usize> = (0..x.rank()).map(|axis| 2 * axis + 1).collect();
+    let kept = counts.iter().zip(block).filter(|(count, size)| keepdim || **count != 1 || **size == 1);
+    let shape: Vec<Dim> = kept.map(|(count, _)| count.clone()).collect();
+    Ok([MIN, MAX].map(|extreme| split.reduce(extreme, &within).reshape(shape.clone())))
+}
+
+/// The scale and the zero point that torchao chooses. Like torchao, it rounds each step to the dtype of the extremes.
+fn affine_factors<'a>(
+    [low, high]: [Tensor<'a>; 2],
+    mapping: &str,
+    [least, most]: [f64; 2],
+    eps: Option<f64>,
+) -> Result<[Tensor<'a>; 2]> {
+    let (low, high) = (low.min(0), high.max(0));
+    let least_normal = if low.dtype() == DType::F16 { 2f64.powi(-14) } else { f32::MIN_POSITIVE.into() };
+    let scale = match mapping {
+        "SYMMETRIC" => high.max(-low) / ((most - least) / 2.0),
+        "SYMMETRIC_NO_CLIPPING_ERR" => (low / least).max(high / most),
+        "ASYMMETRIC" => (high - low) / (most - least),
+        other => bail!(Unsupported, "the mapping {other}"),
+    };
+    let scale = scale.max(eps.unwrap_or(least_normal));
+    let middle = || low.cx.full(low.dtype(), low.shape(), ((most + least + 1.0) / 2.0).trunc());
+    Ok([scale, if mapping == "ASYMMETRIC" { (least - (low / scale).round()).max(least).min(most) } else { middle() }])
 }
 
 /// To the dtype of the call's result.

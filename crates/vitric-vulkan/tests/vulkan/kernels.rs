@@ -210,6 +210,26 @@ fn scaled_weights_meet_half_precision_rows() {
 }
 
 #[test]
+fn weights_of_half_a_byte_meet_rows_with_and_without_a_norm() {
+    let product = |(rows, (depth, groups), has_one_zero): (usize, (usize, usize), bool)| {
+        Case::new(format!("{rows} rows of {depth} in {groups} groups, {has_one_zero}"), Data::Whole, |b| {
+            let x = input(b, F32, &[rows, depth])?;
+            let scales = b.constant(noise(F16, &[21, groups]));
+            let zero = vitric_ir::Tensor::from_fn(F16, vec![1, 1], |_| 8.into());
+            let zeros = if has_one_zero { b.constant(zero) } else { scales };
+            let bytes =
+                vitric_ir::Tensor::from_fn(DType::U8, vec![21, depth / 2], |at| ((at * at + at / 3) as i64).into());
+            let weights = b.constant(bytes);
+            [x, norm(b, x, false)?]
+                .into_iter()
+                .map(|x| b.op(Composite::ScaledMatMul, &[x, weights, scales, zeros]))
+                .collect()
+        })
+    };
+    large().check(iproduct!([1, 33], [(96, 3), (48, 2), (10, 1)], [true, false]).map(product));
+}
+
+#[test]
 fn every_division_of_a_window_gives_the_same() {
     let windows = |(taps, stride, channels): (usize, usize, usize)| {
         Case::new(format!("{taps} taps by {stride}"), Data::Real, |b| {

@@ -215,7 +215,7 @@ impl<'a> Worker<'a> {
         let Work { cx, tile, shared, .. } = *self.work;
         let keep = |role: Role, held: &[Held], pieces: &[[Piece; 2]]| {
             for (held, pieces) in held.iter().zip(pieces) {
-                let factors = factors(pieces, tile).map(|words| tile.unit.matrix(role).from_words(words));
+                let factors = factors(pieces, tile).map(|words| tile.unit.matrix(role).with_words(words));
                 held.iter().zip(factors).for_each(|(variable, factor)| variable.set(factor));
             }
         };
@@ -245,7 +245,7 @@ impl<'a> Worker<'a> {
             } else {
                 let at = self.staged(stage, &(&self.place[0] * rows + row), &span) + step * HOLDERS + &self.lane;
                 let words = shared.load(cx.index(&at)).components();
-                tile.unit.matrix(Role::Left).from_words(interleaved([words[0], words[1], words[2], words[3]]))
+                tile.unit.matrix(Role::Left).with_words(interleaved([words[0], words[1], words[2], words[3]]))
             };
             for (result, column) in iproduct!(0..tile.results, 0..columns) {
                 let right = self.held_rights[(result * spans + number) * columns + column][step].get();

@@ -5,7 +5,7 @@ use vitric_ir::{DType, Dim};
 use vitric_plan::Scales;
 
 use super::packed::repeated;
-use crate::builder::Val;
+use crate::builder::{Ty, Val};
 use crate::context::{Context, divisible};
 use crate::math::narrow::pack;
 use crate::storage::{Fetched, Place, Storage};
@@ -38,8 +38,15 @@ pub struct Piece {
     dtype: DType,
     zero_point: i32,
     flipped_bits: u32,
-    /// The zero and the scale of each element.
-    scaling: Option<Vec<(Val, Val)>>,
+    scaling: Option<Scaling>,
+}
+
+/// What turns the integers of a piece into floats.
+struct Scaling {
+    /// One for each element.
+    scales: Vec<Val>,
+    /// Likewise, unless they are all the piece's zero point.
+    zeros: Option<Vec<Val>>,
 }
 
 impl<'a> Matrix<'a> {
@@ -80,8 +87,12 @@ impl<'a> Matrix<'a> {
         let fetch = if self.is_padded { Storage::fetch_or_zeros } else { Storage::fetch };
         let elements = fetch(&self.storage, &(0..lanes).map(place).collect_vec());
         let scaling = self.scales.as_ref().map(|(scales, groups)| {
-            let groups = || depths.iter().map(|depth| row * groups + (depth / scales.group).lesser(&(groups - 1)));
-            cx.storage(scales.zeros).load(groups()).into_iter().zip(cx.storage(scales.scales).load(groups())).collect()
+            let is_one_group = scales.group.is_multiple_of(lanes);
+            let group =
+                |lane: usize| (&depths[if is_one_group { 0 } else { lane }] / scales.group).lesser(&(groups - 1));
+            let groups = || (0..lanes).map(|lane| row * groups + group(lane));
+            let table = |slot| cx.storage(slot).load(groups());
+            Scaling { scales: table(scales.scales), zeros: scales.zeros.slot().map(table) }
         });
         Piece {
             elements,
@@ -107,16 +118,32 @@ impl Piece {
         Val::vector(&chunk.components().into_iter().map(|word| word ^ self.flipped_bits).collect_vec())
     }
 
+    /// Scaled weights less their zeros, and whether each is valid.
+    fn steps(&self, scaling: &Scaling) -> Vec<(Val, Val)> {
+        let converted = || self.elements.unpack().map(|(it, valid)| ((it - self.zero_point).convert(Ty::F32), valid));
+        let mut steps = self.elements.nibbles_as_floats(self.zero_point).unwrap_or_else(|| converted().collect());
+        steps.iter_mut().zip(scaling.zeros.iter().flatten()).for_each(|((step, _), &zero)| *step = *step - zero);
+        steps
+    }
+
+    /// If all its elements have one scale: what that multiplies, and the scale, which is 0 if they are not valid.
+    pub fn factored(&self) -> Option<(Vec<Val>, Val)> {
+        let scaling = self.scaling.as_ref()?;
+        let (steps, valid): (Vec<Val>, Vec<Val>) = self.steps(scaling).into_iter().unzip();
+        let is_uniform = |values: &[Val]| values.iter().all(|&value| value == values[0]);
+        (is_uniform(&scaling.scales) && is_uniform(&valid)).then(|| (steps, valid[0].select(scaling.scales[0], 0)))
+    }
+
     /// The numbers to multiply, as `F32` or `I32`.
     pub fn values(&self) -> Vec<Val> {
-        let number = |(lane, (element, valid)): (usize, (Val, Val))| {
-            let value = match self.scaling.as_ref().map(|scaling| scaling[lane]) {
-                Some((zero, scale)) => (element.convert(zero.ty) - zero) * scale,
-                None if element.ty.is_float() => element,
-                None => element - self.zero_point,
-            };
-            valid.select(value, 0)
-        };
-        self.elements.unpack().enumerate().map(number).collect()
+        if let Some((steps, scale)) = self.factored() {
+            return steps.into_iter().map(|step| step * scale).collect();
+        }
+        if let Some(scaling) = &self.scaling {
+            let steps = self.steps(scaling).into_iter().zip(&scaling.scales);
+            return steps.map(|((step, valid), &scale)| valid.select(step * scale, 0)).collect();
+        }
+        let number = |element: Val| if element.ty.is_float() { element } else { element - self.zero_point };
+        self.elements.unpack().map(|(element, valid)| valid.select(number(element), 0)).collect()
     }
 }

@@ -114,6 +114,11 @@ impl<'a> Problem<'a> {
         }
     }
 
+    /// Whether the right operands have two weights in each byte.
+    pub fn has_nibbles(&self) -> bool {
+        self.dtypes[1] == DType::U8
+    }
+
     /// Whether no size is symbolic.
     pub fn is_fixed(&self) -> bool {
         [&self.batches, &self.rows, &self.columns, &self.depth].iter().all(|size| size.known().is_some())
@@ -234,7 +239,13 @@ impl<'a> Problem<'a> {
         let shape = [&outer[..], &inner].concat();
         let matrix = |(view, scales): (Strided, Option<&'c Scales>)| {
             let columns = self.columns.clone();
-            let matrix = match cx.packed(&view, &shape, &(0..shape.len()).collect_vec(), inner.len()) {
+            let packed = || cx.packed(&view, &shape, &(0..shape.len()).collect_vec(), inner.len());
+            let matrix = match (!self.has_nibbles()).then(packed).flatten() {
+                None if self.has_nibbles() => {
+                    Matrix::new(cx.nibbles(view.slot), [columns, self.depth.clone()], move |column, depth| {
+                        Place::from(column * &self.depth + depth)
+                    })
+                }
                 Some((storage, view, pitch)) => Matrix::new(storage, [columns, pitch.into()], move |column, depth| {
                     Place::from(locate(&view, &self.right_column(batch, column)) + depth)
                 }),
@@ -246,8 +257,11 @@ impl<'a> Problem<'a> {
                     })
                 }
             };
-            let scales = scales.map(|scales| (scales, &self.depth / scales.group));
-            Matrix { scales, zero_point: self.zero_points[1], ..matrix }
+            let zero_point = match scales {
+                Some(&Scales { zeros: vitric_plan::Zeros::Uniform(zero), .. }) => zero.into(),
+                _ => self.zero_points[1],
+            };
+            Matrix { scales: scales.map(|scales| (scales, &self.depth / scales.group)), zero_point, ..matrix }
         };
         self.right_views().into_iter().map(matrix).collect()
     }

@@ -34,16 +34,31 @@ pub fn takes_prologue(hardware: &Hardware, rows: usize, depth: usize) -> bool {
     (1..=MOST_ROWS).contains(&rows) && depth > 0 && depth.is_multiple_of(WIDEST) && fits
 }
 
-/// Has the whole workgroup compute the left operand. It gives that in shared memory, row after row.
+/// The weights in a piece.
+fn lanes(problem: &Problem) -> usize {
+    let is_wide = problem.has_nibbles() && &problem.depth % (2 * WIDEST) == 0;
+    if is_wide { 2 * WIDEST } else { WIDEST / problem.dtypes[1].size() }
+}
+
+/// Where a chunk of a piece of a computed row is in shared memory. Neighbouring pieces are read at the same time, so
+/// their chunks lie side by side, in different banks.
+fn chunk_place(problem: &Problem, row: usize, piece: &Dim, chunk: &Dim) -> Dim {
+    let pieces = &problem.depth / lanes(problem);
+    (chunk + row * (lanes(problem) / LANES)) * pieces + piece
+}
+
+/// Has the whole workgroup compute the left operand. It gives that in shared memory.
 fn compute_rows(cx: &Context, problem: &Problem, Prologue { reductions, value }: &Prologue, rows: usize) -> Shared {
     let team = Team::new(cx, cx.threads, 1);
     let chunks = typical(&problem.depth) / LANES;
+    let in_a_piece = lanes(problem) / LANES;
     let shared = Shared::new(rows * chunks);
     for number in 0..rows {
         let outer = problem.point(&Dim::ZERO, &number.into(), &Dim::ZERO);
         let row = Row { cx, team: &team, outer, length: &problem.depth, lanes: LANES };
         row.visit(&row.reduce(reductions, &[*value]), &[*value], &|mut lanes, step, inside| {
-            when(inside, || shared.store_all(cx.index(&(step + number * chunks)), &lanes.value(*value)));
+            let place = chunk_place(problem, number, &(step / in_a_piece), &(step % in_a_piece));
+            when(inside, || shared.store_all(cx.index(&place), &lanes.value(*value)));
         });
     }
     barrier();
@@ -71,15 +86,28 @@ fn multiply_add(problem: &Problem, input: Val, weight: Val, sum: Val) -> Val {
     dot.zero_point(problem.zero_points[0]).map_or(sum, |zero_point| sum - dot.multiply(zero_point, weight))
 }
 
+/// `sum` with the products of a piece of each operand. A scale that is the same throughout is applied only once.
+fn add_piece(problem: &Problem, inputs: &[Val], weights: &Piece, sum: Val) -> Val {
+    let dot = |weights: Vec<Val>, start: Val| {
+        inputs.iter().zip(weights).fold(start, |sum, (&input, weight)| multiply_add(problem, input, weight, sum))
+    };
+    match weights.factored() {
+        Some((steps, scale)) => dot(steps, Ty::F32.zero()).mul_add(scale, sum),
+        None => dot(factors(problem, weights), sum),
+    }
+}
+
 /// A team sums each column.
 pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> {
-    let lanes = WIDEST / problem.dtypes[1].size();
+    let lanes = lanes(problem);
     let items = &problem.batches * &problem.columns;
     let pieces = problem.depth.div_ceil(lanes);
     let size = team_size(source, &items, typical(&pieces));
     let threads = source.threads(THREADS);
+    // The inputs of every piece in flight are in registers too.
+    let in_flight = if lanes > WIDEST { IN_FLIGHT / 2 } else { IN_FLIGHT };
     let together =
-        typical(&pieces).div_ceil(size).min(if source.hardware.software { 1 } else { source.frugality.of(IN_FLIGHT) });
+        typical(&pieces).div_ceil(size).min(if source.hardware.software { 1 } else { source.frugality.of(in_flight) });
     let launch = Launch { method: format!("teams of {size}"), ..Launch::covering(&items, threads / size, threads) };
     source.shader(launch, |cx| {
         let team = Team::new(cx, size, 1);
@@ -107,8 +135,7 @@ pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> 
                 );
             };
             let (number, inside) = cx.clamp(number, &pieces);
-            let chunk =
-                |at: usize| shared.load_as(Ty::F32, cx.index(&((&pieces * row + &number) * (lanes / LANES) + at)));
+            let chunk = |at: usize| shared.load_as(Ty::F32, cx.index(&chunk_place(problem, row, &number, &at.into())));
             (0..lanes / LANES).flat_map(chunk).map(|input| inside.select(input, 0)).collect()
         };
         let zero = math::register(problem.dtypes[0]).zero();
@@ -119,10 +146,10 @@ pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> 
         cx.for_range(&Dim::ZERO, &pieces.div_ceil(size * together), 1, |turn| {
             let weights = weights(&turn);
             for row in 0..rows {
-                let inputs = numbers(&turn).iter().flat_map(|number| inputs(row, number)).collect_vec();
+                let inputs = numbers(&turn).iter().map(|number| inputs(row, number)).collect_vec();
                 for (weights, sum) in weights.iter().zip(sums[row..].iter().step_by(rows)) {
-                    let pairs = inputs.iter().zip(weights.iter().flat_map(|piece| factors(problem, piece)));
-                    sum.set(pairs.fold(sum.get(), |sum, (&input, weight)| multiply_add(problem, input, weight, sum)));
+                    let pieces = inputs.iter().zip(weights);
+                    sum.set(pieces.fold(sum.get(), |sum, (inputs, piece)| add_piece(problem, inputs, piece, sum)));
                 }
             }
             for (sum, total) in &totals {

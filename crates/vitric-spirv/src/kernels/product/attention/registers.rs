@@ -203,7 +203,7 @@ impl Work<'_> {
                 let number = &self.member + (2 * along + at % 2) * QUAD;
                 queries.fetch(band.cx, &(&band.first + &rows[at / 2].number), &number, 2).factors(dtype)
             };
-            bands.unit.matrix(Role::Left).from_words([0, 1, 2, 3].map(word))
+            bands.unit.matrix(Role::Left).with_words([0, 1, 2, 3].map(word))
         };
         Strip {
             queries: (0..bands.depths[0]).map(factor).collect(),
@@ -303,10 +303,10 @@ impl Work<'_> {
         let decays = [first_decay, second_decay];
         for sum in &strip.sums {
             let shrunk = sum.get().elements().into_iter().enumerate().map(|(at, sum)| sum * decays[at / 4]);
-            sum.set(unit.matrix(Role::Sum).from_elements(&shrunk.collect_vec()));
+            sum.set(unit.matrix(Role::Sum).with_elements(&shrunk.collect_vec()));
         }
         let steps = first.chunks(4).zip(second.chunks(4));
-        let weights = steps.map(|(a, b)| unit.matrix(Role::Left).from_numbers(&[a, b].concat())).collect_vec();
+        let weights = steps.map(|(a, b)| unit.matrix(Role::Left).with_numbers(&[a, b].concat())).collect_vec();
         // The total is that of the weights as they were rounded.
         let one = Scalar::Float(1.0).encode(self.band.cx.body.slots[self.band.attention.value.slot]);
         let ones = unit.matrix(Role::Right).filled(one as u32);

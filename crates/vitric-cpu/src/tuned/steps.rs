@@ -1,0 +1,164 @@
+//! The first steps of an epilogue, as far as they can be applied to a tile while it is in registers.
+
+use vitric_ir::{Binary, DType, Dim, Nan, Numeric, Scalar, Unary};
+use vitric_plan::{Anchor, Expr, ExprId, Slot};
+
+use super::tile::WIDEST;
+use crate::frame::{Address, Binder, Frame};
+use crate::grid::{COLUMNS, Grid};
+use crate::simd::MAX_LANES;
+use crate::vm::View;
+
+/// Elements that are contiguous along the columns of a grid.
+#[derive(Clone, Copy)]
+pub struct Plane {
+    address: Address,
+    /// The bytes between rows, and between columns.
+    pub stride: isize,
+    pub size: usize,
+}
+
+impl Plane {
+    pub fn of(binder: &Binder, grid: &Grid, slot: Slot, index: &Dim, dtypes: &[DType]) -> Option<Self> {
+        let ([rows, columns], dtype) = (grid.strides(index)?, binder.dtype(slot));
+        let address = binder.address(slot, index.offset() as isize);
+        let size = dtype.size();
+        (dtypes.contains(&dtype) && !binder.empty[slot] && columns == 1).then_some(Self {
+            address,
+            stride: rows * size as isize,
+            size,
+        })
+    }
+
+    /// An `f32` or `i32` that is the same along each row.
+    fn of_rows(binder: &Binder, grid: &Grid, slot: Slot, index: &Dim, dtype: DType) -> Option<Self> {
+        let ([rows, columns], size) = (grid.strides(index)?, dtype.size());
+        let address = binder.address(slot, index.offset() as isize);
+        let fits = binder.dtype(slot) == dtype && !binder.empty[slot] && columns == 0;
+        fits.then_some(Self { address, stride: rows * size as isize, size: 0 })
+    }
+
+    #[inline(always)]
+    pub fn view(&self, frame: &Frame, row: usize, column: usize) -> View {
+        View { start: frame.at(self.address), stride: self.stride }.from::<u8>(row, column * self.size)
+    }
+}
+
+pub enum Operand {
+    Plane(Plane),
+    /// One element for each row.
+    Column(Plane),
+    Constant(Box<[u32; WIDEST]>),
+}
+
+pub enum Step {
+    Add(Operand),
+    AddInt(Operand),
+    Mul(Operand),
+    /// Adds the product of an element for each row, and one for each column: a zero point's share of the sums.
+    AddOuter(Plane, Plane),
+    /// Adds `(i8 - zero) * scale`: a quantised residual.
+    AddBytes {
+        bytes: Plane,
+        zero: f32,
+        scale: f32,
+    },
+    /// NaN stays.
+    Clamp(f32, f32),
+    Round,
+    ToFloat,
+    /// Of values that the step before has clamped to fit.
+    ToInt,
+}
+
+/// The steps that lead from an anchor's result towards `roots`, and the expression that they arrive at.
+pub fn steps(binder: &Binder, grid: &Grid, result: usize, roots: &[ExprId]) -> (Vec<Step>, Option<ExprId>) {
+    let exprs = &binder.body.exprs;
+    let live = binder.body.reachable(roots.iter().copied());
+    let results: Vec<ExprId> = live.iter().copied().filter(|&id| exprs[id].expr == Expr::Result(result)).collect();
+    let [mut last] = results[..] else { return (Vec::new(), None) };
+    let mut steps = Vec::new();
+    while !roots.contains(&last) {
+        let mut users = live.iter().copied().filter(|&id| exprs[id].expr.operands().contains(&last));
+        let (Some(user), None) = (users.next(), users.next()) else { break };
+        if !changes_nothing(&steps, &exprs[user].expr) {
+            let Some(step) = step(binder, grid, last, user, &steps) else { break };
+            match (steps.last_mut(), step) {
+                (Some(Step::Clamp(_, high)), Step::Clamp(f32::NEG_INFINITY, limit)) => *high = high.min(limit),
+                (_, step) => steps.push(step),
+            }
+        }
+        last = user;
+    }
+    (steps, Some(last))
+}
+
+/// Whether the last of the steps keeps values within an integer dtype.
+fn clamps_to(steps: &[Step], dtype: DType) -> bool {
+    let (least, most) = dtype.limits();
+    let holds = |limit: f32| (least.float()..=most.float()).contains(&limit.into());
+    dtype.is_integer() && matches!(steps.last(), Some(&Step::Clamp(low, high)) if holds(low) && holds(high))
+}
+
+fn changes_nothing(steps: &[Step], next: &Expr) -> bool {
+    matches!((steps, next), ([earlier @ .., Step::ToInt], &Expr::Narrow(dtype, _)) if clamps_to(earlier, dtype))
+}
+
+/// The step from `value` to `user`, if there is one.
+fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId, earlier: &[Step]) -> Option<Step> {
+    let exprs = &binder.body.exprs;
+    let dtype = exprs[user].dtype;
+    let constant = |scalar: Scalar| Operand::Constant(Box::new([scalar.encode(dtype) as u32; WIDEST]));
+    let (function, other) = match (&exprs[user].expr, exprs[value].dtype, dtype) {
+        (Expr::Convert(_), DType::I32, DType::F32) => return Some(Step::ToFloat),
+        (Expr::Convert(_), DType::F32, DType::I32) => return clamps_to(earlier, dtype).then_some(Step::ToInt),
+        (Expr::Unary(Unary::Round, _), DType::F32, _) => return Some(Step::Round),
+        (&Expr::Binary(function, a, b), ..) => (function, &exprs[if a == value { b } else { a }].expr),
+        _ => return None,
+    };
+    if let (&Expr::Binary(Binary::Sub, a, _), Expr::Const(Scalar::Float(number))) = (&exprs[user].expr, other) {
+        return (a == value && dtype == DType::F32).then(|| Step::Add(constant((-number).into())));
+    }
+    let operand = || match other {
+        &Expr::Const(scalar) => Some(constant(scalar)),
+        Expr::Load { slot, index } => Plane::of(binder, grid, *slot, index, &[dtype])
+            .map(Operand::Plane)
+            .or_else(|| Plane::of_rows(binder, grid, *slot, index, dtype).map(Operand::Column)),
+        _ => None,
+    };
+    let limit =
+        if let Expr::Const(scalar) = other { Some(scalar.float() as f32).filter(|x| !x.is_nan()) } else { None };
+    match (function, dtype) {
+        (Binary::Add, DType::F32) => operand().map(Step::Add).or_else(|| added_product(binder, grid, other)),
+        (Binary::Add, DType::I32) => operand().map(Step::AddInt),
+        (Binary::Mul, DType::F32) => operand().map(Step::Mul),
+        (Binary::Max(Nan::Propagate), DType::F32) => Some(Step::Clamp(limit?, f32::INFINITY)),
+        (Binary::Min(Nan::Propagate), DType::F32) => Some(Step::Clamp(f32::NEG_INFINITY, limit?)),
+        _ => None,
+    }
+}
+
+/// The step that adds a product, if there is one for its factors.
+fn added_product(binder: &Binder, grid: &Grid, product: &Expr) -> Option<Step> {
+    let expr = |id: ExprId| &binder.body.exprs[id].expr;
+    let &Expr::Binary(Binary::Mul, a, b) = product else { return None };
+    let (steps, scale) = match (expr(a), expr(b)) {
+        (Expr::Load { slot: first, index: by_row }, Expr::Load { slot: second, index: by_column }) => {
+            let columns = Plane::of(binder, grid, *second, by_column, &[DType::F32]).filter(|it| it.stride == 0)?;
+            return Some(Step::AddOuter(Plane::of_rows(binder, grid, *first, by_row, DType::F32)?, columns));
+        }
+        (steps, Expr::Const(scale)) => (steps, scale.float() as f32),
+        _ => return None,
+    };
+    let (level, zero) = match *steps {
+        Expr::Binary(Binary::Sub, level, zero) => (expr(level), expr(zero)),
+        _ => (steps, &Expr::Const(Scalar::Float(0.0))),
+    };
+    let (&Expr::Convert(loaded), Expr::Const(zero)) = (level, zero) else { return None };
+    let Expr::Load { slot, index } = expr(loaded) else { return None };
+    // Bytes are loaded in whole vectors.
+    let is_whole = grid.count(COLUMNS).is_multiple_of(MAX_LANES)
+        && !matches!(&binder.body.anchor, Anchor::Conv(conv) if conv.groups > 1);
+    let bytes = Plane::of(binder, grid, *slot, index, &[DType::I8]).filter(|_| is_whole)?;
+    Some(Step::AddBytes { bytes, zero: zero.float() as f32, scale })
+}
