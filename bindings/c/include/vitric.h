@@ -304,6 +304,9 @@ VitricStatus vitric_session_copy(const VitricSession *session, const VitricSessi
 // Sets every variable back to what the model's file holds.
 VitricStatus vitric_session_reset(const VitricSession *session);
 
+// Starts the model's random numbers afresh from a seed, which is 0 at first. They are the same on every device.
+VitricStatus vitric_session_seed(const VitricSession *session, uint64_t seed);
+
 // Frees the handle. Functions that were made from the session keep working, on its variables.
 void vitric_session_free(VitricSession *session);
 

@@ -9,6 +9,7 @@
 pub mod codes;
 mod function;
 mod model;
+mod operator;
 mod pointers;
 mod resident;
 mod session;

@@ -108,6 +108,12 @@ pub extern "C" fn vitric_session_reset(session: Option<&VitricSession>) -> Vitri
     guard(|| given(session, "session")?.state.reset())
 }
 
+/// Starts the model's random numbers afresh from a seed, which is 0 at first. They are the same on every device.
+#[unsafe(no_mangle)]
+pub extern "C" fn vitric_session_seed(session: Option<&VitricSession>, seed: u64) -> VitricStatus {
+    guard(|| given(session, "session")?.state.seed(seed))
+}
+
 /// Frees the handle. Functions that were made from the session keep working, on its variables.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vitric_session_free(session: *mut VitricSession) {

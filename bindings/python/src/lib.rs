@@ -7,6 +7,8 @@ mod arguments;
 mod dlpack;
 mod model;
 mod numpy;
+mod operator;
+mod quantize;
 mod resident;
 mod signature;
 mod state;
@@ -45,6 +47,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::model::{Compiled, Device, Function, Graph};
+    #[pymodule_export]
+    use crate::operator::register_operator;
     #[pymodule_export]
     use crate::resident::DeviceTensor;
     #[pymodule_export]

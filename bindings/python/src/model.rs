@@ -14,7 +14,7 @@ use crate::arguments::Value;
 use crate::dlpack::Torch;
 use crate::resident::DeviceTensor;
 use crate::state::State;
-use crate::{exception, numpy};
+use crate::{exception, numpy, quantize};
 
 /// An open device.
 #[pyclass(frozen, module = "vitric._native")]
@@ -53,7 +53,7 @@ impl Device {
 
 /// A model that belongs to no device.
 #[pyclass(frozen, module = "vitric._native")]
-pub struct Graph(Model);
+pub struct Graph(pub Model);
 
 #[pymethods]
 impl Graph {
@@ -105,6 +105,28 @@ impl Graph {
         self.0.default_function().ok()?.functions().next().map(|(name, _)| name.into())
     }
 
+    /// The operators that vitric has no rule for, or none for their arguments.
+    fn lacking(&self) -> Vec<&str> {
+        self.0.lacking()
+    }
+
+    fn with_asset(&self, name: &str, contents: &[u8]) -> Self {
+        Self(self.0.clone().with_asset(name, contents))
+    }
+
+    fn quantize(
+        &self,
+        py: Python<'_>,
+        settings: quantize::Settings,
+        calls: Vec<Bound<'_, PyTuple>>,
+    ) -> PyResult<(Self, quantize::Report)> {
+        let options = settings.options()?;
+        let held = calls.iter().map(values).collect::<PyResult<Vec<_>>>()?;
+        let calls: Vec<Vec<_>> = held.iter().map(|call| call.iter().map(Value::argument).collect()).collect();
+        let (model, report) = py.detach(|| self.0.quantize(&options, &calls)).map_err(exception)?;
+        Ok((Self(model), quantize::report(report)))
+    }
+
     fn compile(&self, py: Python<'_>, device: &Device, half: bool, tune: bool) -> PyResult<Compiled> {
         let options = vitric_cli::with_progress(compile_options(half).tune(tune));
         py.detach(|| self.0.compile_with(&device.0, &options)).map(Compiled).map_err(exception)
@@ -137,7 +159,7 @@ fn compile_options(half: bool) -> CompileOptions {
 
 thread_local! {
     static SIGNALS_CHECKED: Cell<Instant> = Cell::new(Instant::now());
-    /// What a signal's handler raised during this thread's call.
+    /// What a signal's handler or a registered function raised during this thread's call.
     static INTERRUPTION: RefCell<Option<PyErr>> = const { RefCell::new(None) };
 }
 
@@ -149,6 +171,10 @@ fn interrupted() -> bool {
     INTERRUPTION.set(Python::attach(|py| py.check_signals()).err());
     SIGNALS_CHECKED.set(Instant::now());
     INTERRUPTION.with_borrow(Option::is_some)
+}
+
+pub fn raise_after_call(error: PyErr) {
+    INTERRUPTION.set(Some(error));
 }
 
 pub fn take_interruption() -> Option<PyErr> {

@@ -34,6 +34,10 @@ impl State {
         py.detach(|| self.0.copy_from(&source.0)).map_err(exception)
     }
 
+    fn seed(&self, py: Python<'_>, seed: u64) -> PyResult<()> {
+        py.detach(|| self.0.seed(seed)).map_err(exception)
+    }
+
     fn reset(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| self.0.reset()).map_err(exception)
     }

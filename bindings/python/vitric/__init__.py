@@ -1,4 +1,4 @@
-"""Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
+"""Runs PyTorch, ONNX and TOSA models on any Vulkan GPU or on the CPU.
 
 model = vitric.load("model.pt2")
 result = model(x)  # NumPy arrays or PyTorch tensors in, the same kind out
@@ -8,6 +8,8 @@ from ._errors import DeviceError, Error, FileError, InvalidError, UnpredictableE
 from ._function import Function, TensorInfo
 from ._model import Model, compile, load
 from ._native import VERSION, DeviceTensor
+from ._operators import register_operator
+from ._report import LayerError, QuantizeReport
 from ._session import Session, State
 
 __version__: str = VERSION
@@ -19,7 +21,9 @@ __all__ = [
     "FileError",
     "Function",
     "InvalidError",
+    "LayerError",
     "Model",
+    "QuantizeReport",
     "Session",
     "State",
     "TensorInfo",
@@ -27,4 +31,5 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "load",
+    "register_operator",
 ]

@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._functorch._aot_autograd.subclass_parametrization import unwrap_tensor_subclass_parameters
 from torch.export.pt2_archive._package import package_pt2
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from . import _native
 from ._classes import register_dynamic_cache
 from ._errors import UnsupportedError
+from ._lacking import get_past
 
 
 def _name_classes(spec: Any) -> None:
@@ -63,7 +66,11 @@ def _saving(name: str) -> Iterator[None]:
         raise UnsupportedError(f"{name}: PyTorch cannot save the exported program: {summary(error)}") from error
 
 
-def read(program: Any, name: str) -> _native.Graph:
+def read(program: Any, name: str, fallback: bool = False) -> _native.Graph:
+    return get_past(program, lambda program: _read_as_it_is(program, name), fallback)
+
+
+def _read_as_it_is(program: Any, name: str) -> _native.Graph:
     program, file = _savable(program), io.BytesIO()
     with _saving(name):
         torch.export.save(program, file)
@@ -86,8 +93,17 @@ def read_programs(programs: Mapping[str, Any], share_state: bool) -> _native.Gra
         return _native.Graph.load(path, True, False, share_state, None)
 
 
-def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> _native.Graph:
+def _with_plain_weights(module: Any) -> Any:
+    """torchao's quantised weights are subclasses of tensors, which a `.pt2` file could hold only as pickles."""
+    parameters = list(module.parameters()) if isinstance(module, torch.nn.Module) else []
+    if not any(map(is_traceable_wrapper_subclass, parameters)):
+        return module
+    shared = {id(tensor): tensor for tensor in (*parameters, *module.buffers())}
+    return unwrap_tensor_subclass_parameters(copy.deepcopy(module, shared))
+
+
+def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any, fallback: bool) -> _native.Graph:
     if isinstance(module, torch.export.ExportedProgram):
-        return read(module, "program")
+        return read(module, "program", fallback)
     register_dynamic_cache()
-    return read(trace(module, args, kwargs, dynamic_shapes), type(module).__name__)
+    return read(trace(_with_plain_weights(module), args, kwargs, dynamic_shapes), type(module).__name__, fallback)

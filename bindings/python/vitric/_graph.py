@@ -165,7 +165,7 @@ class Version:
                 raise UnsupportedError(f"PyTorch cannot export the graph: {summary(error)}\n{place}") from error
             if written := module.written_weights(program):
                 raise Written(written)
-            self._model = Model(read(program, "torch.compile"), target)
+            self._model = Model(read(program, "torch.compile", target.fallback), target)
         self._passed = module.passed
         self.written = [module.passed[place] for place in self._model._updated]
 

@@ -2,12 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from . import _native
 from ._function import Function
+from ._report import LayerError, QuantizeReport
 from ._session import Session, State
 
 Precision = Literal["model", "half"]
@@ -26,6 +27,7 @@ class Target(NamedTuple):
     threads: int | None = None
     precision: Precision = "model"
     tune: bool = False
+    fallback: bool = False
 
     def open(self) -> _native.Device:
         if self.precision not in ("model", "half"):
@@ -33,6 +35,10 @@ class Target(NamedTuple):
         if self.threads is not None and self.threads < 0:
             raise ValueError(f"expected a positive number of threads, got {self.threads}")
         return _open(self.device, self.threads, os.getpid())
+
+
+def _as_tuple(arguments: Any) -> tuple[Any, ...]:
+    return tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)
 
 
 class Model(Function):
@@ -87,6 +93,33 @@ class Model(Function):
         """Sets those back to what the model's file holds. Sessions keep theirs."""
         self.state.reset()
 
+    def quantize(
+        self,
+        weights: Literal["int8", "int4"],
+        *,
+        activations: Literal["dynamic", "static"] | None = None,
+        calibration: Iterable[Any] = (),
+        group: int | None = None,
+        skip: Sequence[str] = (),
+    ) -> tuple["Model", QuantizeReport]:
+        """A copy with integer weights, as `vitric quantize` makes it, for the same device. And what that has cost.
+
+        Args:
+            weights: `int4` has a scale for each group, and leaves filters and embeddings at 8 bits.
+            activations: `dynamic` finds their scales in each call, and `static` in the calibration. `None` keeps floats.
+            calibration: For each call a tuple of arguments, a dict of them, or the only one.
+            group: How many neighbouring weights share a scale: a multiple of 32.
+            skip: Layers or modules to leave as floats.
+        """
+        calls = [
+            self._bind((), dict(call)) if isinstance(call, Mapping) else self._bind(_as_tuple(call), {})
+            for call in calibration
+        ]
+        settings = (weights, activations, group, [skip] if isinstance(skip, str) else list(skip))
+        graph, (text, before, after, outputs, layers) = self._graph.quantize(settings, calls)
+        report = QuantizeReport(before, after, dict(outputs), tuple(LayerError(*layer) for layer in layers), text)
+        return Model(graph, self._target), report
+
     def save(self, path: str | os.PathLike[str], *, prepared: bool = False) -> None:
         """Writes a `.vitric` file, as `vitric compile` does.
 
@@ -117,12 +150,12 @@ def load(
     function: str | None = None,
     share_state: bool = False,
 ) -> Model:
-    """Reads a `.vitric`, `.pt2`, `.tosa`, `.json` or `.mlir` file, and prepares it for a device.
+    """Reads a `.vitric`, `.pt2`, `.onnx`, `.tosa`, `.json` or `.mlir` file, and prepares it for a device.
 
     Args:
         path: The file. The model does not depend on it afterwards, unless `map` is set.
         device: `auto` (the best GPU that suits the model, else the CPU), `cpu`, `vulkan`, `vulkan:N` or `reference`.
-        threads: The number of CPU threads. The default is one for each processor.
+        threads: The number of CPU threads. The default is one for each fast core.
         precision: `half` stores the f32 operands of products, convolutions and attention as f16.
         tune: Whether to time several forms of each GPU kernel, and keep the fastest in the cache.
         verify_weights: Whether to check the checksums of the weights in a `.pt2` or `.vitric` file.
@@ -147,8 +180,11 @@ def compile(
     precision: Precision = "model",
     tune: bool = False,
     share_state: bool = False,
+    fallback: bool = False,
 ) -> Model:
     """Exports a PyTorch module with a copy of its present weights, and prepares it for a device.
+
+    An operator that vitric lacks is decomposed into others, if PyTorch knows how.
 
     Args:
         module: A `torch.nn.Module` in `eval()` mode, or a `torch.export.ExportedProgram`, which needs no examples. Or
@@ -157,14 +193,15 @@ def compile(
         example_kwargs: Keyword arguments.
         dynamic_shapes: The sizes that may vary, as for `torch.export.export`. Others are those of the examples.
         device: As for `load`, and so are `threads`, `precision`, `tune` and `share_state`.
+        fallback: Whether PyTorch runs the operators that are still lacking, on the CPU. A warning lists them.
     """
     from ._export import export, read_programs  # Only this needs PyTorch.
 
     target = Target(device, threads, precision, tune)
     target.open()
-    args = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
+    args = _as_tuple(example_inputs)
     if isinstance(module, Mapping):
         if args or example_kwargs or dynamic_shapes is not None:
             raise TypeError("a dict of exported programs takes no examples and no dynamic shapes")
         return Model(read_programs(module, share_state), target)
-    return Model(export(module, args, dict(example_kwargs or {}), dynamic_shapes), target)
+    return Model(export(module, args, dict(example_kwargs or {}), dynamic_shapes, fallback), target)

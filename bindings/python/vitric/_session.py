@@ -52,6 +52,10 @@ class State(Mapping[str, Any]):
         else:
             self._state.write_all(list(values.items()))
 
+    def seed(self, seed: int) -> None:
+        """Starts the model's random numbers afresh from a seed, which is 0 at first. They are the same on any device."""
+        self._state.seed(seed)
+
     def reset(self) -> None:
         """Sets every variable back to what the model's file holds."""
         self._state.reset()

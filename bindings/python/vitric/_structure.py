@@ -1,5 +1,6 @@
 """Between a model's own nested arguments and results, and the flat ones of a call."""
 
+import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
@@ -46,9 +47,31 @@ class Record(dict[str, Any]):
         return self[name]
 
 
+_COMPLEX = "torch.complex"
+"""The class of a complex tensor. A flat call takes and gives it as real numbers, paired along one more axis."""
+
+
+def _as_pairs(value: Any, place: str) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind == "c":
+        return value[..., None].view(value.real.dtype)
+    if hasattr(value, "resolve_conj") and value.is_complex():
+        return sys.modules["torch"].view_as_real(value.resolve_conj())
+    if isinstance(value, DeviceTensor):
+        return value
+    raise TypeError(f"{place}: expected a complex tensor, got {getattr(value, 'dtype', type(value).__name__)}")
+
+
+def _from_pairs(pairs: Any) -> Any:
+    if isinstance(pairs, np.ndarray):
+        return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
+    return pairs if isinstance(pairs, DeviceTensor) else sys.modules["torch"].view_as_complex(pairs)
+
+
 def _parts(tree: Tree, value: Any, place: str) -> Iterator[Any]:
     """The parts of a caller's container, in the tree's order."""
     keys = list(tree.children)
+    if tree.value == _COMPLEX:
+        return iter([_as_pairs(value, place)])
     if tree.kind in ("tuple", "list", "namedtuple") and isinstance(value, tuple | list):
         if len(value) != len(keys):
             raise TypeError(f"{place}: expected {len(keys)} items, got {len(value)}")
@@ -137,5 +160,7 @@ def builder(tree: Tree, is_number: Sequence[bool]) -> Callable[[Sequence[Any]], 
             return lambda flat: {key: part(flat) for key, part in parts.items()}
         case "namedtuple":
             return lambda flat: _named_tuple(value, {key: part(flat) for key, part in parts.items()})
+        case _ if value == _COMPLEX:
+            return lambda flat: _from_pairs(parts["pairs"](flat))
         case _:
             return lambda flat: _object(value, {key: part(flat) for key, part in parts.items()}, flat)

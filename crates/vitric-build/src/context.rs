@@ -18,6 +18,7 @@ pub struct Context {
     /// The formula behind each `f64` that the host computes.
     pub(crate) formulas: RefCell<HashMap<Value, Formula>>,
     result_dtype: Cell<Option<DType>>,
+    pub(crate) draws: RefCell<Option<crate::formulas::random::Draws>>,
 }
 
 impl Context {
@@ -118,6 +119,7 @@ impl Context {
     pub fn finish(self) -> vitric_ir::Graph {
         let mut graph = self.builder.into_inner().finish();
         graph.remove_unused();
+        self.draws.into_inner().iter().for_each(|draws| draws.drop_if_unused(&mut graph));
         graph
     }
 }

@@ -10,6 +10,7 @@ mod context;
 pub mod formulas;
 mod loops;
 mod tensor;
+mod vectorise;
 
 pub use context::Context;
 pub use loops::Body;

@@ -9,7 +9,7 @@ use vitric_plan::{Anchor, BufferId, Home, Segment};
 
 use crate::checked::{self, Bounds};
 use crate::frame::{Binder, Launch};
-use crate::loops::{ArgReduce, Map, Reduce, Rows, Scan, Serial, Sort};
+use crate::loops::{Accumulate, ArgReduce, Map, Reduce, Rows, Scan, Sort};
 use crate::memory::{ALIGNMENT, Reservations};
 use crate::program::Compiled;
 use crate::tuned::{self, Attention, Bands, Decode, Stage, Weights};
@@ -36,14 +36,14 @@ pub struct Bound {
 fn launch(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
     match &binder.body.anchor {
         Anchor::Map => Box::new(Map::bind(binder)),
-        Anchor::Serial { over } => Box::new(Serial::bind(binder, over)),
+        Anchor::Accumulate { over, combine } => Box::new(Accumulate::bind(binder, over, *combine)),
         Anchor::Reduce { over, reduction } => Box::new(Reduce::bind(binder, over, reduction)),
         Anchor::ArgReduce { length, value, greatest, nan } => {
             Box::new(ArgReduce::bind(binder, length, *value, *greatest, *nan))
         }
         Anchor::Rows(reductions) => Box::new(Rows::bind(binder, reductions)),
         Anchor::Scan(reduction) => Box::new(Scan::bind(binder, reduction)),
-        Anchor::Sort { key, descending } => Box::new(Sort::bind(binder, *key, *descending)),
+        Anchor::Sort { key, descending, wanted } => Box::new(Sort::bind(binder, *key, *descending, wanted)),
         Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) | Anchor::Pool { .. } => tuned::bind(binder, packed),
         Anchor::Attention(attention) if Decode::suits(binder, attention) => Box::new(Decode::bind(binder, attention)),
         Anchor::Attention(attention) => Box::new(Attention::bind(binder, attention)),

@@ -205,6 +205,38 @@ impl Executor for Instance {
         self.program.clone().plan.run(self, sizes)
     }
 
+    /// A run without the loan must work too, so the input's own memory must have its size. And the loan must not decide
+    /// which kernels run, or that run would take other ways.
+    fn borrows(&self, index: usize, bytes: usize) -> bool {
+        let plan = &self.program.plan;
+        plan.segments.len() == 1 && self.contents(plan.inputs[index]).len() == bytes
+    }
+
+    fn run_lending(&mut self, sizes: &mut [i64], transfer: Transfer, lent: &[(usize, &[u8])]) -> Result<()> {
+        /// Gives the inputs their own memory back, even after a panic.
+        struct Loan<'a>(&'a mut Instance, &'a [(usize, &'a [u8])]);
+
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                for buffer in self.1.iter().map(|&(index, _)| self.0.program.plan.inputs[index]) {
+                    self.0.starts[FIRST_BUFFER + buffer] =
+                        self.0.own[buffer].as_ref().map_or(std::ptr::null_mut(), Memory::start);
+                }
+            }
+        }
+
+        let loan = Loan(self, lent);
+        for &(index, bytes) in lent {
+            let buffer = loan.0.program.plan.inputs[index];
+            let is_aligned = bytes.as_ptr().addr().is_multiple_of(loan.0.program.plan.buffers[buffer].dtype.size());
+            ensure!(is_aligned && loan.0.borrows(index, bytes.len()), Argument, "input {index} cannot be borrowed");
+            loan.0.demand.input(index, bytes.len() as u64);
+            // Kernels never write to an input.
+            loan.0.starts[FIRST_BUFFER + buffer] = bytes.as_ptr().cast_mut();
+        }
+        loan.0.run(sizes, transfer)
+    }
+
     fn output(&self, index: usize, bytes: usize) -> &[u8] {
         &self.contents(self.program.plan.outputs[index])[..bytes]
     }

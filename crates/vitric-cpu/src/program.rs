@@ -34,6 +34,10 @@ impl Target for Cpu {
         group > 0
     }
 
+    fn doubles(&self) -> bool {
+        true
+    }
+
     fn integer_blocks(&self) -> bool {
         true
     }

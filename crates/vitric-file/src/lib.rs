@@ -51,12 +51,15 @@ pub struct Neutral<I = Import> {
     pub shares_state: bool,
     /// The TOSA file that it was read from, if any, with the extension of its form.
     pub tosa: Option<(String, Bytes)>,
+    /// What a task needs besides the graphs, such as a tokenizer, by name.
+    pub assets: std::collections::BTreeMap<String, Bytes>,
 }
 
 impl<I> Neutral<I> {
     /// A model of one function.
     pub fn single(name: &str, import: I) -> Self {
-        Self { name: name.into(), functions: vec![(DEFAULT_FUNCTION.into(), import)], shares_state: false, tosa: None }
+        let functions = vec![(DEFAULT_FUNCTION.into(), import)];
+        Self { name: name.into(), functions, shares_state: false, tosa: None, assets: Default::default() }
     }
 }
 
@@ -135,7 +138,12 @@ pub fn write(
     let mut store = Store::default();
     let structure = |import: &Import| import.structure.as_ref().map(structure::encode).transpose();
     let more = more.iter().map(|(name, import)| {
-        Ok(schema::Function { name: name.clone(), operators: import.operators.clone(), structure: structure(import)? })
+        Ok(schema::Function {
+            name: name.clone(),
+            operators: import.operators.clone(),
+            structure: structure(import)?,
+            size_names: import.size_names.clone(),
+        })
     });
     // It goes first, so that the constants which are slices of it are not stored again.
     let tosa = neutral.tosa.as_ref().map(|(form, bytes)| Tosa { form: form.clone(), data: store.add(bytes, 1) });
@@ -149,6 +157,8 @@ pub fn write(
         function: Some(first.clone()).filter(|name| name != DEFAULT_FUNCTION),
         more_functions: more.collect::<Result<_>>()?,
         shares_state: neutral.shares_state,
+        size_names: import.size_names.clone(),
+        assets: neutral.assets.iter().map(|(name, bytes)| (name.clone(), store.add(bytes, 1))).collect(),
     };
     let about = serde_json::to_vec(&about).map_err(|cause| error!(File, "{cause}"))?;
     decode::record::<About>(&about)?;
@@ -183,21 +193,32 @@ pub fn read(bytes: &Bytes, weights: Weights<'_>) -> Result<(Neutral, PreparedSec
     let about = decode::record::<About>(&sections.get(ABOUT)?)?;
     let data = sections.get(WEIGHTS)?;
     let name = about.function.unwrap_or_else(|| DEFAULT_FUNCTION.into());
-    let mut records = vec![schema::Function { name, operators: about.operators, structure: about.structure }];
+    let mut records = vec![schema::Function {
+        name,
+        operators: about.operators,
+        structure: about.structure,
+        size_names: about.size_names,
+    }];
     records.extend(about.more_functions);
     let text = sections.get(GRAPH)?;
     let texts = split_graphs(&text);
     let fits = texts.len() == records.len() && records.iter().map(|record| &record.name).all_unique();
     ensure!(fits, File, "the .vitric file is malformed: each function must have one graph and a name of its own");
-    let functions = records.into_iter().zip(texts).map(|(schema::Function { name, operators, structure }, text)| {
-        let graph = decode::graph(text, &|extent| extent.of(&data))?;
-        let structure = structure.map(|structure| structure::decode(structure, &graph)).transpose()?;
-        let (format, needs) = (about.source.clone(), about.properties.clone());
-        Ok((name, Import { graph, structure, format, operators, needs, ..Import::default() }))
-    });
+    let functions =
+        records.into_iter().zip(texts).map(|(schema::Function { name, operators, structure, size_names }, text)| {
+            let graph = decode::graph(text, &|extent| extent.of(&data))?;
+            let structure = structure.map(|structure| structure::decode(structure, &graph)).transpose()?;
+            let (format, needs) = (about.source.clone(), about.properties.clone());
+            Ok((name, Import { graph, structure, format, operators, needs, size_names, ..Import::default() }))
+        });
     let functions = functions.collect::<Result<_>>()?;
     let tosa = about.tosa.map(|tosa| tosa.data.of(&data).map(|bytes| (tosa.form, bytes))).transpose()?;
-    Ok((Neutral { name: about.name, functions, shares_state: about.shares_state, tosa }, PreparedSections(sections)))
+    let assets =
+        about.assets.into_iter().map(|(name, extent)| extent.of(&data).map(|bytes| (name, bytes))).try_collect()?;
+    Ok((
+        Neutral { name: about.name, functions, shares_state: about.shares_state, tosa, assets },
+        PreparedSections(sections),
+    ))
 }
 
 impl PreparedSections {

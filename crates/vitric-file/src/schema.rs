@@ -46,12 +46,21 @@ records! {
         /// Since version 2.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub shares_state: bool,
+        /// Since version 3: the names of the first function's symbols, by their numbers.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub size_names: BTreeMap<u32, String>,
+        /// Since version 3: what a task needs besides the graphs, such as a tokenizer, by name.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub assets: BTreeMap<String, Extent>,
     }
 
     pub struct Function {
         pub name: String,
         pub operators: BTreeMap<String, usize>,
         pub structure: Option<Structure>,
+        /// Since version 3.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub size_names: BTreeMap<u32, String>,
     }
 
     pub struct Tosa {

@@ -48,6 +48,11 @@ pub fn registered(name: &str) -> Option<Function> {
     FUNCTIONS.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
 }
 
+/// How to get past an operator that vitric lacks.
+pub const WAYS_PAST: &str = "To run an operator that vitric lacks, register a function for it with `register_operator`, \
+    in Rust, C or Python. For a PyTorch model, `vitric.compile` also decomposes what PyTorch can, and with \
+    `fallback=True` it leaves the rest to PyTorch.";
+
 /// The sizes of a shape in one call.
 pub fn shape_at(shape: &[Dim], sizes: &[i64]) -> Vec<usize> {
     shape.iter().map(|size| size.evaluate(sizes).max(0) as usize).collect()

@@ -64,6 +64,16 @@ pub trait Executor: Send {
     /// Runs the graph and waits for it.
     fn run(&mut self, sizes: &mut [i64], transfer: Transfer) -> Result<()>;
 
+    /// Whether [`Self::run_lending`] can read an input of so many bytes where the caller has it.
+    fn borrows(&self, _index: usize, _bytes: usize) -> bool {
+        false
+    }
+
+    /// As [`Self::run`], with these inputs in place of what was last given for them. Later runs have that again.
+    fn run_lending(&mut self, sizes: &mut [i64], transfer: Transfer, _lent: &[(usize, &[u8])]) -> Result<()> {
+        self.run(sizes, transfer)
+    }
+
     /// The `bytes` of an output, in row-major order, after a run with [`Transfer::Host`].
     fn output(&self, index: usize, bytes: usize) -> &[u8];
 

@@ -17,6 +17,8 @@ pub struct Import {
     pub operators: BTreeMap<String, usize>,
     /// What the format says the model needs, as a heading and a text: TOSA's profiles, extensions and level.
     pub needs: Vec<(String, String)>,
+    /// What the model calls its symbols, where it names them.
+    pub size_names: BTreeMap<u32, String>,
     /// Each thing that vitric lacks, with every module or location where the model uses it.
     pub unsupported: BTreeMap<String, Vec<String>>,
 }

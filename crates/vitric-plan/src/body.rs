@@ -58,7 +58,7 @@ impl Anchor {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Map => "map",
-            Self::Serial { .. } => "serial",
+            Self::Accumulate { .. } => "accumulate",
             Self::Reduce { .. } => "reduce",
             Self::ArgReduce { .. } => "argreduce",
             Self::Rows(_) => "rows",
@@ -76,7 +76,7 @@ impl Anchor {
     pub fn depth(&self) -> Dim {
         match self {
             Self::Map | Self::Rows(_) | Self::Scan(_) | Self::Sort { .. } => Dim::ONE,
-            Self::Serial { over } | Self::Reduce { over, .. } => over.iter().product(),
+            Self::Accumulate { over, .. } | Self::Reduce { over, .. } => over.iter().product(),
             Self::ArgReduce { length, .. } => length.clone(),
             Self::MatMul(product) => product.depth.clone(),
             Self::Conv(Conv { image, groups, .. }) | Self::Depthwise(Conv { image, groups, .. }) => {
@@ -89,8 +89,9 @@ impl Anchor {
 
     fn dims(&mut self) -> Vec<&mut Dim> {
         match self {
-            Self::Map | Self::Rows(_) | Self::Scan(_) | Self::Sort { .. } => Vec::new(),
-            Self::Serial { over } | Self::Reduce { over, .. } => over.iter_mut().collect(),
+            Self::Map | Self::Rows(_) | Self::Scan(_) => Vec::new(),
+            Self::Sort { wanted, .. } => wanted.iter_mut().collect(),
+            Self::Accumulate { over, .. } | Self::Reduce { over, .. } => over.iter_mut().collect(),
             Self::ArgReduce { length, .. } => vec![length],
             Self::MatMul(MatMul { a, b, depth, siblings, .. }) => {
                 let siblings = siblings.iter_mut().flat_map(|sibling| sibling.b.dims());

@@ -88,7 +88,8 @@ pub struct Reduction {
 
 /// The space is `[batch.., M, N]`, and result 0 is the sum over `depth` of `(a - zero) * (b - zero)`.
 ///
-/// Both operands are `F32`, `F16` or `BF16`, summed in `F32`, or both are `I8`, summed in `I32`.
+/// Both operands are `F32`, `F16` or `BF16`, summed in `F32`, or both are `I8`, summed in `I32`. Both can be
+/// `F64` if the [`crate::Target`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MatMul {
     /// Strides for `[batch.., M, K]`. The last is 1.
@@ -213,10 +214,11 @@ pub enum Anchor {
     /// Nothing: each point stands alone.
     #[default]
     Map,
-    /// No result. At each point, the stores run for every point of `over` in row-major order, and a load sees what
-    /// earlier ones stored.
-    Serial {
+    /// No result. At each point, and for every point of `over` in row-major order, the one store combines its value with
+    /// the element that is there. That has a register type other than `Bool`.
+    Accumulate {
         over: Vec<Dim>,
+        combine: Combine,
     },
     /// Result 0 is the reduction over `over`. A sum of floats is taken in about twice their precision.
     Reduce {
@@ -238,6 +240,8 @@ pub enum Anchor {
     Sort {
         key: ExprId,
         descending: bool,
+        /// The first point of a row that anything reads, and how many do. The others need not be stored.
+        wanted: [Dim; 2],
     },
     MatMul(MatMul),
     Conv(Conv),

@@ -45,6 +45,17 @@ pub trait Target {
         false
     }
 
+    /// Whether it runs a [`MatMul`] of `F64`.
+    fn doubles(&self) -> bool {
+        false
+    }
+
+    /// Whether it needs far more parallel work than a processor, so that long accumulations are better done with integer
+    /// atomics, and the first few of a long sort better found through the extremes of blocks.
+    fn is_wide(&self) -> bool {
+        false
+    }
+
     /// How many [`Sibling`]s a product may have.
     fn siblings(&self) -> usize {
         0

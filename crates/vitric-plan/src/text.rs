@@ -243,14 +243,16 @@ impl<'a> Listing<'a> {
             Anchor::Map => return,
             Anchor::MatMul(product) => return self.product(product),
             Anchor::Rows(reductions) => return self.reductions(reductions, &last),
-            Anchor::Serial { over } => format!("in turn for {}:", ranges(over)),
+            Anchor::Accumulate { over, combine } => {
+                format!("joined by {} for {}:", vitric_ir::Op::from(combine.binary()).name(), ranges(over))
+            }
             Anchor::Reduce { over, reduction } => format!("r0 = {} for {}", self.reduction(reduction), ranges(over)),
             Anchor::ArgReduce { length, value, greatest, .. } => {
                 let name = if *greatest { "argmax" } else { "argmin" };
                 format!("r0 = {name}({}) for {}", self.expr(*value), ranges(std::slice::from_ref(length)))
             }
             Anchor::Scan(reduction) => format!("r0 = running {} along {last}", self.reduction(reduction)),
-            Anchor::Sort { key, descending } => {
+            Anchor::Sort { key, descending, .. } => {
                 format!("r0 = argsort({}) {} {last}", self.expr(*key), if *descending { "down" } else { "up" })
             }
             Anchor::Conv(conv) | Anchor::Depthwise(conv) => {

@@ -42,7 +42,8 @@ impl Plan {
     pub fn take_back(&self, progress: Progress, machine: &mut dyn Machine, sizes: &[i64]) -> Result<()> {
         let Some(reached) = progress.reached.filter(|_| self.writes_variables()) else { return Ok(()) };
         ensure!(!progress.is_torn && !self.undo.is_empty(), Device, "the state from before the call was not saved");
-        let mut saved = self.undo.iter().filter(|undo| undo.saving <= reached);
+        // What was saved first is the oldest, so it is put back last.
+        let mut saved = self.undo.iter().filter(|undo| undo.saving <= reached).rev();
         saved.try_for_each(|undo| machine.run_segment(undo.restoring, sizes))
     }
 

@@ -137,14 +137,19 @@ impl Lanes<'_> {
     }
 
     /// Carries out the kernel's stores. All their loads come first, so that these are in flight together.
-    pub fn store(mut self) {
+    pub fn store(self) {
+        self.each_store(|storage, places, values| storage.store(places, values));
+    }
+
+    /// Gives `write` the places and the values of each store.
+    pub fn each_store(mut self, write: impl Fn(crate::storage::Storage, &[Place], &[Val])) {
         let body = self.cx.body;
         self.compute(body.stored());
         for store in &body.stores {
             let valid = |lane: usize| store.guard.map_or(true.of(Ty::Bool), |guard| self.values[guard][lane]);
             let places =
                 self.indices(&store.index).enumerate().map(|(lane, index)| Place { index, valid: valid(lane) });
-            self.cx.storage(store.slot).store(&places.collect_vec(), &self.values[store.value]);
+            write(self.cx.storage(store.slot), &places.collect_vec(), &self.values[store.value]);
         }
     }
 

@@ -217,6 +217,21 @@ impl Storage<'_> {
         self.fetch(&places).unpack().map(|(value, _)| value).collect()
     }
 
+    /// Combines an `I32` with an element, or adds an `I64` to one, while other invocations may be doing so too.
+    pub fn combine_atomically(&self, place: &Place, combine: vitric_ir::Combine, value: Val) {
+        when(place.valid, || {
+            let (pointer, index) = (self.pointer(), self.cx.index(&place.index));
+            let [low, high] = value.to_words()[..] else {
+                pointer.combine(index, combine, value);
+                return;
+            };
+            // Whichever sum makes the low word wrap carries, so the total is right in any order.
+            let after = pointer.combine(index * 2, combine, low) + low;
+            let high = high + after.within(low).convert(Ty::I32);
+            when(!high.equals(0), || _ = pointer.combine(index * 2 + 1, combine, high));
+        });
+    }
+
     /// Narrows values and stores them.
     pub fn store(&self, places: &[Place], mut values: &[Val]) {
         for run in self.runs(places) {

@@ -1,9 +1,8 @@
 //! Complex tensors inside a model, each kept as two real ones.
 
-use std::ops::{Add, Sub};
-
 use itertools::Itertools;
-use vitric_build::{Operand, Tensor};
+use vitric_build::Tensor;
+pub use vitric_build::formulas::complex::Complex;
 use vitric_ir::{Result, ensure};
 
 use crate::argument::{Argument, Outcome, Parameter, Results};
@@ -19,67 +18,6 @@ const PARTWISE: &str = "_assert_tensor_metadata _to_copy _unsafe_view alias cat 
     new_zeros pad permute repeat repeat_interleave reshape resolve_conj roll select select_scatter slice slice_scatter split \
     split_with_sizes squeeze stack sum sym_numel sym_size t to transpose type_as unbind unflatten unsqueeze view \
     view_as where zeros zeros_like";
-
-/// A complex tensor, as rules compute with it.
-#[derive(Clone, Copy)]
-pub struct Complex<'a> {
-    pub re: Tensor<'a>,
-    /// Absent for a real tensor.
-    pub im: Option<Tensor<'a>>,
-}
-
-impl<'a> Complex<'a> {
-    pub fn new(re: Tensor<'a>, im: Tensor<'a>) -> Self {
-        Self { re, im: Some(im) }
-    }
-
-    pub fn polar(length: Tensor<'a>, angle: Tensor<'a>) -> Self {
-        Self::new(length * angle.cos(), length * angle.sin())
-    }
-
-    /// The imaginary part, which is zeros for a real tensor.
-    pub fn imaginary(self) -> Tensor<'a> {
-        self.im.unwrap_or_else(|| 0.like(self.re).expand(self.re.shape()))
-    }
-
-    /// Applies a real linear function.
-    pub fn map(self, function: impl Fn(Tensor<'a>) -> Tensor<'a>) -> Self {
-        Self { re: function(self.re), im: self.im.map(function) }
-    }
-
-    pub fn conjugate(self) -> Self {
-        Self { im: self.im.map(|im| -im), ..self }
-    }
-
-    pub fn length_squared(self) -> Tensor<'a> {
-        self.re.square() + self.imaginary().square()
-    }
-
-    /// Applies a real bilinear function.
-    pub fn product(self, other: Self, times: impl Fn(Tensor<'a>, Tensor<'a>) -> Result<Tensor<'a>>) -> Result<Self> {
-        let part = |a: Option<Tensor<'a>>, b: Option<Tensor<'a>>| a.zip(b).map(|(a, b)| times(a, b)).transpose();
-        let re = times(self.re, other.re)?;
-        let crossed = [part(Some(self.re), other.im)?, part(self.im, Some(other.re))?];
-        Ok(Self {
-            re: part(self.im, other.im)?.map_or(re, |both| re - both),
-            im: crossed.into_iter().flatten().reduce(Add::add),
-        })
-    }
-}
-
-impl Add for Complex<'_> {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self::new(self.re + other.re, self.imaginary() + other.imaginary())
-    }
-}
-
-impl Sub for Complex<'_> {
-    type Output = Self;
-    fn sub(self, other: Self) -> Self {
-        Self::new(self.re - other.re, self.imaginary() - other.imaginary())
-    }
-}
 
 impl<'a> Parameter<'a> for Complex<'a> {
     fn bind(cx: &'a Context, argument: &Argument) -> Result<Self> {

@@ -22,6 +22,8 @@ pub struct Context {
     pub size_hints: RefCell<HashMap<u32, i64>>,
     /// The counts of boxes that non-maximum suppression keeps.
     pub kept_boxes: RefCell<Vec<Dim>>,
+    /// For each level of `vmap` that has been entered, what stands for the position in its batch.
+    pub batch_positions: RefCell<HashMap<i64, vitric_ir::Value>>,
     /// The current call's operator, without namespace or overload.
     pub operator: Cell<&'static str>,
     /// What the model says of the current call's results.

@@ -9,6 +9,7 @@
 mod argument;
 mod complex;
 mod context;
+mod custom;
 mod dialect;
 mod lower;
 mod number;
@@ -19,3 +20,4 @@ mod storage;
 pub use dialect::{is_torch_dialect, read_dialect};
 pub use pt2::{Selection, read, read_programs};
 pub use rules::{alternatives, operators};
+pub use vitric_build::formulas::random::RANDOM_STATE;

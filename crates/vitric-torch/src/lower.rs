@@ -64,11 +64,42 @@ impl Context {
         let complex = given.iter().any(|(_, argument)| argument.is_complex())
             || declared.iter().flatten().any(|result| result.complex);
         match (rules::find(operator), rules::find_complex(operator)) {
+            // A rule may lack some arguments, and the application's function then stands in for it.
+            (Some(real), _) if !complex && crate::custom::registered_name(operator).is_some() => {
+                match real.rule.arrange(given.clone()).and_then(|arguments| self.apply(real, &arguments, declared)) {
+                    Err(error) if error.kind() == vitric_ir::ErrorKind::Unsupported => {
+                        self.call_registered(operator, &given, declared)
+                    }
+                    other => other,
+                }
+            }
             (Some(real), _) if !complex => self.apply(real, &real.rule.arrange(given)?, declared),
             (_, Some(own)) => self.apply(own, &own.rule.arrange(given)?, declared),
             (Some(real), None) => self.call_partwise(real, &real.rule.arrange(given)?, declared),
-            (None, None) => bail!(Unsupported, ""),
+            (None, None) => self.call_without_rule(operator, given, declared),
         }
+    }
+
+    /// An `out=` form of an operator that has a rule, or one that the application has registered.
+    fn call_without_rule(
+        &self,
+        operator: &str,
+        mut given: Vec<(Option<&str>, Argument)>,
+        declared: &[Option<Declared>],
+    ) -> Result<Vec<Argument>> {
+        if let (Some(plain), Some(&(Some("out"), Argument::Tensor(out)))) = (rules::without_out(operator), given.last())
+        {
+            given.pop();
+            let [Argument::Tensor(result)] = self.call(&plain, given, declared)?[..] else { bail!(Unsupported, "") };
+            let result = self.read(result);
+            ensure!(
+                result.shape() == self.shape(out),
+                Unsupported,
+                "an `out` that does not have the shape of the result"
+            );
+            return self.update(out, result).map(|()| vec![Argument::Tensor(out)]);
+        }
+        self.call_registered(operator, &given, declared)
     }
 
     /// Applies a rule to arguments in the order of its parameters.

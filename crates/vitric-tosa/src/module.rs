@@ -141,12 +141,12 @@ impl Operation {
         if let Some(&Setting::Element(value)) = self.setting(name) { value } else { Scalar::Int(0) }
     }
 
+    pub fn bytes(&self, name: &str) -> &[u8] {
+        if let Some(Setting::Bytes(bytes)) = self.setting(name) { bytes } else { &[] }
+    }
+
     pub fn text(&self, name: &str) -> String {
-        if let Some(Setting::Bytes(text)) = self.setting(name) {
-            String::from_utf8_lossy(text).into()
-        } else {
-            "".into()
-        }
+        String::from_utf8_lossy(self.bytes(name)).into()
     }
 }
 

@@ -40,6 +40,7 @@ pub struct Contents {
     pub sections: Option<PreparedSections>,
     /// What the weights are slices of.
     pub file: Option<Snapshot>,
+    pub assets: std::collections::BTreeMap<String, Bytes>,
 }
 
 /// Reads a `.vitric` file, or else a model in the form that `path` suggests: a `.pt2` file if none.
@@ -160,5 +161,6 @@ fn read_compiled(bytes: &Bytes, release: &(dyn Fn(&[u8]) + Sync), options: &Load
         name: Some(neutral.name),
         sections: Some(sections),
         file: None,
+        assets: neutral.assets,
     })
 }

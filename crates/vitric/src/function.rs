@@ -148,8 +148,8 @@ impl Function {
     fn perform(&mut self, arguments: &[Argument<'_>], mut wanted: Wanted<'_, '_>) -> Result<()> {
         self.called = false;
         self.device().check_process()?;
-        let binder = &*self.binder;
-        let device = &self.state.device;
+        let binder = &*self.binder.clone();
+        let device = &self.state.device.clone();
         let inputs = binder.bind(arguments, device, &mut self.sizes)?;
         let download = match &mut wanted {
             Wanted::OnHost => true,
@@ -161,8 +161,9 @@ impl Function {
         };
         self.on_host = download || !device.backend.has_own_memory();
         self.trimmer.before_call(&mut *self.executor);
-        load(&mut *self.executor, binder, inputs, device)?;
-        self.all_or_nothing(|function| function.run(wanted))?;
+        let mut loans = Loans::default();
+        load(&mut *self.executor, binder, inputs, device, &mut loans)?;
+        self.all_or_nothing(|function| function.run(wanted, &loans.inputs[..loans.count]))?;
         self.called = true;
         Ok(())
     }
@@ -186,8 +187,8 @@ impl Function {
     }
 
     /// Runs the model on the inputs that have been loaded, and puts its results where they are wanted.
-    fn run(&mut self, wanted: Wanted<'_, '_>) -> Result<()> {
-        self.executor.run(&mut self.sizes, if self.on_host { Transfer::Host } else { Transfer::Keep })?;
+    fn run(&mut self, wanted: Wanted<'_, '_>, lent: &[(usize, &[u8])]) -> Result<()> {
+        self.executor.run_lending(&mut self.sizes, if self.on_host { Transfer::Host } else { Transfer::Keep }, lent)?;
         for (result, shape) in self.shapes.iter_mut().enumerate() {
             self.binder.shape(result, &self.sizes, shape)?;
         }
@@ -246,6 +247,7 @@ impl Function {
     }
 
     /// Runs the last call again and waits for it, moving nothing between the host and the device. This is for timing.
+    /// The CPU reads large float inputs in place, so here it has their values from an earlier call.
     pub fn repeat(&mut self) -> Result<()> {
         self.check_called()?;
         self.all_or_nothing(|function| function.executor.run(&mut function.sizes, Transfer::Resident))
@@ -311,8 +313,37 @@ impl<'a> Outputs<'a> {
     }
 }
 
+/// The inputs that a device reads where the caller has them.
+#[derive(Default)]
+struct Loans<'a> {
+    inputs: [(usize, &'a [u8]); 16],
+    count: usize,
+}
+
+impl<'a> Loans<'a> {
+    /// Copying a smaller input costs next to nothing.
+    const LEAST: usize = 512 << 10;
+
+    /// Whether the device borrows this input.
+    fn offer(&mut self, executor: &dyn Executor, input: usize, bytes: &'a [u8]) -> bool {
+        let is_taken =
+            bytes.len() >= Self::LEAST && self.count < self.inputs.len() && executor.borrows(input, bytes.len());
+        if is_taken {
+            self.inputs[self.count] = (input, bytes);
+            self.count += 1;
+        }
+        is_taken
+    }
+}
+
 /// Hands the inputs to the device.
-fn load(executor: &mut dyn Executor, binder: &Binder, inputs: Inputs<'_, '_>, device: &Device) -> Result<()> {
+fn load<'a>(
+    executor: &mut dyn Executor,
+    binder: &Binder,
+    inputs: Inputs<'a, 'a>,
+    device: &Device,
+    loans: &mut Loans<'a>,
+) -> Result<()> {
     for (input, info) in binder.signature.inputs.iter().enumerate() {
         let dtype = info.dtype();
         let size = info.dtype().size();
@@ -321,6 +352,11 @@ fn load(executor: &mut dyn Executor, binder: &Binder, inputs: Inputs<'_, '_>, de
                 executor.input(input, size)?.copy_from_slice(&value.encode(dtype).to_le_bytes()[..size]);
             }
             Source::Device(tensor) => tensor.load(executor, input)?,
+            // `repeat` has only the copy of an earlier call. For floats, and without state, that does as well.
+            Source::Host(tensor)
+                if dtype.is_float()
+                    && !binder.signature.has_state()
+                    && tensor.as_dense().is_some_and(|bytes| loans.offer(executor, input, bytes)) => {}
             Source::Host(tensor) => {
                 let dense = executor.input(input, tensor.dense_bytes())?;
                 tensor.copy_to(dense);

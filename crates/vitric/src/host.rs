@@ -99,13 +99,22 @@ impl<'a> HostTensor<'a> {
         self.elements * self.dtype.size()
     }
 
+    /// Its own memory, if that holds the elements aligned and in row-major order.
+    pub fn as_dense(&self) -> Option<&'a [u8]> {
+        let in_order =
+            self.axes().rev().try_fold(1, |run, (size, stride)| (size == 1 || stride == run).then_some(run * size));
+        let is_dense = self.elements > 0 && in_order.is_some() && self.first.addr().is_multiple_of(self.dtype.size());
+        // SAFETY: the elements are readable for `'a`, and cover just these bytes.
+        is_dense.then(|| unsafe { std::slice::from_raw_parts(self.first, self.dense_bytes()) })
+    }
+
     /// The addresses from the lowest element to the highest.
     pub fn span(&self) -> Range<usize> {
         self.span.0..self.span.1
     }
 
     /// The size and the stride of each axis.
-    pub fn axes(&self) -> impl Iterator<Item = (i64, i64)> {
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (i64, i64)> {
         let row_major = |axis: usize| self.shape.iter().skip(axis + 1).fold(1, i64::saturating_mul);
         let stride = move |axis: usize| self.strides.map_or_else(|| row_major(axis), |strides| strides.get(axis));
         self.shape.iter().enumerate().map(move |(axis, size)| (size, stride(axis)))

@@ -32,6 +32,7 @@ pub struct Model {
     pub(crate) level: TosaLevel,
     pub(crate) file: Option<Snapshot>,
     pub(crate) sections: Option<PreparedSections>,
+    pub(crate) assets: BTreeMap<String, Bytes>,
     /// What a `.vitric` file says it was prepared for.
     prepared: Option<String>,
 }
@@ -175,6 +176,7 @@ impl Model {
             functions: functions.try_collect()?,
             shares_state: self.shares_state,
             file: self.file.clone(),
+            assets: self.assets.clone(),
             ..Contents::default()
         };
         Self::new(contents, &self.name, &LoadOptions::default().level(self.level))
@@ -190,7 +192,7 @@ impl Model {
     }
 
     fn new(contents: Contents, default_name: &str, options: &LoadOptions) -> Result<Self> {
-        let Contents { functions, shares_state, tosa, name, sections, file } = contents;
+        let Contents { functions, shares_state, tosa, name, sections, file, assets } = contents;
         let name = options.name.clone().or(name).unwrap_or_else(|| default_name.into());
         let is_alone = functions.len() == 1;
         let define = |(position, (own, import)): (usize, (String, Import))| {
@@ -200,8 +202,18 @@ impl Model {
         let functions = functions.into_iter().enumerate().map(define).collect_vec();
         let layout = layout(&functions, shares_state)?;
         let prepared = sections.as_ref().and_then(PreparedSections::key);
-        let model =
-            Self { name, functions, shares_state, layout, tosa, level: options.level, file, sections, prepared };
+        let model = Self {
+            name,
+            functions,
+            shares_state,
+            layout,
+            tosa,
+            level: options.level,
+            file,
+            sections,
+            assets,
+            prepared,
+        };
         match &options.function {
             Some(name) => model.function(name),
             None => Ok(model),
@@ -232,6 +244,18 @@ impl Model {
     /// The default function.
     pub(crate) fn main(&self) -> Result<&Definition> {
         find(self.functions().map(|(name, _)| name), None).map(|position| &*self.functions[position])
+    }
+
+    /// A file that travels with the model, such as `tokenizer.json`.
+    pub fn asset(&self, name: &str) -> Option<&[u8]> {
+        self.assets.get(name).map(|bytes| &bytes[..])
+    }
+
+    /// The same model with one more such file, which [`Self::save`] writes too.
+    #[must_use]
+    pub fn with_asset(mut self, name: impl Into<String>, contents: impl Into<Vec<u8>>) -> Self {
+        self.assets.insert(name.into(), contents.into().into());
+        self
     }
 
     /// The name, dtype and shape of each variable that a [`crate::State`] of the model has.
@@ -291,7 +315,16 @@ impl Model {
             }
             line + ")"
         });
-        ensure!(lacking.count() == 0, Unsupported, "the model uses what vitric does not support:{}", lines.format(""));
+        let lacks_operator = lacking
+            .clone()
+            .any(|(_, (what, _))| what.starts_with("CUSTOM") || !what.contains([':', ',', '(']) && what.contains('.'));
+        let ways = if lacks_operator { format!("\n{}", vitric_ir::custom::WAYS_PAST) } else { String::new() };
+        ensure!(
+            lacking.count() == 0,
+            Unsupported,
+            "the model uses what vitric does not support:{}{ways}",
+            lines.format("")
+        );
         Ok(())
     }
 
@@ -309,6 +342,7 @@ impl Model {
     /// As [`Self::compile`], with options.
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Compiled> {
         self.check_supported()?;
+        self.check_registered()?;
         device.or_next(|device| Compiled::new(self, device, options))
     }
 }

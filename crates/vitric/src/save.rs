@@ -81,7 +81,13 @@ impl Model {
         let functions = self.functions.iter().zip(&packed);
         let functions =
             functions.map(|(own, packed)| (own.name.clone(), packed.as_ref().unwrap_or(&own.import))).collect();
-        let neutral = Neutral { name: self.name.clone(), functions, shares_state: self.shares_state, tosa };
+        let neutral = Neutral {
+            name: self.name.clone(),
+            functions,
+            shares_state: self.shares_state,
+            tosa,
+            assets: self.assets.clone(),
+        };
         vitric_file::write(&neutral, prepared, writer, &|bytes| self.release(bytes))
     }
 

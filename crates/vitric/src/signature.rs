@@ -35,6 +35,7 @@ pub struct Size(Dim);
 #[derive(Clone, Debug)]
 pub struct SizeRange {
     name: String,
+    label: Option<String>,
     pub(crate) symbol: Symbol,
 }
 
@@ -58,7 +59,11 @@ impl Signature {
             ty: graph.ty(value).clone(),
             is_number: false,
         };
-        let range = |(id, symbol): (usize, &Symbol)| SizeRange { name: format!("s{id}"), symbol: symbol.clone() };
+        let range = |(id, symbol): (usize, &Symbol)| SizeRange {
+            name: format!("s{id}"),
+            label: import.size_names.get(&(id as u32)).cloned(),
+            symbol: symbol.clone(),
+        };
         let mut inputs =
             graph.inputs.iter().map(|input| &input.name).zip(&graph.main.parameters).map(info).collect_vec();
         let mut results =
@@ -165,6 +170,11 @@ impl SizeRange {
         &self.name
     }
 
+    /// What the source model calls it, if it has a name there.
+    pub fn label(&self) -> Option<&str> {
+        self.label.as_deref()
+    }
+
     /// The least value.
     pub fn min(&self) -> i64 {
         self.symbol.min
@@ -190,7 +200,8 @@ impl fmt::Display for Size {
 
 impl fmt::Display for SizeRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.name, self.symbol)
+        let label = self.label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
+        write!(f, "{}{label}: {}", self.name, self.symbol)
     }
 }
 

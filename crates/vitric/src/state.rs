@@ -99,6 +99,16 @@ impl State {
         self.variables.copy_from(&source.variables)
     }
 
+    /// Starts the model's random numbers afresh from a seed, which is 0 at first. They are the same on every device.
+    /// A model that draws none is left as it is.
+    pub fn seed(&self, seed: u64) -> Result<()> {
+        let is_random = |name: &&str| name.rsplit('/').next() == Some(vitric_torch::RANDOM_STATE);
+        let names = self.declared().iter().map(|variable| variable.name.as_str()).filter(is_random);
+        let words = [seed as i64, 0];
+        let value = crate::TensorView::new(&words, &[2])?;
+        self.write_all(&names.map(|name| (name, value.into())).collect_vec())
+    }
+
     /// Sets every variable back to what the model's file holds.
     pub fn reset(&self) -> Result<()> {
         self.variables.turn().reset()

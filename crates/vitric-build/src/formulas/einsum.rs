@@ -119,15 +119,33 @@ impl<'a> Term<'a> {
     }
 }
 
-/// Multiplies from left to right, and sums over each label as soon as nothing else needs it.
+/// The two terms whose product takes the fewest multiplications, among those that share a label if any do.
+fn cheapest_pair(terms: &[Term]) -> Option<(usize, usize)> {
+    /// Beyond so many, terms are taken from left to right, which bounds the search.
+    const MOST_COMPARED: usize = 12;
+    let cost = |&(a, b): &(usize, usize)| {
+        let further = terms[b].labels.iter().copied().filter(|label| !terms[a].labels.contains(label)).collect_vec();
+        let work = terms[b]
+            .sizes(&further)
+            .iter()
+            .map(Dim::typical)
+            .fold(terms[a].x.elements().typical(), i64::saturating_mul);
+        (further.len() == terms[b].labels.len(), work)
+    };
+    (0..terms.len().min(MOST_COMPARED)).tuple_combinations().min_by_key(cost)
+}
+
+/// Multiplies the cheapest pair again and again, and sums over each label as soon as nothing else needs it.
 pub fn contract<'a>(operands: Operands<'a>, result: &[Label]) -> Result<Tensor<'a>> {
-    let mut rest: Vec<Term> = operands.iter().rev().map(|(x, labels)| Term::new(*x, labels)).try_collect()?;
-    let Some(mut product) = rest.pop() else { bail!(Invalid, "there is no operand") };
-    while let Some(next) = rest.pop() {
-        let later = |label: &Label| result.contains(label) || rest.iter().any(|term| term.labels.contains(label));
-        let left = product.keep(|label| later(label) || next.labels.contains(label));
-        let right = next.keep(|label| later(label) || left.labels.contains(label));
-        product = left.times(&right, later)?;
+    let mut terms: Vec<Term> = operands.iter().map(|(x, labels)| Term::new(*x, labels)).try_collect()?;
+    while let Some((first, second)) = cheapest_pair(&terms) {
+        let (right, left) = (terms.remove(second), terms.remove(first));
+        let later = |label: &Label| result.contains(label) || terms.iter().any(|term| term.labels.contains(label));
+        let left = left.keep(|label| later(label) || right.labels.contains(label));
+        let right = right.keep(|label| later(label) || left.labels.contains(label));
+        let product = left.times(&right, later)?;
+        terms.insert(first, product);
     }
+    let Some(product) = terms.pop() else { bail!(Invalid, "there is no operand") };
     Ok(product.keep(|label| result.contains(label)).arranged(result))
 }

@@ -107,14 +107,30 @@ impl Axis {
 
 /// Adds up every combination of one tap for each of the last axes. `leading` has the places along the others.
 pub fn sample<'a>(x: Tensor<'a>, leading: Vec<At<'a>>, taps: Vec<Vec<Tap<'a>>>, shape: Vec<Dim>) -> Tensor<'a> {
+    sample_between(x, [leading, Vec::new()], taps, shape, std::ops::Add::add)
+}
+
+/// As [`sample`], with axes on both sides of those of the taps, and any way to `join` the weighted corners.
+pub fn sample_between<'a>(
+    x: Tensor<'a>,
+    [leading, trailing]: [Vec<At<'a>>; 2],
+    taps: Vec<Vec<Tap<'a>>>,
+    shape: Vec<Dim>,
+    join: fn(Tensor<'a>, Tensor<'a>) -> Tensor<'a>,
+) -> Tensor<'a> {
     let corner = |taps: Vec<Tap<'a>>| {
         let values = x.gather(
             shape.clone(),
-            leading.iter().cloned().chain(taps.iter().map(|tap| At::Index(tap.index))).collect(),
+            leading
+                .iter()
+                .cloned()
+                .chain(taps.iter().map(|tap| At::Index(tap.index)))
+                .chain(trailing.clone())
+                .collect(),
         );
         let (weight, inside) =
             taps[1..].iter().fold((taps[0].weight, taps[0].inside), |(w, i), tap| (w * tap.weight, i & tap.inside));
         (values.float() * weight).only(inside, 0)
     };
-    taps.into_iter().multi_cartesian_product().map(corner).reduce(|sum, next| sum + next).unwrap_or(x)
+    taps.into_iter().multi_cartesian_product().map(corner).reduce(join).unwrap_or(x)
 }

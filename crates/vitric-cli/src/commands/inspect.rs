@@ -133,6 +133,11 @@ impl Inspect {
             print("")?;
         }
         section("state", &model.variables())?;
+        let weights =
+            model.weight_bytes().into_iter().map(|(dtype, bytes)| format!("{:10.2} MB  {dtype}", bytes as f64 / 1e6));
+        section("weights", &weights.collect_vec())?;
+        section("computed by registered functions", &model.custom_operators())?;
+        section("products without a tuned kernel", &model.untuned_products()?)?;
         model.check_supported()
     }
 }

@@ -26,6 +26,9 @@ pub struct Run {
     /// Write each output to DIR/NAME.npy. Give it once for each --inputs
     #[arg(long, value_name = "DIR")]
     output_dir: Vec<PathBuf>,
+    /// The seed of the random numbers that the model draws, if it draws any
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
     /// Treat the new values of inputs that the model changes in place as outputs too
     #[arg(long)]
     updated_inputs: bool,
@@ -72,6 +75,7 @@ impl Run {
         // A wrong input file should not cost the wait for the compiler.
         let mut arrays = self.inputs.read(signatures[0], 0)?;
         let mut session = self.target.compile(&model, &self.target.open_quietly()?)?.session()?;
+        session.state().seed(self.seed)?;
         for call in 0..calls {
             if call > 0 {
                 arrays = self.inputs.read(signatures[call], call)?;

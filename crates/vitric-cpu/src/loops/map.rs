@@ -1,8 +1,8 @@
 //! Elementwise kernels, which only load, compute and store.
 //!
 //! ```text
-//! map:     for each block of the space, in parallel:  run the vector program
-//! serial:  for each strip of the space, in parallel;  for each step, in order:  run it
+//! map:         for each block of the space, in parallel:  run the vector program
+//! accumulate:  for each strip of the space, in parallel;  for each block of steps, in order:  run it
 //! ```
 
 use vitric_ir::Dim;
@@ -59,24 +59,24 @@ impl Launch for Map {
     }
 }
 
-/// The steps are the rows, which run one at a time.
-pub struct Serial {
+/// The steps are the rows, which are combined in order.
+pub struct Accumulate {
     tiling: Tiling,
     stores: Program,
 }
 
-impl Serial {
-    pub fn bind(binder: &mut Binder, over: &[Dim]) -> Self {
+impl Accumulate {
+    pub fn bind(binder: &mut Binder, over: &[Dim], combine: vitric_ir::Combine) -> Self {
         let extents: Vec<usize> = binder.body.space.iter().chain(over).map(extent).collect();
         let rank = binder.body.space.len();
         let grid = Grid::new(&extents, rank..extents.len(), 0..rank);
-        let mut tiling = Tiling::new(&grid, BLOCK);
-        tiling.block[ROWS] = 1;
-        Self { tiling, stores: Compiler::new(binder, &grid, FULL).stores() }
+        let share = grid.count(COLUMNS).div_ceil(binder.threads).next_multiple_of(crate::simd::MAX_LANES);
+        let tiling = Tiling::new(&grid, share.clamp(1, BLOCK));
+        Self { tiling, stores: Compiler::new(binder, &grid, FULL).accumulation(combine) }
     }
 }
 
-impl Launch for Serial {
+impl Launch for Accumulate {
     unsafe fn launch(&self, frame: &Frame) {
         // SAFETY: different points store to different elements.
         unsafe {

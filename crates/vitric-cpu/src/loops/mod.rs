@@ -8,7 +8,7 @@ mod sums;
 
 use std::ops::Range;
 
-pub use map::{Map, Serial};
+pub use map::{Accumulate, Map};
 pub use order::{ArgReduce, Sort};
 pub use reduce::{Reduce, Rows, Scan};
 

@@ -3,7 +3,8 @@
 //! ```text
 //! for each strip of rows, in parallel
 //!     argmax, argmin:  keep the position of the first least key of each row
-//!     argsort:         sort each row's pairs of key and position, and store the positions
+//!     argsort:         keep the pairs of key and position that may be wanted, select those that are, sort them, and
+//!                      store their positions
 //! ```
 
 use std::ops::Range;
@@ -13,7 +14,7 @@ use vitric_plan::ExprId;
 
 use super::Tiling;
 use super::reduce::store_results;
-use crate::frame::{Binder, Frame, Launch, extent};
+use crate::frame::{Binder, Frame, Launch, chunks, extent};
 use crate::grid::{COLUMNS, Grid, ROWS};
 use crate::number::{Number, with_number};
 use crate::vm::{BLOCK, Compiler, FULL, Program, View};
@@ -102,17 +103,19 @@ impl Launch for ArgReduce {
 
 pub struct Sort {
     keys: Keys,
+    wanted: Range<usize>,
     entries: usize,
     positions: usize,
     stores: Program,
 }
 
 impl Sort {
-    pub fn bind(binder: &mut Binder, key: ExprId, descending: bool) -> Self {
+    pub fn bind(binder: &mut Binder, key: ExprId, descending: bool, [start, count]: &[Dim; 2]) -> Self {
         let grid = Grid::of_rows(&binder.space());
         let strip = grid.count(COLUMNS).max(BLOCK);
         Self {
             keys: Keys::bind(binder, &grid, key, descending, descending),
+            wanted: extent(start).min(grid.count(COLUMNS))..extent(&(start + count)).min(grid.count(COLUMNS)),
             entries: binder.scratch.take::<u128>(strip),
             positions: binder.scratch.take::<i32>(strip),
             stores: Compiler::new(binder, &grid, FULL).stores(),
@@ -120,8 +123,31 @@ impl Sort {
     }
 }
 
+impl Sort {
+    /// Writes the wanted positions of a row, given entries that include theirs.
+    fn finish(&self, entries: &mut [u128], positions: &mut [i32]) {
+        let Range { start, end } = self.wanted;
+        if end < entries.len() {
+            entries.select_nth_unstable(end);
+        }
+        if start > 0 {
+            entries[..end].select_nth_unstable(start);
+        }
+        entries[start..end].sort_unstable();
+        positions[start..end]
+            .iter_mut()
+            .zip(&entries[start..end])
+            .for_each(|(position, entry)| *position = *entry as i32);
+    }
+}
+
 impl Launch for Sort {
     unsafe fn launch(&self, frame: &Frame) {
+        /// Entries gather until there are this many more than three times the wanted ones.
+        const SPARE: usize = 32;
+        if self.wanted.is_empty() {
+            return;
+        }
         let tiling = &self.keys.tiling;
         let length = tiling.counts[COLUMNS];
         // SAFETY: each strip has its own rows, and is one row or at most a block.
@@ -129,13 +155,25 @@ impl Launch for Sort {
             tiling.strips(frame, ROWS, &|frame, rows| {
                 let entries = frame.slice_mut(frame.own::<u128>(self.entries), rows.len() * length);
                 let positions = frame.slice_mut(frame.own::<i32>(self.positions), entries.len());
-                // With the position below the key, a sort that needs no memory is stable too.
+                // The row that is being read, how many of its entries are kept, and the key that none may reach.
+                let (mut current, mut kept, mut limit) = (0, 0, None);
                 self.keys.visit(frame, &rows, |row, column, key| {
-                    entries[row * length + column] = u128::from(key) << 64 | column as u128;
+                    if row != current {
+                        self.finish(&mut entries[current * length..][..kept], &mut positions[current * length..]);
+                        (current, kept, limit) = (row, 0, None);
+                    }
+                    if limit.is_none_or(|limit| key < limit) {
+                        // With the position below the key, a sort that needs no memory is stable too.
+                        entries[row * length + kept] = u128::from(key) << 64 | column as u128;
+                        kept += 1;
+                        if kept == 3 * self.wanted.end + SPARE {
+                            let (_, last, _) = entries[row * length..][..kept].select_nth_unstable(self.wanted.end - 1);
+                            (kept, limit) = (self.wanted.end, Some((*last >> 64) as u64));
+                        }
+                    }
                 });
-                entries.chunks_mut(length).for_each(<[u128]>::sort_unstable);
-                positions.iter_mut().zip(entries).for_each(|(position, entry)| *position = *entry as i32);
-                for block in tiling.blocks(ROWS, &rows) {
+                self.finish(&mut entries[current * length..][..kept], &mut positions[current * length..]);
+                for block in chunks(self.wanted.clone(), tiling.block[COLUMNS]).map(|columns| [rows.clone(), columns]) {
                     let results = View::new(positions.as_mut_ptr(), length).from::<i32>(0, block[COLUMNS].start);
                     self.stores.run(frame, &block, &[results]);
                 }

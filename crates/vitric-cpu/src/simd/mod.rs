@@ -41,6 +41,8 @@ pub trait Vector:
     const HAS_QUADS: bool = false;
     const HAS_SHORT_DOT: bool = false;
     const HAS_BF16: bool = false;
+    /// Whether a multiply-add is one instruction.
+    const IS_FUSED: bool = true;
     type Mask: Copy;
 
     fn splat(value: f32) -> Self;

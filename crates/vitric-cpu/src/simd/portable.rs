@@ -93,6 +93,7 @@ operators!(BitXor bitxor |a, b| lane(int(a) ^ int(b)));
 impl Vector for Portable {
     const LANES: usize = 4;
     const WIDE: usize = 2;
+    const IS_FUSED: bool = false;
     type Mask = [bool; 4];
 
     loads! {

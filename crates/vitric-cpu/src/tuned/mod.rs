@@ -6,6 +6,7 @@ mod blocking;
 mod blocks;
 mod decode;
 mod depthwise;
+mod doubles;
 mod epilogue;
 mod input;
 mod narrow;
@@ -187,6 +188,9 @@ pub fn bind(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
         }
         (Anchor::MatMul(product), Some((weights, Form::Blocks(scaling, dot)))) => {
             Box::new(blocks::Blocks::bind(binder, product, weights.clone(), scaling, dot))
+        }
+        (Anchor::MatMul(product), _) if binder.dtype(product.a.slot) == DType::F64 => {
+            Box::new(doubles::Doubles::bind(binder, product))
         }
         _ => Box::new(product(binder, packed)),
     }

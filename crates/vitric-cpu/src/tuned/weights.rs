@@ -133,6 +133,7 @@ fn filters(body: &Body, conv: &Conv, depthwise: bool) -> Option<Matrices> {
 /// The slot and the layout of a product's or a convolution's right operand, unless something in it is symbolic.
 pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
     let (slot, mut matrices) = match &body.anchor {
+        Anchor::MatMul(product) if body.slots[product.b.slot] == DType::F64 => return None,
         Anchor::MatMul(product) => {
             let mut extents = body.space.clone();
             let dtype = body.slots[product.b.slot];

@@ -67,6 +67,22 @@ impl<'a, 'b> Compiler<'a, 'b> {
         schedule(self.instructions, None, &mut self.binder.scratch)
     }
 
+    /// A program that combines the value of the kernel's one store with its element.
+    pub fn accumulation(mut self, combine: vitric_ir::Combine) -> Program {
+        let store = &self.binder.body.stores[0];
+        self.compute(self.binder.body.stored());
+        let guard = store.guard.map(|guard| self.values[&guard]);
+        let by_rows = guard.is_none_or(|guard| !self.instructions[guard].varies[COLUMNS]);
+        let mut operands = vec![self.spread(self.values[&store.value], FULL)];
+        operands.extend(guard.map(|guard| self.spread(guard, [true, !by_rows])));
+        let (access, _) = self.access(store.slot, &store.index, FULL);
+        if !self.binder.empty[store.slot] {
+            let (op, dtype) = (Op::Accumulate { access, combine, by_rows }, self.binder.dtype(store.slot));
+            self.instructions.push(Instruction { op, operands, dtype, varies: FULL });
+        }
+        schedule(self.instructions, None, &mut self.binder.scratch)
+    }
+
     fn compute(&mut self, roots: impl IntoIterator<Item = ExprId>) {
         let exprs = &self.binder.body.exprs;
         let mut needed = vec![false; exprs.len()];

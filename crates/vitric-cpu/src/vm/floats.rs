@@ -4,6 +4,7 @@ use vitric_ir::{Binary, Compare, Nan, Unary};
 
 use super::lanes::{Function, Lanes, vectors};
 use super::scalars::Scalars;
+use super::wide::Wide;
 use crate::simd::{Routine, Vector, math};
 
 /// The lanes must have an input for each operand of the function. All elements have 32 bits.
@@ -18,10 +19,11 @@ impl Routine for Floats<'_> {
         // function has, and all elements have 32 bits.
         unsafe {
             match function {
-                Function::Unary(Unary::Sin | Unary::Cos | Unary::Atan)
-                | Function::Binary(Binary::Rem | Binary::Pow) => {
-                    Scalars::<f32>::new(function, lanes).floats();
-                }
+                Function::Unary(Unary::Sin) => Wide::Sin.apply::<V>(lanes),
+                Function::Unary(Unary::Cos) => Wide::Cos.apply::<V>(lanes),
+                Function::Unary(Unary::Atan) => Wide::Atan.apply::<V>(lanes),
+                Function::Binary(Binary::Pow) => Wide::Pow.apply::<V>(lanes),
+                Function::Binary(Binary::Rem) => Scalars::<f32>::new(function, lanes).floats(),
                 Function::Unary(function) => unary::<V>(function, lanes),
                 Function::Binary(function) => binary::<V>(function, lanes),
                 Function::Compare(Compare::Equal) => vectors!(lanes, |a, b| V::select(a.equals(b), yes, no)),

@@ -4,6 +4,7 @@
 //! what is affine in them becomes strides, and the rest becomes tables of offsets for the rows and for the columns,
 //! so that nearly every load is a set of runs, and a contiguous one is not even copied.
 
+mod accumulate;
 mod compile;
 mod convert;
 mod floats;
@@ -12,6 +13,7 @@ mod moves;
 mod scalars;
 mod schedule;
 mod step;
+mod wide;
 
 use std::ops::Range;
 
@@ -88,6 +90,12 @@ enum Op {
     },
     /// Writes the first operand where the second, if there is one, is true.
     Store(Access),
+    /// As a store that combines with what is there, a row at a time. With `by_rows`, its guard has only one column.
+    Accumulate {
+        access: Access,
+        combine: vitric_ir::Combine,
+        by_rows: bool,
+    },
     /// Repeats a value along the sides that it does not vary on. With `briefly`, one chunk may stand for a row.
     Spread {
         briefly: bool,
@@ -110,7 +118,11 @@ struct Instruction {
 
 impl Instruction {
     fn access(&self) -> Option<&Access> {
-        if let Op::Load { access, .. } | Op::Store(access) = &self.op { Some(access) } else { None }
+        if let Op::Load { access, .. } | Op::Store(access) | Op::Accumulate { access, .. } = &self.op {
+            Some(access)
+        } else {
+            None
+        }
     }
 }
 

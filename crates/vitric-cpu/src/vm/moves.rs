@@ -25,7 +25,7 @@ impl Place {
     /// # Safety
     /// `position` must be within the shape of the transfer on this side.
     #[inline(always)]
-    unsafe fn offset(&self, side: usize, position: usize) -> isize {
+    pub unsafe fn offset(&self, side: usize, position: usize) -> isize {
         // SAFETY: a table has an entry for each position on its side.
         let listed = self.tables[side].map_or(0, |table| unsafe { *table.row::<i64>(0).add(position) });
         position as isize * self.strides[side] + listed as isize
@@ -33,6 +33,7 @@ impl Place {
 }
 
 /// To be safe, every element of the place must lie in its buffer, and the register must have this shape.
+#[derive(Clone, Copy)]
 pub struct Transfer {
     pub place: Place,
     pub register: View,

@@ -23,7 +23,7 @@ fn last_uses(instructions: &[Instruction], result: Option<Value>) -> Vec<Option<
     let mut last = vec![None; instructions.len()];
     result.into_iter().for_each(|result| last[result] = Some(usize::MAX));
     for (value, instruction) in instructions.iter().enumerate().rev() {
-        if matches!(instruction.op, Op::Store(_) | Op::Checked { .. }) {
+        if matches!(instruction.op, Op::Store(_) | Op::Accumulate { .. } | Op::Checked { .. }) {
             last[value] = last[value].max(Some(value));
         }
         // A spread may be its operand's memory, so it keeps that alive.

@@ -78,6 +78,13 @@ impl<'a> Step<'a> {
                         self.transfer(place, value).store(self.frame, size, self.operand(1).view);
                     }
                 }
+                &Op::Accumulate { ref access, combine, by_rows } => self.frame.run(&super::accumulate::Accumulation {
+                    transfer: self.transfer(self.place(access), self.operand(0).view),
+                    guard: self.operand(1).view,
+                    by_rows,
+                    dtype: instruction.dtype,
+                    combine,
+                }),
                 &Op::Spread { briefly } => return self.spread(briefly),
                 &Op::Arithmetic(arithmetic) => return plain(self.compute(arithmetic, target)),
                 &Op::Checked { size, wrap, check } => self.check(size, wrap, check),

@@ -62,6 +62,11 @@ impl<'a> Planner<'a> {
         self.assign_all(&condition.parameters, &carried);
         let (condition, signal) = self.region(condition, |planner| planner.signal(condition.results[0]));
         self.assign_all(&body.parameters, &carried);
+        for (&old, &new, &buffer) in izip!(&body.parameters, &body.results, &carried) {
+            if self.reuse.last(old) == new {
+                self.owned.insert(old, buffer);
+            }
+        }
         let (body, ()) = self.region(body, |planner| planner.carry(body, &carried, node));
         self.steps.push(Step::While { condition, signal, body });
         self.assign_all(&node.results, &carried);
@@ -69,7 +74,8 @@ impl<'a> Planner<'a> {
 
     /// Replaces the carried values by the body's results, but only once all of those are complete.
     fn carry(&mut self, body: &Region, carried: &[BufferId], node: &Node) {
-        let changed = izip!(&body.results, &body.parameters, carried).filter(|(new, old, _)| new != old);
+        let changed =
+            izip!(&body.results, &body.parameters, carried).filter(|(new, old, _)| self.reuse.last(**old) != **new);
         let (values, targets): (Vec<Value>, Vec<BufferId>) = changed.map(|(&new, _, &buffer)| (new, buffer)).unzip();
         let next = self.buffers_for(&values, &Home::Arena);
         self.write_all(&values, &next);

@@ -98,6 +98,14 @@ impl<'a> Planner<'a> {
                 self.materialise_if_costly(operand);
             }
         }
+        // A gather that reads a transposed tensor many times over wants whole runs of it.
+        if let (Op::Gather { .. }, [data, _, ..]) = (&node.op, &node.operands[..])
+            && matches!(self.facts(*data).producer, Some(Node { op: Op::Transpose(_), .. }))
+            && self.ty(result).elements().typical() >= 2 * self.ty(*data).elements().typical()
+            && self.facts(*data).stored.is_empty()
+        {
+            self.dense(*data);
+        }
         let views = if self.adds_nothing(node) { self.facts(node.operands[0]).views + 1 } else { 0 };
         self.facts_mut(result).views = views;
         if let Some(member) = self.join(node) {

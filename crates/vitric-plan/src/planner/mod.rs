@@ -5,6 +5,7 @@
 //! Nothing is stored until a later kernel asks for it, and then in a layout that suits the one who asks.
 
 mod access;
+mod accumulate;
 mod chain;
 mod control;
 mod draft;
@@ -16,8 +17,10 @@ mod products;
 mod projections;
 mod recurrence;
 mod reductions;
+mod reuse;
 mod scalar;
 mod scaled;
+mod selection;
 mod spread;
 mod state;
 mod tidy;
@@ -64,6 +67,11 @@ struct Planner<'a> {
     facts: Vec<Facts<'a>>,
     /// Whether each value is used by nodes that may end up in different kernels.
     shared: Vec<bool>,
+    reuse: reuse::Reuse,
+    /// The values whose buffers are theirs alone, so that a scatter may overwrite them.
+    owned: HashMap<Value, BufferId>,
+    /// The part of each row that is read, for the sorts that are not read whole.
+    wanted: HashMap<Value, [vitric_ir::Dim; 2]>,
     variables: Vec<state::Variable>,
     saves: Vec<undo::Save<'a>>,
     /// Constants by the address and length of their bytes, so that tied weights share a buffer.
@@ -89,6 +97,8 @@ pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
         true => Ok(Some(Vec::new())),
         false => scaled::prepare(rewriter, node, target),
     })?;
+    let graph = accumulate::prepare(&graph, target)?;
+    let graph = if target.is_wide() { selection::shorten_sorts(&graph)? } else { graph };
     let graph = match target.rows_to_fill() {
         Some(rows) => spread::spread_rows(&graph, rows)?,
         None => graph,
@@ -107,6 +117,9 @@ pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
         plan: Plan { symbols: graph.symbols.clone(), ..Plan::default() },
         facts: vec![Facts::default(); graph.types.len()],
         shared: fuse::shared_values(graph),
+        reuse: reuse::Reuse::of(graph),
+        owned: HashMap::new(),
+        wanted: selection::wanted_parts(graph),
         variables: Vec::new(),
         saves: Vec::new(),
         constants: HashMap::new(),
@@ -166,6 +179,9 @@ impl<'a> Planner<'a> {
                 *self.facts_mut(result) = Facts { producer: Some(node), ready, ..Facts::default() };
             }
             self.visit(node);
+            if let Some(&part) = node.results.first().filter(|result| self.reuse.copied.contains(result)) {
+                self.detach(part);
+            }
         }
     }
 

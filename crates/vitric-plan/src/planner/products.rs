@@ -84,7 +84,10 @@ impl Planner<'_> {
         let batch = shape.len() - 2;
         let depth = self.shape(a)[shape.len() - 1].clone();
         let is_long_dot = shape[batch..].iter().all(|size| *size == 1) && !depth.at_most(LONGEST_DOT);
-        let Some((accumulator, zero_points)) = self.tuned(node, product).filter(|_| !is_long_dot) else {
+        let is_double =
+            [a, node.results[0]].iter().all(|&x| self.ty(x).dtype == DType::F64 && self.ty(x).elements() != 0);
+        let doubles = (is_double && self.target.doubles()).then_some((DType::F64, [0; 2]));
+        let Some((accumulator, zero_points)) = self.tuned(node, product).or(doubles).filter(|_| !is_long_dot) else {
             node.operands.iter().for_each(|&operand| self.materialise_if_costly(operand));
             let mut draft = self.draft(shape, &node.origin);
             let mut left = draft.vars();

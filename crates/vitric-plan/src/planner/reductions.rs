@@ -100,7 +100,9 @@ impl Planner<'_> {
         let Rows { mut draft, order, x, .. } = self.rows(node, axis);
         let result = draft.push(Expr::Result(0), DType::I32);
         let key = draft.rounded(x, self.ty(node.operands[0]).dtype);
-        self.add_kernel(draft, Anchor::Sort { key, descending }, node, &order, result);
+        let whole = || [Dim::ZERO, self.shape(node.operands[0])[axis].clone()];
+        let wanted = self.wanted.get(&node.results[0]).cloned().unwrap_or_else(whole);
+        self.add_kernel(draft, Anchor::Sort { key, descending, wanted }, node, &order, result);
     }
 
     pub(super) fn softmax(&mut self, node: &Node, axis: usize, log: bool, safe: bool) {

@@ -13,8 +13,10 @@ use crate::{Anchor, BufferId, ExprId, Home, data_in};
 pub struct Variable {
     buffer: BufferId,
     written: bool,
-    /// The value read, if all that happens to the variable is one scatter into it, which can then work in place.
+    /// The value read, if all that happens to the variable is a chain of scatters into it, which then work in place.
     scattered: Option<Value>,
+    /// Whether nothing but the first of those reads that value.
+    is_unread: bool,
     /// Otherwise, the value that is read before any write, and the buffer in which it is saved at the start of a call.
     saved: Option<(Value, BufferId)>,
 }
@@ -32,15 +34,11 @@ impl<'a> Planner<'a> {
         // Inside a region, a scatter could run a different number of times than the write.
         let main = &self.graph.main.nodes;
         let in_main = |node: &Node| main.as_ptr_range().contains(&std::ptr::from_ref(node));
-        let scatters = main.iter().filter(|node| matches!(node.op, Op::Scatter { .. }));
-        let scatters: std::collections::HashMap<_, _> =
-            scatters.map(|node| (node.operands[0], node.results[0])).collect();
         for (variable, accesses) in self.graph.variables.iter().zip(accesses) {
             let scattered = match accesses[..] {
                 [read @ Node { op: Op::VariableRead(_), .. }, write] if in_main(write) => {
-                    Some(read.results[0]).filter(|old| {
-                        uses[old.index()] == 1 && write.operands.first().is_some_and(|x| scatters.get(old) == Some(x))
-                    })
+                    let is_overwritten = |old: &Value| self.reuse.next.contains_key(old);
+                    Some(read.results[0]).filter(is_overwritten).filter(|&old| write.operands == [self.reuse.last(old)])
                 }
                 _ => None,
             };
@@ -51,12 +49,14 @@ impl<'a> Planner<'a> {
                 let copy = self.save_whole(buffer, &accesses[0].origin, old.is_some());
                 old.map(|&old| (old, copy))
             });
-            self.variables.push(Variable { buffer, written, scattered, saved: saved.flatten() });
+            self.owned.extend(scattered.map(|old| (old, buffer)));
+            let is_unread = scattered.is_some_and(|old| uses[old.index()] == 1);
+            self.variables.push(Variable { buffer, written, scattered, is_unread, saved: saved.flatten() });
         }
     }
 
     pub(super) fn read_variable(&mut self, node: &Node, id: usize) {
-        let (value, &Variable { buffer, written, scattered, saved }) = (node.results[0], &self.variables[id]);
+        let (value, &Variable { buffer, written, scattered, saved, .. }) = (node.results[0], &self.variables[id]);
         if let Some((_, copy)) = saved.filter(|&(old, _)| old == value) {
             return self.assign(value, copy);
         }
@@ -67,6 +67,14 @@ impl<'a> Planner<'a> {
             self.copy(value, &copy, self.now);
             self.facts_mut(value).stored = vec![copy];
         }
+    }
+
+    /// Copies a value now, and forgets where it came from, since that is going to be overwritten.
+    pub(super) fn detach(&mut self, value: Value) {
+        let copy = Storage::dense(self.buffer(self.ty(value), Home::Arena), self.shape(value));
+        let ready = self.tick();
+        self.copy(value, &copy, ready);
+        *self.facts_mut(value) = super::Facts { ready, stored: vec![copy], ..Default::default() };
     }
 
     pub(super) fn write_variable(&mut self, node: &Node, id: usize) {
@@ -80,18 +88,19 @@ impl<'a> Planner<'a> {
         let data = node.operands[0];
         let updates = node.operands[1];
         let ty = self.ty(node.results[0]);
-        let in_place =
-            self.variables.iter().find(|variable| variable.scattered == Some(data)).map(|found| found.buffer);
+        let in_place = self.owned.get(&data).copied().filter(|_| self.reuse.next.get(&data) == Some(&node.results[0]));
         let buffer = in_place.unwrap_or_else(|| {
             let fresh = self.buffer(ty, Home::Arena);
             self.write(data, &Storage::dense(fresh, &ty.shape));
             fresh
         });
 
-        if in_place.is_some() {
+        self.owned.insert(node.results[0], buffer);
+        if matches!(self.plan.buffers[buffer].home, Home::Variable(_)) {
             self.save_scattered(node, buffer);
         }
-        let pieces = if in_place.is_some() && combine.is_none() { self.pieces(updates) } else { None };
+        let is_unread = self.variables.iter().any(|variable| variable.is_unread && variable.scattered == Some(data));
+        let pieces = if is_unread && combine.is_none() { self.pieces(updates) } else { None };
         let indices_ready = node.operands[2..].iter().map(|&index| self.facts(index).ready).max().unwrap_or(0);
         match pieces.filter(|all| all.iter().all(|piece| self.drafts[piece.draft].time > indices_ready)) {
             // Nothing else reads the old state, so the kernels that compute the updates can put them in place.
@@ -111,16 +120,14 @@ impl<'a> Planner<'a> {
     fn add_scatter(&mut self, node: &Node, buffer: BufferId, coordinates: &[Coordinate], combine: Option<Combine>) {
         // Updates that are combined may meet, unless they differ along an axis that maps straight to the data.
         let shape = self.shape(node.operands[1]);
-        let apart = |&axis: &usize| {
-            combine.is_none() || coordinates.iter().any(|c| matches!(c, Coordinate::Mapped(map) if map.uses_var(axis)))
-        };
+        let apart = |&axis: &usize| combine.is_none() || super::accumulate::is_apart(coordinates, axis);
         let (parallel, serial): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(apart);
         let sizes = |axes: &[usize]| axes.iter().map(|&axis| shape[axis].clone()).collect_vec();
         let mut draft = self.draft(&sizes(&parallel), &node.origin);
         let mut at = vec![Dim::ZERO; shape.len()];
         parallel.iter().chain(&serial).enumerate().for_each(|(var, &axis)| at[axis] = Dim::var(var, &shape[axis]));
-        if combine.is_some() {
-            draft.kernel.body.anchor = Anchor::Serial { over: sizes(&serial) };
+        if let Some(combine) = combine {
+            draft.kernel.body.anchor = Anchor::Accumulate { over: sizes(&serial), combine };
         }
         let value = self.element(&mut draft, node.operands[1], &at);
         self.update(&mut draft, node, buffer, &at, value);
@@ -128,15 +135,11 @@ impl<'a> Planner<'a> {
     }
 
     /// Has a kernel put the `value` of a scatter's update `at` these coordinates into `buffer`.
-    fn update(&mut self, draft: &mut Draft, node: &Node, buffer: BufferId, at: &[Dim], mut value: ExprId) {
-        let Op::Scatter { coordinates, combine } = &node.op else { unreachable!("only a scatter has updates") };
+    fn update(&mut self, draft: &mut Draft, node: &Node, buffer: BufferId, at: &[Dim], value: ExprId) {
+        let Op::Scatter { coordinates, .. } = &node.op else { unreachable!("only a scatter has updates") };
         let ty = self.ty(node.results[0]);
         let target = self.indexed(draft, node, coordinates, &node.operands[2..], at);
         let index = view::flatten(&target.at, &ty.shape) * ty.elements().lesser(&Dim::ONE);
-        if let Some(combine) = combine {
-            let old = draft.load(buffer, ty.dtype, index.clone());
-            value = draft.binary(combine.binary(), old, value);
-        }
         let checked = target.keep_checks(draft, data_in(&index));
         let guard = draft.both(target.valid, checked);
         draft.store(buffer, ty.dtype, index, value, guard);

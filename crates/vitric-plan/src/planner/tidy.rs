@@ -30,7 +30,9 @@ fn anchor_exprs(anchor: &mut Anchor) -> Vec<&mut ExprId> {
         Anchor::MatMul(MatMul { prologue: Some(Prologue { reductions, value }), .. }) => {
             reductions.iter_mut().map(|reduction| &mut reduction.value).chain([value]).collect()
         }
-        Anchor::Map | Anchor::Serial { .. } | Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) => Vec::new(),
+        Anchor::Map | Anchor::Accumulate { .. } | Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) => {
+            Vec::new()
+        }
         Anchor::Pool { .. } => Vec::new(),
     }
 }
@@ -55,7 +57,7 @@ fn anchor_slots(anchor: &mut Anchor) -> Vec<&mut Slot> {
         Anchor::Attention(attention) => {
             vec![&mut attention.query.slot, &mut attention.key.slot, &mut attention.value.slot]
         }
-        Anchor::Map | Anchor::Serial { .. } | Anchor::Reduce { .. } | Anchor::ArgReduce { .. } => Vec::new(),
+        Anchor::Map | Anchor::Accumulate { .. } | Anchor::Reduce { .. } | Anchor::ArgReduce { .. } => Vec::new(),
         Anchor::Rows(_) | Anchor::Scan(_) | Anchor::Sort { .. } => Vec::new(),
     }
 }
@@ -120,7 +122,7 @@ fn simplify_loops(body: &mut Body) {
     let (free, inner) = match &body.anchor {
         Anchor::Map => (rank, Vec::new()),
         Anchor::ArgReduce { length, .. } => (rank, vec![length.clone()]),
-        Anchor::Serial { over } | Anchor::Reduce { over, .. } => (rank, over.clone()),
+        Anchor::Accumulate { over, .. } | Anchor::Reduce { over, .. } => (rank, over.clone()),
         Anchor::Rows(_) | Anchor::Scan(_) | Anchor::Sort { .. } => (rank - 1, Vec::new()),
         _ => return,
     };
@@ -130,7 +132,7 @@ fn simplify_loops(body: &mut Body) {
     let mut loops = merge(body, &sizes, order);
     loops.extend((free..rank).map(|axis| vec![axis]));
     let outer = loops.len();
-    if matches!(body.anchor, Anchor::Serial { .. } | Anchor::Reduce { .. } | Anchor::ArgReduce { .. }) {
+    if matches!(body.anchor, Anchor::Accumulate { .. } | Anchor::Reduce { .. } | Anchor::ArgReduce { .. }) {
         loops.extend(merge(body, &sizes, (rank..sizes.len()).collect()));
     }
 
@@ -140,7 +142,7 @@ fn simplify_loops(body: &mut Body) {
         lengths.push(split(var, axes, &sizes, &mut values));
     }
     *body = body.map_dims(|dim| dim.at(&values));
-    if let Anchor::Serial { over } | Anchor::Reduce { over, .. } = &mut body.anchor {
+    if let Anchor::Accumulate { over, .. } | Anchor::Reduce { over, .. } = &mut body.anchor {
         *over = lengths[outer..].to_vec();
     }
     body.space = lengths[..outer].to_vec();

@@ -126,7 +126,7 @@ impl<'a> Planner<'a> {
         }
         let segments = saves.iter().map(|save| self.drafts[save.draft].segment).collect_vec();
         for (saving, saves) in &saves.iter().zip(segments).chunk_by(|&(_, segment)| segment) {
-            saves.for_each(|(save, _)| self.restore(save));
+            saves.collect_vec().into_iter().rev().for_each(|(save, _)| self.restore(save));
             self.plan.undo.push(Undo { saving, restoring: self.plan.segments.len() });
             self.plan.segments.push(Segment::default());
         }

@@ -147,6 +147,18 @@ impl Pointer {
         Val::new(Ty::I32, |module, ty| module.effect(Op::AtomicIIncrement, ty, &operands))
     }
 
+    /// Makes a signed word its sum, maximum or minimum with another, and gives what it was.
+    pub fn combine(self, index: Val, combine: vitric_ir::Combine, word: Val) -> Val {
+        let op = match combine {
+            vitric_ir::Combine::Sum => Op::AtomicIAdd,
+            vitric_ir::Combine::Max(_) => Op::AtomicSMax,
+            vitric_ir::Combine::Min(_) => Op::AtomicSMin,
+            vitric_ir::Combine::Product => unreachable!("there is no atomic product"),
+        };
+        let [pointer, scope, order] = self.atomic(index);
+        Val::new(Ty::I32, |module, ty| module.effect(op, ty, &[pointer, scope, order, word.id]))
+    }
+
     /// Sets the bits of `mask` in a word to those of `bits`, while other invocations may be setting the rest.
     pub fn store_masked(self, index: Val, mask: Val, bits: Val) {
         let [word, scope, order] = self.atomic(index);

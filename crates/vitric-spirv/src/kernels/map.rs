@@ -2,12 +2,14 @@
 //!
 //! ```text
 //! map:     for each run of 1, 4 or 8 neighbouring points, in parallel:   load, evaluate, store
-//! serial:  for each point, in parallel:  for each step, in order:        load, evaluate, store
+//! serial:  for each point, in parallel:  for each step, in order:        load, evaluate, combine, store
+//! atomic:  for each point and step, in parallel:                         load, evaluate, combine atomically
 //! ```
 //!
-//! A serial kernel is a scatter that combines, where a step must see what the earlier ones stored.
+//! The last two are scatters that combine. Atomics serve the integers, where the order changes nothing.
 
 use vitric_ir::view::unflatten;
+use vitric_ir::{Combine, DType};
 use vitric_ir::{Dim, Result};
 
 use super::THREADS;
@@ -36,12 +38,35 @@ pub fn map(source: Source) -> Result<Shader> {
 /// The most steps of a serial kernel in one dispatch. Older lavapipe silently ends a shader's loops after 65,535.
 const MOST_STEPS: usize = 1 << 14;
 
-pub fn serial(source: Source, over: &[Dim]) -> Result<Code> {
+fn atomic(source: Source, over: &[Dim], combine: Combine) -> Result<Shader> {
+    let (points, steps) = (source.points(), over.iter().product::<Dim>());
+    let (all, threads) = (&points * steps, source.threads(THREADS));
+    source.shader(Launch::covering(&all, threads, threads), |cx| {
+        // Neighbouring invocations take neighbouring points, whose elements are usually neighbours too.
+        let mut at = unflatten(cx.invocation(&all), &[over, &cx.body.space].concat());
+        at.rotate_left(over.len());
+        cx.at(vec![at])
+            .each_store(|storage, places, values| storage.combine_atomically(&places[0], combine, values[0]));
+    })
+}
+
+pub fn accumulate(source: Source, over: &[Dim], combine: Combine) -> Result<Code> {
     let steps: Dim = over.iter().product();
+    let has_atomics = match source.body.slots[source.body.stores[0].slot] {
+        DType::I32 => combine != Combine::Product,
+        dtype => dtype == DType::I64 && combine == Combine::Sum,
+    };
+    if has_atomics && steps != 1 {
+        return atomic(source, over, combine).map(Code::from);
+    }
     let shader = each_run(source, 1, |cx, points| {
         let first = cx.parameter(Parameter::Pass).components()[0].convert(Ty::I32) * MOST_STEPS;
         for_range(first, first + (cx.index(&steps) - first).min(MOST_STEPS), 1, |step| {
-            cx.at(nested(&points[0], vec![unflatten(cx.variable(step, &steps), over)])).store();
+            let lanes = cx.at(nested(&points[0], vec![unflatten(cx.variable(step, &steps), over)]));
+            lanes.each_store(|storage, places, values| {
+                let old = storage.fetch(places).unpack().map(|(old, _)| old).collect::<Vec<_>>();
+                storage.store(places, &[crate::math::binary(combine.binary(), old[0], values[0])]);
+            });
         });
     })?;
     Ok(Code { course: Course::Repeat { times: steps.div_ceil(MOST_STEPS) }, ..shader.into() })

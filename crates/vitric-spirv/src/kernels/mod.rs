@@ -47,12 +47,12 @@ pub fn workload(source: Source) -> Option<cost::Workload> {
 pub fn generate(source: Source) -> Result<Code> {
     let shader = match &source.body.anchor {
         Anchor::Map => map::map(source),
-        Anchor::Serial { over } => return map::serial(source, over),
+        Anchor::Accumulate { over, combine } => return map::accumulate(source, over, *combine),
         Anchor::Reduce { over, reduction } => return reduce::reduce(source, over, reduction),
         Anchor::ArgReduce { length, value, greatest, nan } => reduce::position(source, length, *value, *greatest, *nan),
         Anchor::Rows(reductions) => return rows::rows(source, reductions),
         Anchor::Scan(reduction) => scan::scan(source, reduction),
-        Anchor::Sort { key, descending } => return Sort { key: *key, descending: *descending }.generate(source),
+        Anchor::Sort { key, descending, .. } => return Sort { key: *key, descending: *descending }.generate(source),
         Anchor::MatMul(product) => return product::generate(source, product.into()),
         Anchor::Conv(conv) => return product::generate(source, conv.into()),
         Anchor::Depthwise(conv) => return window::depthwise(source, conv),
@@ -77,6 +77,10 @@ impl Target for Hardware {
 
     fn prologue(&self, rows: usize, depth: usize) -> bool {
         product::takes_prologue(self, rows, depth)
+    }
+
+    fn is_wide(&self) -> bool {
+        true
     }
 
     fn skips_keys(&self) -> bool {

@@ -16,7 +16,7 @@ mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use vitric_ir::{Import, Result, Value};
+use vitric_ir::{Import, Result};
 
 pub use control::HIGHER_ORDER;
 pub use programs::{Selection, read, read_programs};
@@ -32,8 +32,6 @@ struct Reader<'a> {
     archive: &'a Archive,
     symbols: Symbols<'a>,
     unsupported: BTreeMap<String, Vec<String>>,
-    /// Random tensors, each with what is lacking and where. Models often draw one that only training would use.
-    random: Vec<(Value, String, String)>,
     /// Whether the current node lies in a graph that nothing needs.
     is_dead: bool,
     inputs: Leaves,
@@ -52,7 +50,6 @@ fn lower_program(archive: &Archive, mut variables: BTreeSet<String>) -> Result<I
             archive,
             symbols,
             unsupported: BTreeMap::new(),
-            random: Vec::new(),
             is_dead: false,
             inputs: Leaves::default(),
             outputs: Leaves::default(),
@@ -62,18 +59,28 @@ fn lower_program(archive: &Archive, mut variables: BTreeSet<String>) -> Result<I
             let (major, minor) = archive.program.version();
             let mut operators = BTreeMap::new();
             count_operators(&archive.program.graph_module.graph, &mut operators);
-            let Reader { mut unsupported, random, inputs, outputs, .. } = reader;
+            let Reader { unsupported, inputs, outputs, .. } = reader;
             let structure = structure::read(&archive.program.graph_module, inputs, outputs);
             let graph = cx.finish();
+            let size_names = axis_names(&graph);
             let format = format!("PyTorch {major}.{minor} export");
-            let uses = graph.use_counts();
-            for (_, what, place) in random.into_iter().filter(|(value, ..)| uses[value.index()] > 0) {
-                unsupported.entry(format!("{what}: random numbers; pass them as an input")).or_default().push(place);
-            }
-            return Ok(Import { graph, structure, format, operators, needs: Vec::new(), unsupported });
+            return Ok(Import { graph, structure, format, operators, unsupported, size_names, ..Import::default() });
         }
         variables.extend(written);
     }
+}
+
+/// PyTorch does not save the names of dynamic sizes, so each is named after the first axis of an input that has it.
+fn axis_names(graph: &vitric_ir::Graph) -> BTreeMap<u32, String> {
+    let mut names = BTreeMap::new();
+    for (input, &parameter) in graph.inputs.iter().zip(&graph.main.parameters) {
+        for (axis, size) in graph.ty(parameter).shape.iter().enumerate() {
+            if let Some(vitric_ir::Atom::Symbol { id, .. }) = size.as_atom() {
+                names.entry(*id).or_insert_with(|| format!("{}.shape[{axis}]", input.name));
+            }
+        }
+    }
+    names
 }
 
 fn count_operators(graph: &schema::Graph, counts: &mut BTreeMap<String, usize>) {

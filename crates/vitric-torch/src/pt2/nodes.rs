@@ -121,14 +121,8 @@ impl<'a> Reader<'a> {
                     let place =
                         [&origin.module, &origin.source, &origin.name].into_iter().find(|text| !text.is_empty());
                     let place = place.map_or("the model", |place| place);
-                    let results = outputs.iter().map(|&name| self.placeholder(scope, name)).collect_vec();
-                    match results[..] {
-                        [Argument::Tensor(drawn)] if origin.operator.starts_with("aten.rand") => {
-                            self.random.push((self.cx.read(drawn).value, what, place.into()))
-                        }
-                        _ => self.lacks(what, place),
-                    }
-                    results
+                    self.lacks(what, place);
+                    outputs.iter().map(|&name| self.placeholder(scope, name)).collect_vec()
                 }
             };
             for (name, result) in outputs.into_iter().zip(results) {

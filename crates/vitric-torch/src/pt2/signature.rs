@@ -65,6 +65,9 @@ impl<'a> Reader<'a> {
                 _ => Ok(Argument::None),
             };
             let complex = graph.tensor_values.get(name).is_some_and(|meta| schema::is_complex(meta.dtype));
+            if complex && argument.is_ok() && matches!(spec, InputSpec::UserInput {}) {
+                self.inputs.mark_complex();
+            }
             let argument = match argument {
                 Ok(Argument::Tensor(pairs)) if complex => as_complex(self.cx, pairs, &Placement::default()),
                 Ok(argument) => argument,
@@ -132,9 +135,12 @@ impl<'a> Reader<'a> {
             let dtype = if scope.graph.sym_bool_values.contains_key(name) { DType::Bool } else { DType::F64 };
             return cx.build(|b| b.input(name, Type::new(dtype, Vec::new()))).map(Argument::Computed);
         };
-        let shape: Vec<Dim> = meta.sizes.iter().map(|size| self.symbols.input(cx, size)).try_collect()?;
-        let declared = self.symbols.declared(meta)?;
-        ensure!(!declared.complex, Unsupported, "a complex input; pass torch.view_as_real of it");
+        let mut shape: Vec<Dim> = meta.sizes.iter().map(|size| self.symbols.input(cx, size)).try_collect()?;
+        let mut declared = self.symbols.declared(meta)?;
+        if declared.complex {
+            shape.push(2.into());
+            declared.placement = Placement::default();
+        }
         let position = cx.build(|b| b.graph().inputs.len());
         let initial = cx.build(|b| b.input(name, Type::new(declared.dtype, shape)))?;
         let handle =
@@ -206,9 +212,9 @@ impl<'a> Reader<'a> {
             .iter()
             .map(|output| match scope.resolve(output)? {
                 Argument::Text(_) => Ok(None),
-                Argument::Complex(_) => {
-                    self.lacks("a complex output; return torch.view_as_real of it".into(), "the outputs");
-                    Ok(None)
+                Argument::Complex(parts) => {
+                    let parts: Vec<Tensor> = parts.iter().map(|part| Parameter::bind(cx, part)).try_collect()?;
+                    vitric_build::stack(&parts, parts[0].rank()).map(Some)
                 }
                 other => Parameter::bind(cx, &other),
             })
@@ -222,6 +228,9 @@ impl<'a> Reader<'a> {
                         continue;
                     };
                     self.outputs.value(!matches!(output, schema::Arg::AsTensor(_)));
+                    if scope.resolve(output)?.is_complex() {
+                        self.outputs.mark_complex();
+                    }
                     let name = key.unwrap_or_else(|| unique(format!("output{}", named.len()), &named));
                     let result = if result.is_number && result.is_float() { result.cast(DType::F64) } else { result };
                     cx.build(|b| b.output(name.as_str(), result.value));

@@ -24,6 +24,12 @@ impl Leaves {
         self.count += 1;
     }
 
+    /// Says that the last of those is a complex tensor, whose parts lie along one more axis.
+    pub fn mark_complex(&mut self) {
+        let pairs = self.trees.pop().map(|leaf| ("pairs".into(), leaf));
+        self.trees.push(Tree::Object { class: "torch.complex".into(), fields: pairs.into_iter().collect() });
+    }
+
     /// Adds a value that the graph neither takes nor gives.
     pub fn constant(&mut self, value: &Arg) {
         self.trees.push(Tree::Constant(constant(value)));

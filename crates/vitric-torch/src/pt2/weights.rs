@@ -31,7 +31,10 @@ fn fixed(size: &Size) -> Result<Dim> {
 impl Weight {
     pub fn new(payload: &Payload, storage: &Bytes) -> Result<Self> {
         let Some(meta) = payload.tensor_meta.as_ref().filter(|_| !payload.use_pickle) else {
-            bail!(Unsupported, "a weight that is a pickle (a tensor subclass), which vitric never loads")
+            bail!(
+                Unsupported,
+                "a weight that is a pickle (a tensor subclass), which vitric never loads; call torchao.utils.unwrap_tensor_subclass on the model before exporting it"
+            )
         };
         ensure!(meta.layout == schema::STRIDED, Unsupported, "sparse tensors");
         let dtype = schema::dtype(meta.dtype)?;

@@ -1,6 +1,6 @@
 //! Comparisons, logic and selection.
 
-use vitric_build::{MAX, MIN, Number, Tensor, common};
+use vitric_build::{MIN, Number, Tensor, common};
 use vitric_ir::{DType, Numeric};
 
 use crate::argument::{Argument, Unused};
@@ -65,8 +65,7 @@ fn compare<'a>(a: Tensor<'a>, b: Tensor<'a>, relation: fn(Tensor<'a>, Tensor<'a>
 }
 
 fn is_in<'a>(elements: Tensor<'a>, tests: Tensor<'a>, invert: bool) -> Tensor<'a> {
-    let ([elements, tests], axis) = (common([elements, tests]), elements.rank());
-    let found = elements.unsqueeze(axis).eq(tests.flatten()).reduce(MAX, &[axis]).squeeze(&[axis]);
+    let found = vitric_build::formulas::order::is_in(elements, tests);
     if invert { !found } else { found }
 }
 

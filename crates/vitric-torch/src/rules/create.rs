@@ -117,14 +117,6 @@ rules! { cx;
         (x.ge(0) & x.lt(&classes)).check("a class is out of range for one_hot");
         x.unsqueeze(x.rank()).eq(cx.iota(&classes))
     };
-    "{hann,hamming}_window"(
-        window_length: Dim, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
-    ) => cosine_window(cx, &window_length, true);
-    "{hann,hamming}_window.periodic"(
-        window_length: Dim, periodic: bool, _dtype: Unused, _layout: Unused, _device: Unused, _pin_memory: Unused
-    ) => {
-        cosine_window(cx, &window_length, periodic)
-    };
 }
 
 fn filled(cx: &Context, shape: Vec<Dim>, value: i64) -> Tensor<'_> {
@@ -217,11 +209,4 @@ fn embed<'a>(cx: &'a Context, x: Tensor<'a>, offset: i64, dim1: i64, dim2: i64) 
         shape.insert(axis, side.clone());
     }
     assign(cx, x.cx.full(x.dtype(), shape, 0), x, |zeros| diagonal(zeros, offset, dim1, dim2))
-}
-
-fn cosine_window<'a>(cx: &'a Context, length: &Dim, periodic: bool) -> Tensor<'a> {
-    let mean = if cx.operator.get() == "hann_window" { 0.5 } else { 0.54 };
-    let angles = cx.iota(length).cast(vitric_build::widened(cx.result_dtype())) * std::f64::consts::TAU
-        / &(length - i64::from(!periodic));
-    (mean - angles.cos() * (1.0 - mean)).unless(cx.size(length).eq(1), 1)
 }

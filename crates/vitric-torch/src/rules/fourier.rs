@@ -1,19 +1,14 @@
-//! Fourier transforms, as products with the transform's matrix. That suits the short ones inside models.
+//! Fourier transforms, whole and short-time.
 
-use std::f64::consts::TAU;
-
-use itertools::Itertools;
-use vitric_build::formulas::product::matmul;
-use vitric_build::{At, Operand, Tensor};
-use vitric_ir::{Combine, DType, Dim, Result, bail, ensure};
+use vitric_build::formulas::fourier::{Transform, fitted};
+use vitric_build::formulas::overlap::overlap_add;
+use vitric_build::{Operand, Tensor};
+use vitric_ir::{DType, Dim, Result, WindowAxis, bail, ensure};
 
 use super::pad::padded;
 use crate::argument::Unused;
 use crate::complex::Complex;
 use crate::context::Context;
-
-/// The longest transform, whose matrix takes half a gigabyte.
-const MOST_POINTS: i64 = 8192;
 
 type Dims = Option<Vec<i64>>;
 
@@ -66,11 +61,6 @@ rules! { cx;
     };
 }
 
-/// Cuts an axis, or pads it with zeros.
-fn fitted<'a>(x: Tensor<'a>, axis: usize, length: &Dim) -> Tensor<'a> {
-    x.pad_axis(axis, [Dim::ZERO, (length - x.size(axis)).greater(&Dim::ZERO)], 0).narrow(axis, 0, length)
-}
-
 /// Each axis with its own size.
 fn whole(x: Complex, dims: &[i64]) -> Result<Vec<(usize, Dim)>> {
     Ok(x.re.axes(dims)?.into_iter().map(|axis| (axis, x.re.size(axis))).collect())
@@ -95,66 +85,6 @@ fn named<'a>(cx: &'a Context, x: Complex<'a>, sizes: Option<Vec<Dim>>, dims: Dim
         _ => bail!(Unsupported, "the normalisation {norm}"),
     };
     transform.apply(x, &axes, power)
-}
-
-#[derive(Clone, Copy)]
-struct Transform {
-    inverse: bool,
-    /// Whether the signal is real, so that the spectrum's last axis holds only the frequencies that are not negative.
-    half: bool,
-}
-
-impl Transform {
-    /// Transforms each axis over so many points, and divides by a `power` of their number.
-    fn apply<'a>(self, x: Complex<'a>, axes: &[(usize, Dim)], power: f64) -> Result<Complex<'a>> {
-        let mut steps = axes
-            .iter()
-            .enumerate()
-            .map(|(place, axis)| (Self { half: self.half && place + 1 == axes.len(), ..self }, axis))
-            .collect_vec();
-        if !self.inverse {
-            steps.reverse();
-        }
-        steps.into_iter().try_fold(x, |x, (transform, (axis, points))| transform.along(x, *axis, points, power))
-    }
-
-    fn along<'a>(self, x: Complex<'a>, axis: usize, points: &Dim, power: f64) -> Result<Complex<'a>> {
-        ensure!(
-            points.known().is_none_or(|points| points <= MOST_POINTS),
-            Unsupported,
-            "a transform of more than {MOST_POINTS} points"
-        );
-        let cx = x.re.cx;
-        let last = x.re.last();
-        let bins = if self.half { points / 2 + 1 } else { points.clone() };
-        let (given, wanted) = if self.inverse { (&bins, points) } else { (points, &bins) };
-        let rows = cx.iota(given).along(0, 2);
-        let steps = rows * cx.iota(wanted) % points;
-        // The first frequency and, of an even number, the middle one are their own negatives. A real signal's are real.
-        let is_real = |frequency: Tensor<'a>| (frequency * 2 % points).eq(0);
-        let mut x = x.map(|part| fitted(part, axis, given).move_axis(axis, last));
-        let mut scale = points.like(x.re).pow(-power);
-        if self.inverse && self.half {
-            // Each other frequency also stands for its negative.
-            scale = scale.only(is_real(rows), scale * 2);
-            x.im = x.im.map(|im| im.unless(is_real(cx.iota(given)), 0));
-        }
-        // The sine and cosine of a rounded angle would not be 0 at the quarter turns.
-        let angle = steps.like(x.re) / points * if self.inverse { TAU } else { -TAU };
-        let on_an_axis = (steps * 4 % points).eq(0);
-        let on_the_real_axis = is_real(steps);
-        let matrix = Complex::new(
-            (scale * angle.cos()).unless(on_an_axis & !on_the_real_axis, 0),
-            (scale * angle.sin()).unless(on_the_real_axis, 0),
-        );
-        let mut result = x.product(matrix, matmul)?;
-        if x.im.is_none() {
-            // PyTorch's inverse of a real signal is the conjugate of its transform, and `angle` shows that sign.
-            let zero = if self.inverse { -0.0 } else { 0.0 };
-            result.im = result.im.map(|im| im.unless(is_real(cx.iota(wanted)), zero));
-        }
-        Ok(result.map(|part| part.move_axis(last, axis)))
-    }
 }
 
 /// The overlapping frames of a short-time transform.
@@ -201,7 +131,6 @@ impl<'a> Frames<'a> {
 
     /// Adds up the frames' signals where they overlap, and undoes the window.
     fn signal(&self, spectrum: Complex<'a>, normalized: bool) -> Result<Tensor<'a>> {
-        let cx = self.window.cx;
         let axis = spectrum.re.ranked(2..)?.rank() - 2;
         let points = Dim::from(self.points);
         let count = spectrum.re.size(axis + 1);
@@ -209,13 +138,10 @@ impl<'a> Frames<'a> {
         let frames = Transform { inverse: true, half: true }
             .along(spectrum, axis + 1, &points, if normalized { 0.5 } else { 1.0 })?
             .re;
-        let places = (cx.iota(&count).along(0, 2) * self.hop as i64 + cx.iota(&points)).flatten();
-        let overlap = |frames: Tensor<'a>| {
-            let axis = frames.rank() - 2;
-            let samples = frames.merge(frames.rank() - 2..frames.rank());
-            let zeros = cx.full(samples.dtype(), samples.shape_with(axis, (&count - 1) * self.hop + &points), 0);
-            zeros.scatter(samples, At::Index(places).on_axis(axis, &samples.shape()), Some(Combine::Sum))
-        };
+        let hop = WindowAxis { taps: self.points, stride: self.hop, dilation: 1, before: 0, output: count.clone() };
+        ensure!(self.hop > 0, Invalid, "the hop length is 0");
+        let length = (&count - 1) * self.hop + &points;
+        let overlap = |frames: Tensor<'a>| overlap_add(frames, [frames.rank() - 2, frames.rank() - 1], &hop, &length);
         Ok(overlap(frames * self.window) / overlap(self.window.square().expand(vec![count.clone(), points.clone()])))
     }
 }

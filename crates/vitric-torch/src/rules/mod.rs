@@ -25,6 +25,7 @@ macro_rules! rules {
             aliasing: [$($crate::rules::Aliasing::$aliasing,)? $crate::rules::Aliasing::Fresh][0],
             parameters: &[$(stringify!($name)),*],
             lower: |$cx, arguments| {
+                #[allow(unused_mut, unused_variables, reason = "an operator may have no parameters")]
                 let mut arguments = $crate::rules::Binder($cx, arguments.iter());
                 $(let $name: $type = arguments.next(stringify!($name), None$(.or(Some($default.into())))?)?;)*
                 let results = $body;
@@ -48,6 +49,7 @@ mod experts;
 mod fourier;
 mod gather;
 mod join;
+mod linalg;
 mod loss;
 mod norm;
 mod pad;
@@ -55,6 +57,7 @@ mod pool;
 mod product;
 mod python;
 mod quantized;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
@@ -66,6 +69,8 @@ mod special;
 mod transcendental;
 mod view;
 mod vision;
+mod vmap;
+mod windows;
 
 const REAL: &[&[Rule]] = &[
     activation::RULES,
@@ -80,6 +85,7 @@ const REAL: &[&[Rule]] = &[
     experts::RULES,
     gather::RULES,
     join::RULES,
+    linalg::RULES,
     loss::RULES,
     norm::RULES,
     pad::RULES,
@@ -87,6 +93,7 @@ const REAL: &[&[Rule]] = &[
     product::RULES,
     python::RULES,
     quantized::RULES,
+    random::RULES,
     recurrent::RULES,
     reduce::RULES,
     resize::RULES,
@@ -98,6 +105,8 @@ const REAL: &[&[Rule]] = &[
     transcendental::RULES,
     view::RULES,
     vision::RULES,
+    vmap::RULES,
+    windows::RULES,
 ];
 const COMPLEX: &[&[Rule]] = &[complex::RULES, fourier::RULES];
 
@@ -131,7 +140,10 @@ impl Rule {
         let mut arguments = vec![Argument::None; self.parameters.len()];
         for (position, (name, argument)) in given.into_iter().enumerate() {
             let place = match name {
-                Some(name @ ("self" | "input")) => self.parameter_names().position(|own| own == "x" || own == name),
+                Some(name @ ("self" | "input")) => {
+                    let position = |wanted: &str| self.parameter_names().position(|own| own == wanted);
+                    position("x").or_else(|| position(name)).or_else(|| position("a"))
+                }
                 Some(name) => self.parameter_names().position(|own| own.eq_ignore_ascii_case(name)),
                 None => Some(position),
             };
@@ -190,7 +202,7 @@ fn overload(rule: &'static Rule, name: &'static str) -> (String, Overload) {
         _ if operator.ends_with("_copy") => Aliasing::Fresh,
         aliasing => aliasing,
     };
-    let python = ["_operator", "math", "torch", "builtins"].contains(&namespace);
+    let python = ["_operator", "math", "torch", "builtins", "torch._functorch.predispatch"].contains(&namespace);
     let name = if python { format!("{namespace}.{operator}") } else { format!("{namespace}.{operator}.{variant}") };
     (name, Overload { operator, rule, aliasing })
 }
@@ -218,6 +230,19 @@ fn tables() -> &'static [Table; 2] {
 /// The overload with a name such as `aten.add.Tensor`.
 pub fn find(name: &str) -> Option<Overload> {
     tables()[0].get(name).copied()
+}
+
+/// The overload that computes what one such as `aten.add.out` or `aten.pow.Tensor_Scalar_out` writes to `out`.
+pub fn without_out(name: &str) -> Option<String> {
+    let (operator, overload) = name.rsplit_once('.')?;
+    let stem = overload.strip_suffix("out")?.trim_end_matches('_');
+    let spellings = match stem {
+        "" => vec!["default".into(), "Tensor".into(), "dim".into()],
+        _ => vec![stem.into(), format!("dim_{stem}")],
+    };
+    // `mean.out` is that of `mean.dim`, though `mean.default` exists too.
+    let spellings = spellings.into_iter().filter(|own: &String| (own.as_str(), operator) != ("default", "aten.mean"));
+    spellings.map(|overload| format!("{operator}.{overload}")).find(|name| find(name).is_some())
 }
 
 /// The same for a call with a complex argument or result.

@@ -1,9 +1,10 @@
 //! Padding, and the unfolding of images into columns.
 
+use vitric_build::formulas::overlap::columns_to_image;
 use vitric_build::formulas::pad::{circular, columns, constant, reflect, replicate};
 use vitric_build::formulas::window::Window;
-use vitric_build::{At, Number, Tensor};
-use vitric_ir::{Combine, DType, Dim, Result, bail, ensure};
+use vitric_build::{Number, Tensor};
+use vitric_ir::{DType, Dim, Result, bail, ensure};
 
 type Ints = Vec<usize>;
 
@@ -14,23 +15,24 @@ rules! { cx;
     "replication_pad{1,2,3}d"(x: Tensor, padding: Vec<Dim>) => each_axis(x, &padding, &replicate)?;
     "_pad_circular"(x: Tensor, pad: Vec<Dim>) => each_axis(x, &pad, &circular)?;
 
+    "pad_sequence"(sequences: Vec<Tensor>, batch_first: bool = false, padding_value: Number = 0, padding_side: String = "right") => {
+        let longest = sequences.iter().fold(Dim::ZERO, |longest, sequence| longest.greater(&sequence.size(0)));
+        let padded = sequences.iter().map(|sequence| {
+            let mut amounts = [Dim::ZERO, &longest - sequence.size(0)];
+            amounts.rotate_left(usize::from(padding_side == "left"));
+            sequence.cast(cx.result_dtype()).pad_axis(0, amounts, padding_value)
+        });
+        vitric_build::stack(&padded.collect::<Vec<_>>(), usize::from(!batch_first))?
+    };
     "im2col"(x: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) => {
         columns(x, Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: false },
             0)?
     };
     "col2im"(x: Tensor, output_size: Vec<Dim>, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) => {
-        // Unfolding the pixels' own numbers tells where each element goes. Padding goes to one more pixel, the last.
         let window =
             Window { taps: &kernel_size, stride: &stride, padding: &padding, dilation: &dilation, ceil: false };
-        let pixels = output_size.iter().product::<Dim>();
-        let channel = x.ranked(2..=3)?.rank() - 2;
-        let places = columns(cx.iota(&pixels).reshape(output_size.clone()).unsqueeze(0), window, -1)?;
-        let values = x.wide().split_axis(channel, &[x.size(channel) / places.size(0), places.size(0)])
-            .merge(channel + 1..channel + 3);
-        let zeros = cx.full(values.dtype(), values.shape_with(channel + 1, &pixels + 1), 0);
-        let places = At::Signed(places.flatten().cast(DType::I64)).on_axis(channel + 1, &values.shape());
-        zeros.scatter(values, places, Some(Combine::Sum)).narrow(channel + 1, 0, pixels)
-            .split_axis(channel + 1, &output_size)
+        let window = window.over(cx.full(DType::Bool, output_size.clone(), false).unsqueeze(0), output_size.len())?;
+        columns_to_image(x.ranked(2..=3)?.wide(), &window, &output_size)
     };
 }
 

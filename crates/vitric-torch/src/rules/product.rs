@@ -3,7 +3,7 @@
 use vitric_build::formulas::arithmetic::join;
 use vitric_build::formulas::product::{linear, matmul, product_in};
 use vitric_build::{Number, Tensor, broadcast, op_math, widened};
-use vitric_ir::{Combine, DType, Dim, Op, bail};
+use vitric_ir::{Combine, DType, Dim, Op, Result, bail};
 
 rules! { cx;
     "linear"(x: Tensor, weight: Tensor, bias: Option<Tensor>) => linear(x, weight, bias)?;
@@ -28,9 +28,21 @@ rules! { cx;
         added(x, vec1.cast(widened(cx.result_dtype())).unsqueeze(1) * vec2, beta, alpha)
     };
     "outer ger"(x: Tensor, vec2: Tensor) => join([x.unsqueeze(1), vec2], |a, b| a * b);
+    "chain_matmul"(matrices: Vec<Tensor>) => chain(matrices)?;
     "linalg_multi_dot"(tensors: Vec<Tensor>) => {
-        let [first, rest @ ..] = &tensors[..] else { bail!(Invalid, "there is no matrix") };
-        rest.iter().try_fold(*first, |product, &next| product_in(widened(first.dtype()), product, next))?
+        chain(tensors)?
+    };
+    "linalg_matrix_power matrix_power"(x: Tensor, n: i64) => {
+        let identity = super::linalg::identity(x.ranked(2..)?.wide());
+        let mut square = if n < 0 { super::linalg::inverse(x)? } else { x.wide() };
+        let mut product = None;
+        for bit in 0..i64::BITS - n.unsigned_abs().leading_zeros() {
+            if n.unsigned_abs() >> bit & 1 == 1 {
+                product = Some(product.map_or(Ok(square), |product| product_in(square.dtype(), product, square))?);
+            }
+            square = product_in(square.dtype(), square, square)?;
+        }
+        product.unwrap_or(identity)
     };
     "linalg_vecdot"(x: Tensor, y: Tensor, dim: i64 = -1) => {
         let products = join([x, y], |a, b| a * b);
@@ -46,6 +58,39 @@ rules! { cx;
         let right = b.reshape(b.shape().into_iter().flat_map(|size| [Dim::ONE, size]).collect());
         (left * right).reshape(a.shape().iter().zip(b.shape()).map(|(a, b)| a * b).collect())
     };
+}
+
+/// The product of a chain of matrices, in the order that takes the fewest multiplications.
+fn chain<'a>(matrices: Vec<Tensor<'a>>) -> Result<Tensor<'a>> {
+    /// Finding that order takes the cube of their number.
+    const LONGEST: usize = 256;
+    let (Some(first), count @ ..=LONGEST) = (matrices.first(), matrices.len()) else {
+        bail!(Unsupported, "a chain of no matrices, or of more than {LONGEST}")
+    };
+    let columns = matrices.iter().enumerate().map(|(at, x)| x.size(if at == 0 { x.last() } else { 1 }));
+    let rows = if first.rank() == 1 { Dim::ONE } else { first.size(0) };
+    let sizes: Vec<f64> = [rows].into_iter().chain(columns).map(|size| size.typical() as f64).collect();
+    // For each run of matrices: its least cost, and the last matrix of its left factor.
+    let mut best = vec![vec![(0.0, 0); count]; count];
+    for (start, end) in (1..count).flat_map(|length| (0..count - length).map(move |start| (start, start + length))) {
+        let cost =
+            |cut: usize| best[start][cut].0 + best[cut + 1][end].0 + sizes[start] * sizes[cut + 1] * sizes[end + 1];
+        best[start][end] =
+            (start..end).rev().map(|cut| (cost(cut), cut)).min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    }
+    fn multiply<'a>(
+        matrices: &[Tensor<'a>],
+        best: &[Vec<(f64, usize)>],
+        [start, end]: [usize; 2],
+    ) -> Result<Tensor<'a>> {
+        if start == end {
+            return Ok(matrices[start]);
+        }
+        let [left, right] =
+            [[start, best[start][end].1], [best[start][end].1 + 1, end]].map(|run| multiply(matrices, best, run));
+        product_in(widened(matrices[0].dtype()), left?, right?)
+    }
+    multiply(&matrices, &best, [0, count - 1])
 }
 
 /// `beta * x + alpha * product`. With a beta of 0, not even a NaN in `x` counts.

@@ -59,11 +59,15 @@ fn resize<'a>(cx: &'a Context, x: Tensor<'a>, sizes: Sizes, corners: bool, scale
         };
         Some(Axis { x, axis, input: x.size(axis), output, corners, factor })
     });
-    let Some(axes) = axes.collect::<Option<Vec<_>>>() else {
+    let Some(mut axes) = axes.collect::<Option<Vec<_>>>() else {
         bail!(Invalid, "an axis has neither a size nor a factor")
     };
     let growth =
         axes.iter().map(Axis::fraction).fold(Dim::ZERO, |most, [input, output]| most.greater(&(output - input)));
+    // Whole lines are combined far faster than the neighbours within one, so a picture that shrinks loses lines first.
+    if named("_aa") && axes[0].output.typical() < axes[0].input.typical() {
+        axes.reverse();
+    }
     Ok(axes.into_iter().fold(x, |x, axis| {
         let axis = Axis { x, ..axis };
         match () {

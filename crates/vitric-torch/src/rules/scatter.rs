@@ -62,6 +62,10 @@ rules! { cx;
         Target::elements(x, dim, index, src)?.reduce(&reduce, include_self)?
     };
 
+    "segment_reduce"(
+        data: Tensor, reduce: String, lengths: Option<Tensor>, _indices: Unused, offsets: Option<Tensor>, axis: i64 = 0,
+        _unsafe: Unused, initial: Option<Number>
+    ) => segments(data, &reduce, [lengths, offsets], data.axis(axis)?, initial)?;
     "select_scatter"(x: Tensor, src: Tensor, dim: i64, index: Dim) => assign(cx, x, src, |x| select(x, dim, &index))?;
     "slice_scatter"(x: Tensor, src: Tensor, dim: i64 = 0, start: Option<Dim>, end: Option<Dim>, step: usize = 1) => {
         assign(cx, x, src, |x| slice(x, dim, start, end, step))?
@@ -105,6 +109,43 @@ fn put<'a>(x: Tensor<'a>, indices: &[Option<Tensor<'a>>], values: Tensor<'a>, ac
     }
     let Selection { shape, places } = Selection::new(x, indices)?;
     Ok(Target { x, updates: fit(values, shape), places }.write(accumulate.then_some(Combine::Sum)))
+}
+
+/// Reduces the runs along an axis that have these lengths, or lie between these offsets.
+fn segments<'a>(
+    data: Tensor<'a>,
+    reduction: &str,
+    [lengths, offsets]: [Option<Tensor<'a>>; 2],
+    axis: usize,
+    initial: Option<Number<'a>>,
+) -> Result<Tensor<'a>> {
+    let summed = lengths
+        .map(|it| it.cast(DType::I64).scan(Combine::Sum, it.last()).pad_axis(it.last(), [Dim::ONE, Dim::ZERO], 0));
+    let Some(offsets) = offsets.or(summed).filter(|offsets| offsets.rank() == axis + 1) else {
+        bail!(Invalid, "there are neither lengths nor offsets for this axis")
+    };
+    let (cx, data, count) = (data.cx, data.wide(), offsets.size(axis) - 1);
+    // What lies before the first offset or after the last goes to one more segment at each end.
+    let places = cx.iota(&data.size(axis)).expand(offsets.shape_with(axis, data.size(axis)));
+    let owners = vitric_build::formulas::order::search(offsets.cast(DType::I64), places, true).along(0, data.rank());
+    let target = Target { x: data, updates: data, places: At::Index(owners).on_axis(axis, &data.shape()) };
+    let combine = combination(reduction)?;
+    let start =
+        initial.map_or_else(|| cx.scalar(data.dtype(), combine.identity(data.dtype())), |it| it.cast(data.dtype()));
+    let totals =
+        target.onto(start.expand(data.shape_with(axis, &count + 2)), data, Some(combine)).narrow(axis, 1, &count);
+    let sizes = (offsets.narrow(axis, 1, &count) - offsets.narrow(axis, 0, &count)).along(0, data.rank());
+    Ok(if reduction == "mean" { totals / if initial.is_some() { sizes.max(1) } else { sizes } } else { totals })
+}
+
+fn combination(reduction: &str) -> Result<Combine> {
+    Ok(match reduction {
+        "sum" | "add" | "mean" => Combine::Sum,
+        "prod" | "multiply" => Combine::Product,
+        "amax" | "max" => MAX,
+        "amin" | "min" => MIN,
+        _ => bail!(Unsupported, "the reduction {reduction}"),
+    })
 }
 
 /// Updates, and where in `x` they go.
@@ -156,13 +197,7 @@ impl<'a> Target<'a> {
     }
 
     fn reduce(&self, reduction: &str, include_self: bool) -> Result<Tensor<'a>> {
-        let combine = match reduction {
-            "sum" | "add" | "mean" => Combine::Sum,
-            "prod" | "multiply" => Combine::Product,
-            "amax" | "max" => MAX,
-            "amin" | "min" => MIN,
-            _ => bail!(Unsupported, "the reduction {reduction}"),
-        };
+        let combine = combination(reduction)?;
         let cx = self.x.cx;
         let x = self.x.wide();
         let start =

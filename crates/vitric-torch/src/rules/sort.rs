@@ -1,7 +1,8 @@
 //! Sorting, order statistics, searching and distinct values.
 
-use vitric_build::{At, MAX, Tensor, common};
-use vitric_ir::{Combine, DType, Dim, Result};
+use vitric_build::formulas::order::{self, differs_from_previous, search};
+use vitric_build::{MAX, Tensor};
+use vitric_ir::{DType, Dim, Result, bail};
 
 use super::reduce::line;
 use crate::argument::Unused;
@@ -23,15 +24,20 @@ rules! { cx;
         [row.take_along(axis, places), places].map(|result| result.keeping(x.rank() > 0, &[0]))
     };
     "kthvalue"(x: Tensor, k: Dim, dim: i64 = -1, keepdim: bool = false) => {
-        chosen(x, Some(dim), keepdim, |_, _| cx.size(&(k - 1)))?
+        let (row, axis) = line(x, Some(dim))?;
+        cx.guard((&k - 1).lesser(&(row.size(axis) - &k)), "there is no value {} of {}", &[&k, &row.size(axis)]);
+        at_places(x, row, axis, row.arg_sort(axis, false).narrow(axis, k - 1, 1), keepdim)
     };
     "median"(x: Tensor) => whole_median(x, false)?;
     "nanmedian"(x: Tensor) => whole_median(x, true)?;
     "median.dim"(x: Tensor, dim: i64, keepdim: bool = false) => {
-        chosen(x, Some(dim), keepdim, |row, axis| middle(row, axis, false))?
+        median(x, Some(dim), keepdim)?
     };
     "nanmedian.dim"(x: Tensor, dim: i64, keepdim: bool = false) => {
-        chosen(x, Some(dim), keepdim, |row, axis| middle(row, axis, true))?
+        chosen(x, Some(dim), keepdim, middle)?
+    };
+    "{,nan}quantile{,.scalar}"(x: Tensor, q: Tensor, dim: Option<i64>, keepdim: bool = false, interpolation: String = "linear") => {
+        quantile(x, q, dim, keepdim, &interpolation, cx.operator.get() == "nanquantile")?
     };
     "mode"(x: Tensor, dim: i64 = -1, keepdim: bool = false) => chosen(x, Some(dim), keepdim, |row, axis| {
         let places = row.positions(axis);
@@ -85,48 +91,67 @@ fn chosen<'a>(
     Ok(results.map(|result| result.take_along(axis, choice).keeping(keepdim && x.rank() > 0, &[axis])))
 }
 
-/// The position of the lower median in a sorted row, or that of its first NaN unless those are skipped.
-fn middle(row: Tensor, axis: usize, skip_nan: bool) -> Tensor {
-    let numbers = row.eq(row).cast(DType::I64).sum(&[axis]);
-    let middle = (numbers - 1).max(0) / 2;
-    if skip_nan { middle } else { middle.only(numbers.eq(&row.size(axis)), numbers) }
+/// The position of the lower median of the numbers in a sorted row.
+fn middle(row: Tensor, axis: usize) -> Tensor {
+    (row.eq(row).cast(DType::I64).sum(&[axis]) - 1).max(0) / 2
+}
+
+/// The elements at one place of each row of `x`, and those places.
+fn at_places<'a>(x: Tensor<'a>, row: Tensor<'a>, axis: usize, places: Tensor<'a>, keepdim: bool) -> [Tensor<'a>; 2] {
+    [row.take_along(axis, places), places].map(|result| result.keeping(keepdim && x.rank() > 0, &[axis]))
+}
+
+/// The lower median, or the first NaN.
+fn median(x: Tensor, dim: Option<i64>, keepdim: bool) -> Result<[Tensor; 2]> {
+    let (row, axis) = line(x, dim)?;
+    x.cx.guard(row.size(axis) - 1, "there is no median of {} elements", &[&row.size(axis)]);
+    let middle = row.arg_sort(axis, false).narrow(axis, (row.size(axis) - 1).greater(&Dim::ZERO) / 2, 1);
+    let nans = row.is_nan();
+    let places =
+        if x.is_float() { middle.unless(nans.reduce(MAX, &[axis]), nans.arg_extreme(axis, true)) } else { middle };
+    Ok(at_places(x, row, axis, places, keepdim))
+}
+
+fn quantile<'a>(
+    x: Tensor<'a>,
+    q: Tensor<'a>,
+    dim: Option<i64>,
+    keepdim: bool,
+    way: &str,
+    skip_nan: bool,
+) -> Result<Tensor<'a>> {
+    let (row, axis) = line(x, dim)?;
+    let (last, shares) = (row.last(), q.cast(x.dtype()).flatten());
+    (shares.ge(0) & shares.le(1)).check("a quantile must be between 0 and 1");
+    let row = sorted(row.move_axis(axis, last), -1, false)?[0];
+    let numbers = row.eq(row).cast(DType::I64).sum(&[last]);
+    let rank = (numbers - 1).max(0).cast(x.dtype()) * shares;
+    let at = |rank: Tensor<'a>| row.take_along(last, rank.cast(DType::I64));
+    let (below, above) = (at(rank.floor()), at(rank.ceil()));
+    let between =
+        |part: Tensor<'a>| (below + (above - below) * part).only(part.lt(0.5), above - (above - below) * (1.0 - part));
+    let values = match way {
+        "linear" => between(rank - rank.floor()),
+        "midpoint" => between(x.cx.scalar(x.dtype(), 0.5)),
+        "lower" => below,
+        "higher" => above,
+        "nearest" => at(rank.round()),
+        other => bail!(Unsupported, "the interpolation {other}"),
+    };
+    let values = if skip_nan { values } else { values.only(numbers.eq(&row.size(last)), f64::NAN) };
+    let shape = match (keepdim, dim) {
+        (true, Some(_)) if x.rank() > 0 => x.shape_with(axis, 1),
+        (true, _) => vec![Dim::ONE; x.rank()],
+        (false, _) => row.shape()[..last].to_vec(),
+    };
+    Ok(values.move_axis(last, 0).reshape([q.shape(), shape].concat()))
 }
 
 fn whole_median(x: Tensor, skip_nan: bool) -> Result<Tensor> {
     if x.elements() == 0 {
         return Ok(x.cx.scalar(x.dtype(), f64::NAN));
     }
-    Ok(chosen(x, None, false, |row, axis| middle(row, axis, skip_nan))?[0])
-}
-
-/// Whether each element starts a run along an axis.
-fn differs_from_previous(x: Tensor, axis: usize) -> Tensor {
-    let previous = x.view_axis(axis, &[x.size(axis)], |at| (&at[0] - 1).greater(&Dim::ZERO));
-    x.ne(previous) | x.positions(axis).eq(0)
-}
-
-/// A binary search, which settles one bit of each position at a time.
-fn search<'a>(sequence: Tensor<'a>, values: Tensor<'a>, right: bool) -> Tensor<'a> {
-    let ([sequence, values], axis) = (common([sequence, values]), sequence.last());
-    let length = sequence.size(axis);
-    let bits = i64::BITS - length.interval().1.clamp(0, i32::MAX.into()).leading_zeros();
-    (0..bits).rev().fold(values.cx.full(DType::I64, values.shape(), 0), |passed, bit| {
-        let further = passed + (1i64 << bit);
-        let probe = further.min(&length) - 1;
-        let element = if axis == 0 { sequence.take(0, probe) } else { sequence.take_along(axis, probe) };
-        let stops = if right { element.gt(values) } else { element.ge(values) };
-        passed.only(stops | further.gt(&length), further)
-    })
-}
-
-/// The order that sorts the rows of a matrix as words: each row is ranked by how many are less than it.
-fn dictionary_order(rows: Tensor) -> Tensor {
-    if rows.size(1) == 1 {
-        return rows.flatten().arg_sort(0, false);
-    }
-    let (own, other) = (rows.unsqueeze(1), rows.unsqueeze(0));
-    let less = other.lt(own).take_along(2, own.ne(other).arg_extreme(2, true));
-    less.cast(DType::I64).sum(&[1]).flatten().arg_sort(0, false)
+    Ok(if skip_nan { chosen(x, None, false, middle)? } else { median(x, None, false)? }[0])
 }
 
 /// The distinct elements or slices, which of them each given one is, and how often each occurs.
@@ -138,15 +163,8 @@ fn distinct<'a>(
     wanted: [bool; 2],
 ) -> Result<[Tensor<'a>; 3]> {
     let (row, axis) = line(x, dim)?;
-    let slices = row.move_axis(axis, 0).merge(1..row.rank());
-    let order = if sort && slices.elements() != 0 { dictionary_order(slices) } else { cx.iota(&row.size(axis)) };
-    let starts = differs_from_previous(slices.take(0, order), 0).reduce(MAX, &[1]).flatten();
-    let count = starts.count_true();
-    let runs = starts.cast(DType::I64).scan(Combine::Sum, 0) - 1;
-    let values = row.take(axis, order.take(0, starts.true_positions(&count)));
-    let inverse = runs.scatter(runs, vec![At::Index(order)], None);
-    let ones = cx.full(DType::I64, runs.shape(), 1);
-    let counts = cx.full(DType::I64, vec![count], 0).scatter(ones, vec![At::Index(runs)], Some(Combine::Sum));
+    let order::Distinct { firsts, inverse, counts } = order::distinct(row, axis, sort)?;
+    let values = row.take(axis, firsts);
     let inverse = if dim.is_some() { inverse } else { inverse.reshape(x.shape()) };
     let optional = |result: usize, tensor| if wanted[result - 1] { tensor } else { cx.zeros_as_declared(result) };
     Ok([values, optional(1, inverse), optional(2, counts)])

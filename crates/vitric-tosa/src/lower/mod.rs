@@ -223,6 +223,17 @@ impl Lowering<'_> {
             }
             Operator::Custom => {
                 let [domain, name] = ["domain_name", "operator_name"].map(|name| operation.text(name));
+                if vitric_ir::custom::registered(&format!("{domain}.{name}")).is_some() {
+                    let tensors = (0..inputs.len()).map(|at| serde_json::json!({ "tensor": at })).collect::<Vec<_>>();
+                    let bytes: &[u8] = operation.bytes("implementation_attrs");
+                    let custom = vitric_ir::Custom {
+                        name: format!("{domain}.{name}"),
+                        attributes: serde_json::json!({ "args": tensors, "kwargs": { "implementation_attrs": bytes } })
+                            .to_string(),
+                        results: outputs.iter().map(|&output| self.checked.ty(output).clone()).collect(),
+                    };
+                    return self.b.node(Op::Custom(custom), &inputs, Vec::new());
+                }
                 let uses = self.import.unsupported.entry(format!("CUSTOM `{name}` of the domain `{domain}`"));
                 uses.or_default().push(operation.place.clone());
                 let types = outputs.iter().map(|&output| self.checked.ty(output));

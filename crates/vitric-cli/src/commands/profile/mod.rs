@@ -149,6 +149,9 @@ impl Profile {
             let KernelTime { kernel, operator, place, .. } = row.first();
             line(row.figures(total), row.statistics(), kernel, &format!("{operator} {place}"))?;
         }
+        for product in model.untuned_products()? {
+            print(format_args!("no tuned kernel for {product}"))?;
+        }
         print(format_args!("{:10.1} µs in {} kernels", total * 1e6, kernels.len()))
     }
 }

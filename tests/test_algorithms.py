@@ -1,0 +1,100 @@
+"""Operators that have an algorithm of their own, at sizes that bring it into play."""
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from support import module
+from torch.nn import functional
+
+import vitric
+
+
+def square(size, batch=()):
+    return torch.randn(*batch, size, size) + 4 * torch.eye(size)
+
+
+def positive(size):
+    return (lambda a: a @ a.T)(square(size))
+
+
+def boxes(count):
+    corner = torch.rand(count, 2) * 20
+    return torch.cat([corner, corner + 1 + torch.rand(count, 2) * 9], 1)
+
+
+def written_row_by_row(x):
+    out = torch.zeros(6, 40)
+    for row in range(6):
+        out[row] = x[row] + out[row - 1]
+    return out
+
+
+def into(x):
+    out = torch.empty(4)
+    torch.mul(x, 3, out=out)
+    return out
+
+
+def index(count, limit):
+    return torch.randint(0, limit, (count,))
+
+
+CASES = {
+    "index_add": (lambda x, i: torch.zeros(50, 8).index_add(0, i, x), lambda: (torch.randn(3000, 8), index(3000, 50))),
+    "scatter_max": (
+        lambda x, i: torch.zeros(99).scatter_reduce(0, i, x, "amax"),
+        lambda: (torch.randn(5000), index(5000, 99)),
+    ),
+    "bincount": (lambda i: torch.bincount(i, minlength=70), lambda: (index(9000, 64),)),
+    "fold": (lambda x: functional.fold(x, (9, 11), 3, padding=1), lambda: (torch.randn(2, 18, 99),)),
+    "topk": (lambda x: tuple(x.topk(7)), lambda: (torch.randn(3, 9000),)),
+    "median": (lambda x: x.median(1).values + x.kthvalue(5, 1).values, lambda: (torch.randn(3, 2001),)),
+    "quantile": (lambda x: torch.quantile(x, torch.tensor([0.1, 0.75]), 1), lambda: (torch.randn(3, 50),)),
+    "isin": (torch.isin, lambda: (index(900, 2000), index(700, 2000))),
+    "unique": (lambda x: torch.unique(x, return_inverse=True, return_counts=True), lambda: (index(900, 300),)),
+    "nms": (lambda b, s: torchvision.ops.nms(b, s, 0.4), lambda: (boxes(150), torch.rand(150))),
+    "roi_pool": (
+        lambda x, b: torchvision.ops.roi_pool(x, [b], 3) + torchvision.ops.roi_align(x, [b], 3),
+        lambda: (torch.randn(1, 4, 30, 30), boxes(9)),
+    ),
+    "cdist": (torch.cdist, lambda: (torch.randn(40, 9), torch.randn(50, 9))),
+    "fft_of_a_prime_length": (torch.fft.fft, lambda: (torch.randn(2, 10007, dtype=torch.complex64) / 100,)),
+    "long_rfft": (lambda x: torch.fft.irfft(torch.fft.rfft(x) * 1j), lambda: (torch.randn(48000),)),
+    "solve": (torch.linalg.solve, lambda: (square(7, (3,)), torch.randn(3, 7, 2))),
+    "inverse_and_determinant": (lambda a: (torch.linalg.inv(a), torch.linalg.det(a / 4)), lambda: (square(6),)),
+    "cholesky": (torch.linalg.cholesky, lambda: (positive(6),)),
+    "triangular": (
+        lambda a, b: torch.linalg.solve_triangular(a, b, upper=True),
+        lambda: (square(5), torch.randn(5, 3)),
+    ),
+    "vmap": (lambda x, w: torch.vmap(lambda row: (row @ w).softmax(0))(x), lambda: (torch.randn(5, 4), square(4))),
+    "rows": (written_row_by_row, lambda: (torch.randn(6, 40),)),
+    "out": (into, lambda: (torch.randn(4),)),
+    "doubles": (torch.matmul, lambda: (square(70).double(), square(70).double())),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_pytorch_and_with_itself(name, device):
+    function, make = CASES[name]
+    operands = make()
+    model = vitric.compile(module(lambda _, *operands: function(*operands)), operands, device=device)
+    result = model(*operands)
+    torch.testing.assert_close(result, function(*operands), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(model(*operands), result, rtol=0, atol=0)
+
+
+def test_an_fft_of_dynamic_length_on_numpy_arrays():
+    net, length = module(lambda _, x: torch.fft.fft(x)), torch.export.Dim.DYNAMIC
+    model = vitric.compile(net, torch.ones(8, dtype=torch.complex64), dynamic_shapes=({0: length},), device="cpu")
+    for points in (5, 64, 97):
+        x = torch.randn(points, dtype=torch.complex64).numpy()
+        np.testing.assert_allclose(model(x), np.fft.fft(x), atol=1e-4)
+
+
+def test_a_singular_matrix_fails_the_call():
+    model = vitric.compile(module(lambda _, a: torch.linalg.inv(a)), square(3), device="cpu")
+    with pytest.raises(ValueError, match="singular"):
+        model(torch.zeros(3, 3))
