@@ -148,13 +148,13 @@ impl Kind {
     /// The next step for someone who gave this as a model, unless it is one that vitric reads.
     pub fn step_to_model(self) -> Option<String> {
         Some(match self {
-            Self::Pt2 | Self::Vitric | Self::Tosa => return None,
+            Self::Pt2 | Self::Onnx | Self::Vitric | Self::Tosa => return None,
             Self::Npy | Self::Npz | Self::Picture => "give the model first, and then its inputs".into(),
             Self::Safetensors | Self::TorchSave => {
                 format!("load it into its PyTorch module, and export that with {EXPORT}")
             }
             Self::HuggingFaceConfig => hugging_face_step(),
-            Self::Gguf | Self::ExecuTorch | Self::Onnx | Self::TorchScript => {
+            Self::Gguf | Self::ExecuTorch | Self::TorchScript => {
                 format!("export the PyTorch model that it was made from with {EXPORT}")
             }
             Self::TfLite | Self::Keras => format!("convert it to TOSA, or export a PyTorch model with {EXPORT}"),

@@ -13,7 +13,7 @@ use vitric_torch::Selection;
 use vitric_tosa::TosaForm;
 
 use crate::snapshot::{Snapshot, unreadable};
-use crate::{LoadOptions, archive, operator_limit};
+use crate::{LoadOptions, archive, onnx, operator_limit};
 
 /// A TOSA file, kept so that it can be written in another form without loss.
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub struct Contents {
     /// Those of a `.vitric` file.
     pub sections: Option<PreparedSections>,
     /// What the weights are slices of.
-    pub file: Option<Snapshot>,
+    pub files: Vec<Snapshot>,
     pub assets: std::collections::BTreeMap<String, Bytes>,
 }
 
@@ -52,13 +52,13 @@ pub fn read_file(path: &Path, options: &LoadOptions) -> Result<Contents> {
     let file = File::open(path).map_err(unreadable)?;
     check_kind(BufReader::new(&file), path)?;
     let snapshot = if options.map { Snapshot::map(&file).map_err(unreadable) } else { Snapshot::of_file(&file) };
-    read_snapshot(snapshot?, path, options)
+    read_snapshot(snapshot?, path, true, options)
 }
 
 /// As [`read_file`], for one that is in memory.
 pub fn read_bytes(bytes: Bytes, path: &Path, options: &LoadOptions) -> Result<Contents> {
     check_kind(Cursor::new(&bytes), path)?;
-    read_snapshot(bytes.into(), path, options)
+    read_snapshot(bytes.into(), path, false, options)
 }
 
 /// Refuses a file that is recognised as something other than a model that its name lets vitric read.
@@ -73,14 +73,31 @@ fn check_kind(file: impl Read + Seek, path: &Path) -> Result<()> {
     bail!(File, "cannot be read as a model: it is {}; {step}", kind.name())
 }
 
-fn read_snapshot(file: Snapshot, path: &Path, options: &LoadOptions) -> Result<Contents> {
+fn read_snapshot(file: Snapshot, path: &Path, is_on_disk: bool, options: &LoadOptions) -> Result<Contents> {
     let is_archive = file.bytes.starts_with(b"PK") && TosaForm::of_path(path).is_none();
     let file = if is_archive { archive::prepare(file, options.trust_weights)? } else { file };
-    let contents = read(&file, path, options)?;
+    let mut contents = match is_onnx(&file.bytes, path) {
+        true => read_onnx(&file, is_on_disk.then_some(path), options)?,
+        false => read(&file, path, options)?,
+    };
+    contents.files.push(file);
     if contents.sections.is_none() {
-        file.release_all();
+        contents.files.iter().for_each(Snapshot::release_all);
     }
-    Ok(Contents { file: Some(file), ..contents })
+    Ok(contents)
+}
+
+/// ONNX has no signature, so a file that starts in an unusual way is known by its name.
+fn is_onnx(bytes: &[u8], path: &Path) -> bool {
+    let is_named = path.extension().is_some_and(|own| own.eq_ignore_ascii_case("onnx"));
+    Kind::of(Cursor::new(bytes)).map_or(is_named, |kind| kind == Kind::Onnx)
+}
+
+fn read_onnx(file: &Snapshot, path: Option<&Path>, options: &LoadOptions) -> Result<Contents> {
+    let is_default = options.function.as_deref().is_none_or(|name| name == DEFAULT_FUNCTION);
+    ensure!(is_default, Argument, "an ONNX file is one function, so none can be chosen");
+    let (import, files) = onnx::read(file, path, options.map)?;
+    Ok(Contents { files, ..single(DEFAULT_FUNCTION, import, None)? })
 }
 
 fn read(file: &Snapshot, path: &Path, options: &LoadOptions) -> Result<Contents> {
@@ -160,7 +177,7 @@ fn read_compiled(bytes: &Bytes, release: &(dyn Fn(&[u8]) + Sync), options: &Load
         tosa: tosa.transpose()?,
         name: Some(neutral.name),
         sections: Some(sections),
-        file: None,
+        files: Vec::new(),
         assets: neutral.assets,
     })
 }

@@ -1,4 +1,4 @@
-//! Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU, with no Python and no vendor SDK.
+//! Runs PyTorch, ONNX and TOSA models on any Vulkan GPU or on the CPU, with no Python and no vendor SDK.
 //!
 //! A [`Model`] is a file as it was read. Compiled for a [`Device`] it is a [`Compiled`], which holds the weights and
 //! is shared between threads. Each [`Function`] made from that has its own working memory and state. A model
@@ -38,6 +38,7 @@ mod format;
 mod function;
 mod host;
 mod model;
+mod onnx;
 mod operator;
 mod operator_limit;
 mod owned;

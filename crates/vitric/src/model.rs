@@ -30,7 +30,7 @@ pub struct Model {
     pub(crate) layout: Arc<StateLayout>,
     pub(crate) tosa: Option<TosaFile>,
     pub(crate) level: TosaLevel,
-    pub(crate) file: Option<Snapshot>,
+    pub(crate) files: Vec<Snapshot>,
     pub(crate) sections: Option<PreparedSections>,
     pub(crate) assets: BTreeMap<String, Bytes>,
     /// What a `.vitric` file says it was prepared for.
@@ -175,7 +175,7 @@ impl Model {
         let contents = Contents {
             functions: functions.try_collect()?,
             shares_state: self.shares_state,
-            file: self.file.clone(),
+            files: self.files.clone(),
             assets: self.assets.clone(),
             ..Contents::default()
         };
@@ -192,7 +192,7 @@ impl Model {
     }
 
     fn new(contents: Contents, default_name: &str, options: &LoadOptions) -> Result<Self> {
-        let Contents { functions, shares_state, tosa, name, sections, file, assets } = contents;
+        let Contents { functions, shares_state, tosa, name, sections, files, assets } = contents;
         let name = options.name.clone().or(name).unwrap_or_else(|| default_name.into());
         let is_alone = functions.len() == 1;
         let define = |(position, (own, import)): (usize, (String, Import))| {
@@ -209,7 +209,7 @@ impl Model {
             layout,
             tosa,
             level: options.level,
-            file,
+            files,
             sections,
             assets,
             prepared,
@@ -265,11 +265,11 @@ impl Model {
 
     /// Stops counting some of the file's bytes among the process's memory.
     pub(crate) fn release(&self, bytes: &[u8]) {
-        self.file.iter().for_each(|file| file.release(bytes));
+        self.files.iter().for_each(|file| file.release(bytes));
     }
 
     pub(crate) fn release_all(&self) {
-        self.file.iter().for_each(Snapshot::release_all);
+        self.files.iter().for_each(Snapshot::release_all);
     }
 
     /// The inputs, outputs and dynamic sizes of the default function or, if there is none, of the first.

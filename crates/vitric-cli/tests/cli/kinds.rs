@@ -17,12 +17,11 @@ fn archive(method: CompressionMethod, name: &str, contents: &[u8]) -> Vec<u8> {
 #[test]
 fn a_wrong_kind_of_file_is_named_with_the_next_step() {
     let (folder, pickle) = (Folder::new(), archive(CompressionMethod::Stored, "net/data.pkl", b""));
-    let cases: [(&[u8], &str, &str); 8] = [
+    let cases: [(&[u8], &str, &str); 7] = [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS pointer", "git lfs pull"),
         (b"GGUF\x03\0\0\0", "GGUF", "torch.export.save"),
         (b"\x1c\0\0\0ET12", ".pte", "torch.export.save"),
         (b"\x1c\0\0\0TFL3", "TFLite", "convert it to TOSA"),
-        (b"\x08\x08\x12\x07pytorch", "ONNX", "torch.export.save"),
         (b"\n<!DOCTYPE html>", "HTML", "download the raw file"),
         (b"", "empty", "download it again"),
         (&pickle, "torch.save", "torch.export.save"),

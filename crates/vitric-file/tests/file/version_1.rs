@@ -43,7 +43,7 @@ fn it_still_gives_its_results() {
 
 #[test]
 fn it_still_describes_its_model() {
-    let (Neutral { name, functions, shares_state, tosa }, prepared) = read(VERSION_1).unwrap();
+    let (Neutral { name, functions, shares_state, tosa, .. }, prepared) = read(VERSION_1).unwrap();
     let ((function, import), source) = (functions.into_iter().exactly_one().unwrap(), tour::import());
     assert_eq!((&*function, shares_state), ("model", false));
     assert_eq!((&*name, tosa), ("tour", Some(("mlir".into(), Bytes::from_static(SOURCE)))));

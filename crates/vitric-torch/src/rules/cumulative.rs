@@ -1,7 +1,7 @@
 //! Running totals, differences and their relatives.
 
 use itertools::Itertools;
-use vitric_build::formulas::transcendental::log_add_exp;
+use vitric_build::formulas::transcendental::log_running_sum;
 use vitric_build::{MAX, MIN, Tensor, concat, widened};
 use vitric_ir::{Combine, DType, Dim, Result, bail, ensure};
 
@@ -42,22 +42,6 @@ rules! { cx;
     "gradient.array"(x: Tensor, dim: Option<Vec<i64>>, edge_order: i64 = 1) => {
         gradients(x, &[cx.scalar(DType::F32, 1)], dim, edge_order)?
     };
-}
-
-/// Each round doubles the run that an element covers. One shift for a whole row would make its start underflow.
-fn log_running_sum<'a>(x: Tensor<'a>, axis: usize) -> Result<Tensor<'a>> {
-    let cx = x.cx;
-    let size = x.size(axis);
-    let round = |x: Tensor<'a>, run: Tensor<'a>| {
-        let earlier = x.take(axis, (cx.iota(&size) - run).max(0));
-        log_add_exp(x, earlier.only(x.positions(axis).ge(run), f64::NEG_INFINITY))
-    };
-    if let Some(size) = size.known() {
-        let runs = (0..62).map(|round| 1i64 << round).take_while(|&run| run < size);
-        return Ok(runs.fold(x, |x, run| round(x, cx.scalar(DType::I64, run))));
-    }
-    let mut step = |state: &[Tensor<'a>]| Ok(vec![round(state[0], state[1]), state[1] * 2]);
-    Ok(cx.repeat(&[x, cx.scalar(DType::I64, 1)], &|state| state[1].lt(&size), &mut step)?[0])
 }
 
 /// The running extreme, and the last place where it was met.

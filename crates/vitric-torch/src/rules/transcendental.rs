@@ -1,9 +1,9 @@
 //! Roots, exponentials, logarithms, trigonometry, and functions of a float's bits.
 
-use std::f64::consts::{LN_2, LOG2_E, LOG10_E, PI};
+use std::f64::consts::{LOG2_E, LOG10_E, PI};
 
 use vitric_build::formulas::arithmetic::join_floats;
-use vitric_build::formulas::transcendental::{atan2, bits, hypot, log_add_exp, negative_distance, sinc, with_sign};
+use vitric_build::formulas::transcendental::{acos, acosh, asin, asinh, atanh, cosh, sinh, atan2, bits, hypot, log_add_exp, negative_distance, sinc, with_sign};
 use vitric_build::{Tensor, common};
 use vitric_ir::{DType, Numeric};
 
@@ -43,20 +43,15 @@ rules! { cx;
     "cos{,_}"(x: Tensor) => x.float().cos();
     "tan{,_}"(x: Tensor) => on(x, |x| x.sin() / x.cos());
     "sinc{,_} special_sinc"(x: Tensor) => sinc(x.float());
-    "{asin,arcsin}{,_}"(x: Tensor) => on(x, |x| (x / ((1.0 - x) * (x + 1)).sqrt()).atan());
-    "{acos,arccos}{,_}"(x: Tensor) => on(x, |x| ((1.0 - x) / (x + 1)).sqrt().atan() * 2);
+    "{asin,arcsin}{,_}"(x: Tensor) => on(x, asin);
+    "{acos,arccos}{,_}"(x: Tensor) => on(x, acos);
     "{atan,arctan}{,_}"(x: Tensor) => x.float().atan();
     "{atan2,arctan2}{,_}"(x: Tensor, other: Tensor) => join_floats([x, other], atan2);
-    "sinh{,_}"(x: Tensor) => on(x, |x| {
-        let grown = x.abs().expm1();
-        with_sign(((grown + grown / (grown + 1)) * 0.5).unless(x.abs().gt(20), half_exp(x.abs())), x)
-    });
-    "cosh{,_}"(x: Tensor) => on(x, |x| half_exp(x) + half_exp(-x));
-    "{asinh,arcsinh}{,_}"(x: Tensor) => on(x, |x| {
-        with_sign(log_of_large(x.abs(), x.abs() + x.square() / ((x.square() + 1).sqrt() + 1)), x)
-    });
-    "{acosh,arccosh}{,_}"(x: Tensor) => on(x, |x| log_of_large(x, x - 1 + (x - 1).sqrt() * (x + 1).sqrt()));
-    "{atanh,arctanh}{,_}"(x: Tensor) => on(x, |x| (x.log1p() - (-x).log1p()) * 0.5);
+    "sinh{,_}"(x: Tensor) => on(x, sinh);
+    "cosh{,_}"(x: Tensor) => on(x, cosh);
+    "{asinh,arcsinh}{,_}"(x: Tensor) => on(x, asinh);
+    "{acosh,arccosh}{,_}"(x: Tensor) => on(x, acosh);
+    "{atanh,arctanh}{,_}"(x: Tensor) => on(x, atanh);
     "deg2rad{,_}"(x: Tensor) => x.float() * (PI / 180.0);
     "rad2deg{,_}"(x: Tensor) => x.float() * (180.0 / PI);
     "angle"(x: Tensor) => on(x, |x| x.only(x.is_nan(), 0).unless(bits(x).lt(0) & x.eq(x), PI));
@@ -92,17 +87,6 @@ fn exp2(x: Tensor) -> Tensor {
 fn exact_at_powers(x: Tensor, base: f64, per_natural: f64) -> Tensor {
     let logarithm = x.log() * per_natural;
     logarithm.unless(x.cx.scalar(x.dtype(), base).pow(logarithm.round()).eq(x), logarithm.round())
-}
-
-/// `exp(x) / 2`, which is finite for a little longer than `exp(x)`.
-fn half_exp(x: Tensor) -> Tensor {
-    let root = (x * 0.5).exp();
-    root * 0.5 * root
-}
-
-/// `log(1 + rest)`, where that tends to `log(2 * x)` and `rest` would overflow.
-fn log_of_large<'a>(x: Tensor<'a>, rest: Tensor<'a>) -> Tensor<'a> {
-    rest.log1p().unless(x.gt(1e9), x.log() + LN_2)
 }
 
 /// A fraction in `0.5..1` and a power of two.
