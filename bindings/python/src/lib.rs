@@ -12,6 +12,7 @@ mod quantize;
 mod resident;
 mod signature;
 mod state;
+mod tasks;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -53,13 +54,25 @@ mod _native {
     use crate::resident::DeviceTensor;
     #[pymodule_export]
     use crate::state::State;
+    #[pymodule_export]
+    use crate::tasks::{Embedder, Recognizer, TextGenerator, Transcriber, prepare_picture};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    /// Runs the `vitric` command, and gives its exit status.
+    /// Runs the `vitric` command, and gives its exit status. `export` gives the message of its failure, if any, and
+    /// whether that is of something unsupported.
     #[pyfunction]
-    fn main(py: Python<'_>, words: Vec<std::ffi::OsString>) -> u8 {
-        py.detach(|| vitric_cli::main(words))
+    fn main(py: Python<'_>, words: Vec<std::ffi::OsString>, export: Py<PyAny>) -> u8 {
+        let exporter = |command: &vitric_cli::Export| {
+            let vitric_cli::Export { source, output, weights, activations, context } = command;
+            let call = |py: Python<'_>| export.call1(py, (source, output, weights, activations, context))?.extract(py);
+            match Python::attach(call).unwrap_or_else(|error: PyErr| Some((error.to_string(), false))) {
+                Some((message, true)) => Err(vitric::Error::new(vitric::ErrorKind::Unsupported, message)),
+                Some((message, false)) => Err(vitric::Error::new(vitric::ErrorKind::File, message)),
+                None => Ok(()),
+            }
+        };
+        py.detach(|| vitric_cli::main(words, Some(&exporter)))
     }
 }

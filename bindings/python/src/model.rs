@@ -18,7 +18,7 @@ use crate::{exception, numpy, quantize};
 
 /// An open device.
 #[pyclass(frozen, module = "vitric._native")]
-pub struct Device(vitric::Device);
+pub struct Device(pub vitric::Device);
 
 #[pymethods]
 impl Device {
@@ -69,6 +69,11 @@ impl Graph {
         let options = LoadOptions::default().verify_weights(verify_weights).map(map).share_state(share_state);
         let options = function.into_iter().fold(options, LoadOptions::function);
         py.detach(|| Model::load_with(path, &options)).map(Self).map_err(exception)
+    }
+
+    #[staticmethod]
+    fn load_language_model(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| vitric_tasks::load_language_model(path, &LoadOptions::default())).map(Self).map_err(exception)
     }
 
     #[staticmethod]
@@ -153,7 +158,7 @@ impl Compiled {
     }
 }
 
-fn compile_options(half: bool) -> CompileOptions {
+pub fn compile_options(half: bool) -> CompileOptions {
     CompileOptions::default().precision(if half { Precision::Half } else { Precision::Model })
 }
 
@@ -164,7 +169,7 @@ thread_local! {
 }
 
 /// Lets Ctrl-C end a model's loop. Taking the GIL at every turn would slow both the loop and other threads.
-fn interrupted() -> bool {
+pub fn interrupted() -> bool {
     if SIGNALS_CHECKED.get().elapsed() < Duration::from_millis(100) {
         return false;
     }

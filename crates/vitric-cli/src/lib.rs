@@ -18,9 +18,10 @@ use vitric::{ErrorKind, Result};
 
 use crate::commands::{bench, check, compile, conform, cost_model, devices, inspect, lower, ops, profile, run};
 
+pub use crate::commands::export::{Export, Exporter};
 pub use crate::progress::with_progress;
 
-/// Runs PyTorch and TOSA models on any Vulkan GPU or on the CPU.
+/// Runs PyTorch, ONNX and TOSA models on any Vulkan GPU or on the CPU.
 #[derive(Parser)]
 #[command(name = "vitric", version)]
 struct Cli {
@@ -32,6 +33,14 @@ struct Cli {
 enum Command {
     /// Run a model on inputs from files
     Run(run::Run),
+    /// Write a model of the Hugging Face Hub as one .vitric file, with all that its task needs. This needs Python
+    Export(commands::export::Export),
+    /// Generate text with a language model, or chat with it
+    Generate(commands::generate::Generate),
+    /// Write a vector for each line of a text file
+    Embed(commands::embed::Embed),
+    /// Write down the speech in a WAV, FLAC or MP3 file
+    Transcribe(commands::transcribe::Transcribe),
     /// Time a model
     Bench(bench::Bench),
     /// Show where a model's time goes, kernel by kernel
@@ -72,6 +81,14 @@ fn print(text: impl std::fmt::Display) -> Result<()> {
     }
 }
 
+/// Writes part of a line to standard output, at once. It gives whether anyone still reads that.
+fn print_now(text: &str) -> Result<bool> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(files::failure("standard output", cause)),
+        written => Ok(written.is_ok()),
+    }
+}
+
 /// Writes a line to standard error, if that can be done.
 fn note(text: impl std::fmt::Display) {
     writeln!(io::stderr(), "{text}").ok();
@@ -93,10 +110,14 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
 }
 
 /// Runs a command line, whose first word is the program's name, and gives the exit status. `--help` and a wrong
-/// command line end the process.
-pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+/// command line end the process. Only the Python package has an `exporter`.
+pub fn main(words: impl IntoIterator<Item = OsString>, exporter: Option<Exporter<'_>>) -> u8 {
     let done = match Cli::parse_from(words).command {
         Command::Run(command) => command.execute(),
+        Command::Export(command) => command.execute(exporter),
+        Command::Generate(command) => command.execute(),
+        Command::Embed(command) => command.execute(),
+        Command::Transcribe(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Profile(command) => command.execute(),
         Command::Check(command) => command.execute(),

@@ -1,5 +1,5 @@
 //! The `vitric` command.
 
 fn main() -> std::process::ExitCode {
-    vitric_cli::main(std::env::args_os()).into()
+    vitric_cli::main(std::env::args_os(), None).into()
 }

@@ -13,14 +13,14 @@ use vitric::{
     Signature, Storage, TosaLevel,
 };
 
-use crate::files::failure;
 use crate::files::inputs::{self, Array};
+use crate::files::{failure, made_up};
 use crate::with_progress;
 
 /// Which model.
 #[derive(Args)]
 pub struct ModelOptions {
-    /// The model: .pt2 from torch.export.save or package_pt2, .mlir of the Torch or TOSA dialect, .tosa, .json or .vitric. `-`
+    /// The model: .pt2 from torch.export.save or package_pt2, .onnx, .mlir of the Torch or TOSA dialect, .tosa, .json or .vitric. `-`
     /// reads MLIR from standard input
     pub model: PathBuf,
     /// The function to take [default: the only one, or `model`; in MLIR, `main`]. `run` takes one for each --inputs.
@@ -113,6 +113,13 @@ impl ModelOptions {
         self.supported(self.load()?)
     }
 
+    /// As [`Self::load_all`], and then as [`Self::load_supported`].
+    pub fn load_whole_and_function(&self) -> Result<(Model, Model)> {
+        let whole = self.load_all()?;
+        let function = self.supported(self.default_function(&whole)?)?;
+        Ok((whole, function))
+    }
+
     pub fn supported(&self, model: Model) -> Result<Model> {
         model.check_supported().map_err(|error| error.at(self.model.display()))?;
         Ok(model)
@@ -133,7 +140,7 @@ pub struct TargetOptions {
     /// auto (the best GPU that suits the model, else the CPU), cpu, vulkan, vulkan:N or reference [default: auto]
     #[arg(long)]
     device: Option<DeviceId>,
-    /// CPU threads [default: one for each processor]
+    /// CPU threads [default: one for each fast core]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
     threads: Option<usize>,
     /// The precision to compute in
@@ -188,6 +195,18 @@ impl TargetOptions {
         CompileOptions::default().precision(precision).tune(self.tune)
     }
 
+    /// As [`Self::compile`], for one of the types of `vitric_tasks`. The model was read from `path`.
+    pub fn task<T>(
+        &self,
+        path: &Path,
+        model: &Model,
+        new: fn(&Model, &Device, &CompileOptions) -> Result<T>,
+        device: fn(&T) -> &Device,
+    ) -> Result<T> {
+        let task = new(model, &self.open_quietly()?, &with_progress(self.compile_options()));
+        task.inspect(|task| announce(device(task))).map_err(|error| error.at(path.display()))
+    }
+
     /// Compiles a model, with its progress and its device on standard error.
     pub fn compile(&self, model: &Model, device: &Device) -> Result<Compiled> {
         let compiled = model.compile_with(device, &with_progress(self.compile_options()))?;
@@ -206,9 +225,9 @@ pub fn announce(device: &Device) {
 /// What to run it on.
 #[derive(Args)]
 pub struct InputOptions {
-    /// One input, as FILE.npy (in the model's order) or NAME=FILE.npy
-    #[arg(long, value_name = "[NAME=]FILE.npy", conflicts_with = "inputs")]
-    input: Vec<String>,
+    /// One input, as FILE (in the model's order) or NAME=FILE: an .npy array, or a PNG or JPEG picture
+    #[arg(long, value_name = "[NAME=]FILE", conflicts_with = "inputs")]
+    pub input: Vec<String>,
     /// All inputs of one call as .safetensors or .npz, keyed by name or as input0, input1, ... Give it again for each
     /// further call
     #[arg(long, value_name = "FILE")]
@@ -227,23 +246,35 @@ impl InputOptions {
         single.chain(self.inputs.iter().map(PathBuf::as_path))
     }
 
-    /// The inputs of one call, in the model's order.
-    pub fn read(&self, signature: &Signature, call: usize) -> Result<Vec<Array>> {
+    /// The inputs of one call, in the model's order. `whole` has all of the file's functions.
+    pub fn read(&self, whole: &Model, signature: &Signature, call: usize) -> Result<Vec<Array>> {
         match self.inputs.get(call) {
             Some(file) => inputs::from_bundle(signature, file),
-            None => inputs::from_npy(signature, &self.input),
+            None => inputs::from_files(whole, signature, &self.input),
         }
     }
+}
 
-    /// The inputs of the one call to time, made up if none are given.
-    pub fn read_or_make_up(&self, signature: &Signature) -> Result<Vec<Array>> {
-        if self.inputs.len() > 1 {
+/// What to run it on, for a command that can make that up.
+#[derive(Args)]
+pub struct ExampleOptions {
+    #[command(flatten)]
+    pub given: InputOptions,
+    /// Without inputs: the shape of one, as x=1x3x224x224, or the value of a dynamic size or an integer, as batch=8
+    #[arg(long, value_name = "NAME=SIZES", value_parser = made_up::named_shape, conflicts_with_all = ["input", "inputs"])]
+    shape: Vec<(String, Vec<usize>)>,
+}
+
+impl ExampleOptions {
+    /// The inputs of the one call to time, made up if none are given. `whole` has all of the file's functions.
+    pub fn read_or_make_up(&self, whole: &Model, function: &Model) -> Result<Vec<Array>> {
+        if self.given.inputs.len() > 1 {
             usage_error("only one call can be timed, so give --inputs once");
         }
-        if self.input.is_empty() && self.inputs.is_empty() {
-            inputs::made_up(signature)
+        if self.given.input.is_empty() && self.given.inputs.is_empty() {
+            made_up::inputs(function, &self.shape)
         } else {
-            self.read(signature, 0)
+            self.given.read(whole, function.signature(), 0)
         }
     }
 }

@@ -57,7 +57,7 @@ const MAGIC: [(usize, &[u8], Kind); 19] = [
 const EXPORT: &str = "`torch.export.save(torch.export.export(model.eval(), example_inputs), \"model.pt2\")`";
 
 fn hugging_face_step() -> String {
-    format!("load the model with `from_pretrained` in Python, and export it with {EXPORT}")
+    "run `vitric export FOLDER -o model.vitric` on the folder".into()
 }
 
 impl Kind {
@@ -168,7 +168,7 @@ impl Kind {
         self.fetching_step().unwrap_or(match self {
             Self::Npy => "give it with --input",
             Self::Npz | Self::Safetensors => "give it with --inputs",
-            Self::Picture => "decode and normalise it as the model expects, and save that with `numpy.save`",
+            Self::Picture => "give a PNG or JPEG with --input",
             _ => "save the tensors with `numpy.save`, `numpy.savez` or `safetensors.torch.save_file`",
         })
     }
@@ -177,13 +177,15 @@ impl Kind {
 /// What a folder that was given as a model is, with the next step.
 pub fn explain_folder(folder: &Path) -> String {
     let has = |name: &str| folder.join(name).exists();
-    if ["config.json", "model_index.json", "model.safetensors", "pytorch_model.bin", "snapshots"].into_iter().any(has) {
+    if has("onnx") || has("model.onnx") {
+        "it is a folder with ONNX files; name one of them or, for a language model, give it to `vitric generate`".into()
+    } else if ["config.json", "model_index.json", "model.safetensors", "pytorch_model.bin", "snapshots"].into_iter().any(has) {
         format!("it is a Hugging Face folder, which holds weights and no graph; {}", hugging_face_step())
     } else if has("saved_model.pb") {
         format!("it is a TensorFlow SavedModel; convert it to TOSA, or export a PyTorch model with {EXPORT}")
     } else if has("archive_format") {
         "it is a .pt2 file that has been unzipped; give that file itself".into()
     } else {
-        "name a .pt2, .vitric, .tosa, .json or .mlir file".into()
+        "name a .pt2, .onnx, .vitric, .tosa, .json or .mlir file".into()
     }
 }

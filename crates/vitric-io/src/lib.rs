@@ -7,6 +7,10 @@ pub mod archive;
 mod kind;
 #[cfg(feature = "npy")]
 pub mod npy;
+#[cfg(feature = "text")]
+mod text;
 
 pub use apart::check_apart;
 pub use kind::{Kind, explain_folder};
+#[cfg(feature = "text")]
+pub use text::{decode_text, read_text};

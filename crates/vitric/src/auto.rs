@@ -89,7 +89,7 @@ impl Device {
         self.id() != DeviceId::Cpu && self.choice.as_ref().is_some_and(has_next)
     }
 
-    /// The same device as if the user had named it, so that it is never replaced. It is for vitric's own tests of a device.
+    /// The same device as if the user had named it, so that it is never replaced. It is for vitric's own crates.
     #[doc(hidden)]
     #[must_use]
     pub fn named(&self) -> Self {

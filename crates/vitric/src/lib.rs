@@ -46,6 +46,7 @@ mod quantize;
 mod resident;
 mod save;
 mod session;
+mod shapes;
 mod shared;
 mod signature;
 mod snapshot;

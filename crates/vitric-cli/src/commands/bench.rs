@@ -6,7 +6,7 @@ use clap::Args;
 use vitric::{DeviceId, Result};
 
 use crate::files::inputs;
-use crate::options::{InputOptions, ModelOptions, TargetOptions};
+use crate::options::{ExampleOptions, ModelOptions, TargetOptions};
 use crate::print;
 
 /// How long calls are made before any is timed, so that clocks and caches settle.
@@ -22,7 +22,7 @@ pub struct Bench {
     #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
-    inputs: InputOptions,
+    inputs: ExampleOptions,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -52,7 +52,7 @@ fn measure(mut call: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
 impl Bench {
     pub fn execute(&self) -> Result<()> {
         let start = Instant::now();
-        let model = self.model.load_supported()?;
+        let (whole, model) = self.model.load_whole_and_function()?;
         let read = start.elapsed();
         let device = self.target.open_quietly()?;
         let open_ms = milliseconds(start.elapsed() - read);
@@ -60,7 +60,7 @@ impl Bench {
         let device = function.device().clone();
         let load_ms = milliseconds(start.elapsed());
 
-        let arrays = self.inputs.read_or_make_up(model.signature())?;
+        let arrays = self.inputs.read_or_make_up(&whole, &model)?;
         let arguments = inputs::arguments(&arrays)?;
         let start = Instant::now();
         function.call(&arguments)?;

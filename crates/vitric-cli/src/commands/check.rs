@@ -8,7 +8,7 @@ use vitric::check::Checker;
 use vitric::{Error, ErrorKind, Result};
 
 use crate::files::{expected, inputs};
-use crate::options::{InputOptions, ModelOptions, TargetOptions, announce, usage_error};
+use crate::options::{ExampleOptions, ModelOptions, TargetOptions, announce, usage_error};
 use crate::print;
 
 #[derive(Args)]
@@ -21,7 +21,7 @@ pub struct Check {
     #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
-    inputs: InputOptions,
+    inputs: ExampleOptions,
     /// Also compare with your own outputs: .safetensors or .npz keyed by name or as output0, output1, ..., or .npy
     /// for the first output. Give it once for each call
     #[arg(long, value_name = "FILE")]
@@ -38,18 +38,18 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 
 impl Check {
     pub fn execute(&self) -> Result<()> {
-        let calls = self.inputs.calls();
+        let calls = self.inputs.given.calls();
         let files = self.expect.len();
         if files != 0 && files != calls {
             usage_error(&format!("expected one --expect for each of {calls} calls, got {files}"));
         }
-        let model = self.model.load_supported()?;
+        let (whole, model) = self.model.load_whole_and_function()?;
         let signature = model.signature();
         let read = |call: usize| {
             let arrays = if calls == 1 && files == 0 {
-                self.inputs.read_or_make_up(signature)
+                self.inputs.read_or_make_up(&whole, &model)
             } else {
-                self.inputs.read(signature, call)
+                self.inputs.given.read(&whole, signature, call)
             }?;
             Ok((arrays, self.expect.get(call).map_or(Ok(Vec::new()), |file| expected::read(signature, file))?))
         };
@@ -60,7 +60,7 @@ impl Check {
         announce(&device);
         for (call, (arrays, expected)) in calls.iter().enumerate() {
             if calls.len() > 1 {
-                print(format_args!("{}:", self.inputs.inputs[call].display()))?;
+                print(format_args!("{}:", self.inputs.given.inputs[call].display()))?;
             }
             let views: Vec<_> =
                 expected.iter().map(|own| own.as_ref().map(inputs::Array::view).transpose()).try_collect()?;

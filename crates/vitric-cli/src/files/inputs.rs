@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use vitric::{Argument, DType, Error, ErrorKind, Result, Signature, TensorInfo, TensorView};
+use vitric::{Argument, DType, Error, ErrorKind, Model, Result, Signature, TensorInfo, TensorView};
 
-use super::{bundle, failure, npy, position};
+use super::{bundle, failure, npy, pictures, position};
 
 /// A tensor that owns its elements.
 pub struct Array {
@@ -96,9 +96,12 @@ pub fn split_argument<'a>(signature: &Signature, argument: &'a str) -> (Option<u
 
 /// Reads `[NAME=]FILE` arguments. Those without a name go, in order, to the inputs that are not named. The arrays of an
 /// `.npz` file have names of their own, unless the argument gives one.
-pub fn from_npy(signature: &Signature, arguments: &[String]) -> Result<Vec<Array>> {
-    let read =
-        |path: &Path, file: &[u8], wanted| npy::read(file, wanted).map_err(|cause| failure(path.display(), cause));
+/// `whole` is the model with all of its functions.
+pub fn from_files(whole: &Model, signature: &Signature, arguments: &[String]) -> Result<Vec<Array>> {
+    let read = |path: &Path, file: &[u8], position: usize, wanted| match pictures::is_picture(file) {
+        true => pictures::read(whole, &signature.inputs()[position], path, file),
+        false => npy::read(file, wanted).map_err(|cause| failure(path.display(), cause)),
+    };
     let mut slots = Slots::new(signature);
     let mut unnamed = Vec::new();
     for argument in arguments {
@@ -112,7 +115,7 @@ pub fn from_npy(signature: &Signature, arguments: &[String]) -> Result<Vec<Array
             (Some(position), true) => {
                 bundle::each_tensor(&file, |_, read| slots.fill(position, read)).map_err(in_file)?
             }
-            (Some(position), false) => slots.fill(position, |wanted| read(path, &file, wanted))?,
+            (Some(position), false) => slots.fill(position, |wanted| read(path, &file, position, wanted))?,
             (None, true) => slots.fill_from_bundle(&file).map_err(in_file)?,
             (None, false) => unnamed.push((path, file)),
         }
@@ -120,33 +123,7 @@ pub fn from_npy(signature: &Signature, arguments: &[String]) -> Result<Vec<Array
     for (path, file) in unnamed {
         let too_many = || slots.error(format!("{} inputs are too many", arguments.len()));
         let position = slots.arrays.iter().position(Option::is_none).ok_or_else(too_many)?;
-        slots.fill(position, |wanted| read(path, &file, wanted))?;
+        slots.fill(position, |wanted| read(path, &file, position, wanted))?;
     }
     slots.finish()
-}
-
-/// Inputs to time a model with: floats are random in -1..1, and the rest is 0, which is a valid index.
-pub fn made_up(signature: &Signature) -> Result<Vec<Array>> {
-    let mut random = fastrand::Rng::with_seed(0);
-    let mut made_up = |input: &TensorInfo| {
-        let dynamic =
-            || Error::new(ErrorKind::Argument, format!("`{input}` has a dynamic size, so give inputs to time"));
-        let shape: Vec<usize> = input.shape().iter().map(|size| size.fixed().ok_or_else(dynamic)).try_collect()?;
-        let dtype = input.dtype();
-        let mut bytes = Vec::new();
-        let length = shape.iter().product::<usize>() * dtype.size();
-        bytes.try_reserve_exact(length).map_err(|cause| failure(input, cause))?;
-        while bytes.len() < length {
-            let value = random.f32() * 2.0 - 1.0;
-            match dtype {
-                DType::F16 => bytes.extend(half::f16::from_f32(value).to_le_bytes()),
-                DType::BF16 => bytes.extend(half::bf16::from_f32(value).to_le_bytes()),
-                DType::F32 => bytes.extend(value.to_le_bytes()),
-                DType::F64 => bytes.extend(f64::from(value).to_le_bytes()),
-                _ => bytes.resize(length, 0),
-            }
-        }
-        Ok(Array { dtype, shape, strides: None, bytes })
-    };
-    signature.inputs().iter().map(&mut made_up).collect()
 }

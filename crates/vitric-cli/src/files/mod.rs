@@ -1,13 +1,16 @@
-//! Tensors in `.npy`, `.npz` and `.safetensors` files.
+//! Tensors in `.npy`, `.npz` and `.safetensors` files, and the pictures and texts that become tensors.
 
 mod bundle;
 pub mod expected;
 pub mod inputs;
-mod npy;
+pub mod made_up;
+pub mod npy;
 pub mod outputs;
+pub mod pictures;
 
 use std::fmt::Display;
-use std::io::Cursor;
+use std::io::{Cursor, Read};
+use std::path::Path;
 
 use safetensors::Dtype;
 use vitric::{DType, Error, ErrorKind, TensorInfo};
@@ -56,6 +59,16 @@ fn check_kind(file: &[u8], wanted: &[Kind]) -> std::io::Result<()> {
         Some(kind) => Err(std::io::Error::other(format!("it is {}; {}", kind.name(), kind.step_to_tensors()))),
         None => Ok(()),
     }
+}
+
+/// The text of a file or, for `-`, of standard input.
+pub fn read_text(path: &Path) -> vitric::Result<String> {
+    if path != Path::new("-") {
+        return vitric_io::read_text(path).map_err(|cause| failure(path.display(), cause));
+    }
+    let mut bytes = Vec::new();
+    let text = std::io::stdin().read_to_end(&mut bytes).and_then(|_| vitric_io::decode_text(&bytes));
+    text.map_err(|cause| failure("standard input", cause))
 }
 
 /// An error about a file.

@@ -11,7 +11,7 @@ use vitric::{Function, KernelTime, Result};
 
 use crate::files::inputs;
 use crate::files::outputs::Staged;
-use crate::options::{InputOptions, ModelOptions, TargetOptions};
+use crate::options::{ExampleOptions, ModelOptions, TargetOptions};
 use crate::print;
 
 /// Each kernel is shown with its least time in this many runs.
@@ -25,7 +25,7 @@ pub struct Profile {
     #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
-    inputs: InputOptions,
+    inputs: ExampleOptions,
     /// Give each kernel its own row, in the order they run
     #[arg(long)]
     in_order: bool,
@@ -113,10 +113,10 @@ fn least_times(function: &mut Function, runs: usize) -> Result<Vec<KernelTime>> 
 
 impl Profile {
     pub fn execute(&self) -> Result<()> {
-        let model = self.model.load_supported()?;
-        let read = self.inputs.files(model.signature()).chain([self.model.file()]);
+        let (whole, model) = self.model.load_whole_and_function()?;
+        let read = self.inputs.given.files(model.signature()).chain([self.model.file()]);
         vitric_io::check_apart(read, self.trace.iter().chain(&self.html))?;
-        let arrays = self.inputs.read_or_make_up(model.signature())?;
+        let arrays = self.inputs.read_or_make_up(&whole, &model)?;
         let mut function = self.target.compile(&model, &self.target.open_quietly()?)?.instantiate()?;
         let device = function.device().clone();
         function.call(&inputs::arguments(&arrays)?)?;

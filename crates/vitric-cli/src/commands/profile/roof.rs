@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use vitric::{Device, KernelTime, LoadOptions, Model, Result};
 
-use crate::files::inputs;
+use crate::files::{inputs, made_up};
 
 /// A size that takes this long is not doubled again.
 const ENOUGH: Duration = Duration::from_millis(10);
@@ -20,7 +20,7 @@ pub struct Roof {
 fn time(device: &Device, mlir: String, work: fn(&KernelTime) -> u64) -> Result<(u64, Duration)> {
     let model = Model::from_mlir(mlir, &LoadOptions::default())?;
     let mut function = model.compile(&device.named())?.instantiate()?;
-    function.call(&inputs::arguments(&inputs::made_up(model.signature())?)?)?;
+    function.call(&inputs::arguments(&made_up::inputs(&model, &[])?)?)?;
     let kernels = super::least_times(&mut function, 3)?;
     Ok((kernels.iter().map(work).sum(), kernels.iter().map(|kernel| kernel.time).sum()))
 }
