@@ -43,7 +43,7 @@ def main(vitric: str, folders: list[str]) -> None:
     files = [path for folder in folders for path in sorted(Path(folder).rglob("*"))]
     with tempfile.TemporaryDirectory() as scratch:
         for path in files:
-            if path.suffix not in (".pt2", ".mlir", ".tosa", ".vitric") or path.stat().st_size > 1 << 20:
+            if path.suffix not in (".pt2", ".onnx", ".mlir", ".tosa", ".vitric") or path.stat().st_size > 1 << 20:
                 continue
             add_file(path)
             for command, suffix in ("compile --neutral", ".vitric"), ("lower", ".tosa"), ("lower", ".json"):

@@ -110,6 +110,15 @@ impl Graph {
         self.0.default_function().ok()?.functions().next().map(|(name, _)| name.into())
     }
 
+    /// Each dynamic size of the default function that has a name in the source model, with that.
+    fn size_names(&self) -> Vec<(&str, &str)> {
+        self.0.signature().dynamic_sizes().iter().filter_map(|size| Some((size.name(), size.label()?))).collect()
+    }
+
+    fn with_size_names(&self, names: Vec<std::collections::HashMap<String, String>>) -> Self {
+        Self(self.0.clone().with_size_names(&names))
+    }
+
     /// The operators that vitric has no rule for, or none for their arguments.
     fn lacking(&self) -> Vec<&str> {
         self.0.lacking()

@@ -14,11 +14,11 @@ pub fn report(report: QuantizeReport) -> Report {
 }
 
 #[derive(FromPyObject)]
-pub struct Settings(String, Option<String>, Option<usize>, Vec<String>);
+pub struct Settings(String, Option<String>, Option<usize>, Vec<String>, Option<String>);
 
 impl Settings {
     pub fn options(self) -> PyResult<QuantizeOptions> {
-        let Self(weights, activations, group, skipped) = self;
+        let Self(weights, activations, group, skipped, calibrated) = self;
         let wrong = |expected: &str, got: &str| PyValueError::new_err(format!("expected {expected}, got {got:?}"));
         let weights = match weights.as_str() {
             "int8" => Weights::Int8,
@@ -33,6 +33,7 @@ impl Settings {
         };
         let options =
             group.into_iter().fold(QuantizeOptions::new(weights).activations(activations), QuantizeOptions::group);
+        let options = calibrated.into_iter().fold(options, QuantizeOptions::calibrated_function);
         Ok(skipped.into_iter().fold(options, QuantizeOptions::skip))
     }
 }

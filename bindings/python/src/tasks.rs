@@ -46,7 +46,10 @@ impl<T: Send> Shared<T> {
 
     fn resume<R: Send>(&self, py: Python<'_>, job: u64, work: impl FnOnce(&mut T) -> Result<R> + Send) -> PyResult<R> {
         let stale = "a later call on the same object has ended this stream; make an object for each that runs at once";
-        self.locked(py, |(task, jobs)| if *jobs == job { work(task) } else { Err(Error::new(ErrorKind::Argument, stale)) })
+        self.locked(
+            py,
+            |(task, jobs)| if *jobs == job { work(task) } else { Err(Error::new(ErrorKind::Argument, stale)) },
+        )
     }
 }
 
@@ -75,7 +78,13 @@ impl TextGenerator {
     }
 
     /// Gives the job's number, the tokens of the prompt, and how many of them the cache had.
-    fn start(&self, py: Python<'_>, prompt: Prompt, raw: bool, fields: SamplingFields) -> PyResult<(u64, usize, usize)> {
+    fn start(
+        &self,
+        py: Python<'_>,
+        prompt: Prompt,
+        raw: bool,
+        fields: SamplingFields,
+    ) -> PyResult<(u64, usize, usize)> {
         let (max_tokens, temperature, top_k, top_p, repetition_penalty, seed) = fields;
         let sampling = Sampling { max_tokens, temperature, top_k, top_p, repetition_penalty, seed };
         let mut counts = (0, 0);

@@ -11,9 +11,7 @@ from ._errors import Error, UnsupportedError
 from ._hub import export
 
 
-def _export(
-    source: Path, output: Path, weights: Any, activations: Any, context: int | None
-) -> tuple[str, bool] | None:
+def _export(source: Path, output: Path, weights: Any, activations: Any, context: int | None) -> tuple[str, bool] | None:
     """Gives the message of a failure, and whether that is of something unsupported."""
     warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
     try:

@@ -155,7 +155,9 @@ def backend(
     settings: dict[str, Any] = {"tune": str(mode).startswith("max-autotune"), **(options or {})}
     freeze = settings.pop("freeze", False)
     if unknown := settings.keys() - set(Target._fields):
-        raise ValueError(f"expected the options device, threads, precision, tune, fallback and freeze, got {sorted(unknown)}")
+        raise ValueError(
+            f"expected the options device, threads, precision, tune, fallback and freeze, got {sorted(unknown)}"
+        )
     target = Target(**settings)
     target.open()
     return _Runner(graph, target, freeze).__call__

@@ -66,15 +66,29 @@ def _saving(name: str) -> Iterator[None]:
         raise UnsupportedError(f"{name}: PyTorch cannot save the exported program: {summary(error)}") from error
 
 
+def _size_names(program: Any) -> dict[str, str]:
+    """The name of each `Dim`, by the axis of an input that has it. A program knows those only until it is saved."""
+    names = {}
+    for node in program.graph.find_nodes(op="placeholder"):
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if isinstance(size, torch.SymInt):
+                sizes = size.node.shape_env
+                for source in sizes.var_to_sources.get(size.node.expr, ()):
+                    place = source.name() if callable(source.name) else source.name
+                    if (name := sizes.source_name_to_debug_name.get(place, "")).isidentifier():
+                        names[f"{node.name}.shape[{axis}]"] = name
+    return names
+
+
 def read(program: Any, name: str, fallback: bool = False) -> _native.Graph:
     return get_past(program, lambda program: _read_as_it_is(program, name), fallback)
 
 
 def _read_as_it_is(program: Any, name: str) -> _native.Graph:
-    program, file = _savable(program), io.BytesIO()
+    savable, file = _savable(program), io.BytesIO()
     with _saving(name):
-        torch.export.save(program, file)
-    return _native.Graph.from_bytes(file.getvalue(), name)
+        torch.export.save(savable, file)
+    return _native.Graph.from_bytes(file.getvalue(), name).with_size_names([_size_names(program)])
 
 
 def read_programs(programs: Mapping[str, Any], share_state: bool) -> _native.Graph:
@@ -90,7 +104,8 @@ def read_programs(programs: Mapping[str, Any], share_state: bool) -> _native.Gra
         path = Path(folder, "programs.pt2")
         with _saving(path.stem):
             package_pt2(path, exported_programs=savable)
-        return _native.Graph.load(path, True, False, share_state, None)
+        graph = _native.Graph.load(path, True, False, share_state, None)
+    return graph.with_size_names([_size_names(programs[name]) for name, _ in graph.functions()])
 
 
 def _with_plain_weights(module: Any) -> Any:
@@ -102,7 +117,9 @@ def _with_plain_weights(module: Any) -> Any:
     return unwrap_tensor_subclass_parameters(copy.deepcopy(module, shared))
 
 
-def export(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any, fallback: bool) -> _native.Graph:
+def export(
+    module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any, fallback: bool
+) -> _native.Graph:
     if isinstance(module, torch.export.ExportedProgram):
         return read(module, "program", fallback)
     register_dynamic_cache()

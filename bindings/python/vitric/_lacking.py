@@ -66,7 +66,7 @@ def _is_pure(operator: Any) -> bool:
 
 
 def get_past(program: Any, read: Callable[[Any], _native.Graph], fallback: bool) -> _native.Graph:
-    """Reads a program. If something stays lacking, the graph is that of the program as it was, whose refusal says so."""
+    """Reads a program. If something stays lacking, the graph is of the program as it was, whose refusal says so."""
     first = graph = read(program)
     for _ in range(_ROUNDS):
         operators = _lacking(program, graph)

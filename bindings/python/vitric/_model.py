@@ -106,7 +106,8 @@ class Model(Function):
 
         Args:
             weights: `int4` has a scale for each group, and leaves filters and embeddings at 8 bits.
-            activations: `dynamic` finds their scales in each call, and `static` in the calibration. `None` keeps floats.
+            activations: `dynamic` finds their scales in each call, and `static` in the calibration.
+                `None` keeps floats.
             calibration: For each call a tuple of arguments, a dict of them, or the only one.
             group: How many neighbouring weights share a scale: a multiple of 32.
             skip: Layers or modules to leave as floats.
@@ -115,7 +116,7 @@ class Model(Function):
             self._bind((), dict(call)) if isinstance(call, Mapping) else self._bind(_as_tuple(call), {})
             for call in calibration
         ]
-        settings = (weights, activations, group, [skip] if isinstance(skip, str) else list(skip))
+        settings = (weights, activations, group, [skip] if isinstance(skip, str) else list(skip), None)
         graph, (text, before, after, outputs, layers) = self._graph.quantize(settings, calls)
         report = QuantizeReport(before, after, dict(outputs), tuple(LayerError(*layer) for layer in layers), text)
         return Model(graph, self._target), report

@@ -53,7 +53,7 @@ class State(Mapping[str, Any]):
             self._state.write_all(list(values.items()))
 
     def seed(self, seed: int) -> None:
-        """Starts the model's random numbers afresh from a seed, which is 0 at first. They are the same on any device."""
+        """Starts the model's random numbers afresh from a seed, which is 0 at first. All devices draw alike."""
         self._state.seed(seed)
 
     def reset(self) -> None:

@@ -132,7 +132,9 @@ class Embedder(_Task):
         """
         vectors, cut, limit = self._native.embed([texts] if isinstance(texts, str) else list(texts), progress)
         if cut:
-            message = f"cut {len(cut)} of {len(vectors)} texts to the model's {limit} tokens, first that at index {cut[0]}"
+            message = (
+                f"cut {len(cut)} of {len(vectors)} texts to the model's {limit} tokens, first that at index {cut[0]}"
+            )
             warnings.warn(message, stacklevel=2)
         return vectors[0] if isinstance(texts, str) else vectors
 

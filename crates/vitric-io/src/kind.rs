@@ -179,7 +179,10 @@ pub fn explain_folder(folder: &Path) -> String {
     let has = |name: &str| folder.join(name).exists();
     if has("onnx") || has("model.onnx") {
         "it is a folder with ONNX files; name one of them or, for a language model, give it to `vitric generate`".into()
-    } else if ["config.json", "model_index.json", "model.safetensors", "pytorch_model.bin", "snapshots"].into_iter().any(has) {
+    } else if ["config.json", "model_index.json", "model.safetensors", "pytorch_model.bin", "snapshots"]
+        .into_iter()
+        .any(has)
+    {
         format!("it is a Hugging Face folder, which holds weights and no graph; {}", hugging_face_step())
     } else if has("saved_model.pb") {
         format!("it is a TensorFlow SavedModel; convert it to TOSA, or export a PyTorch model with {EXPORT}")

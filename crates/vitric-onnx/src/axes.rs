@@ -92,6 +92,11 @@ impl Axes {
         };
         let before = product(&|axis| chosen.is_at_least(axis + 1));
         let after = product(&|axis| Dim::from(axis).is_at_least(chosen + 1));
-        (x.reshape(x.shape_splicing(0..self.rank, &call.plain(vec![before, product(&|axis| self.has(axis)), after]))), 1)
+        (
+            x.reshape(
+                x.shape_splicing(0..self.rank, &call.plain(vec![before, product(&|axis| self.has(axis)), after])),
+            ),
+            1,
+        )
     }
 }

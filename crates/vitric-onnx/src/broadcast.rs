@@ -12,7 +12,8 @@ use crate::sizes::single;
 
 impl<'a> Call<'a, '_> {
     fn is_chosen(&self, size: &Dim) -> bool {
-        let is_of_input = matches!(size.as_atom(), Some(&Atom::Symbol { id, .. }) if (id as usize) < self.reader.input_symbols);
+        let is_of_input =
+            matches!(size.as_atom(), Some(&Atom::Symbol { id, .. }) if (id as usize) < self.reader.input_symbols);
         is_of_input || self.is_given(size)
     }
 

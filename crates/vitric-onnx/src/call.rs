@@ -60,7 +60,9 @@ impl<'a> Call<'a, '_> {
     pub fn input<T: FromInput<'a>>(&self, position: usize, name: &str) -> Result<T> {
         let rest = self.inputs.get(position..).unwrap_or_default();
         let bound = match (rest.first(), self.find(name)) {
-            (None | Some(Item::Absent), Some(attribute)) => T::from_inputs(&[Item::Tensor(self.as_constant(attribute)?)]),
+            (None | Some(Item::Absent), Some(attribute)) => {
+                T::from_inputs(&[Item::Tensor(self.as_constant(attribute)?)])
+            }
             _ => T::from_inputs(rest),
         };
         bound.map_err(|error| error.at(format_args!("input `{name}`")))

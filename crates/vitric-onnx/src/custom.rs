@@ -20,7 +20,10 @@ impl<'a> Call<'a, '_> {
             let named = || self.reader.named_sizes.get(dimension.dim_param.as_str()).cloned();
             dimension.dim_value.filter(|&size| size >= 0).map(Dim::new).or_else(named)
         };
-        Some(Type::new(dtype(ty.elem_type.into()).ok()?, ty.shape.as_ref()?.dim.iter().map(size).collect::<Option<_>>()?))
+        Some(Type::new(
+            dtype(ty.elem_type.into()).ok()?,
+            ty.shape.as_ref()?.dim.iter().map(size).collect::<Option<_>>()?,
+        ))
     }
 
     pub fn registered(&self) -> Result<Vec<Item<'a>>> {
@@ -48,7 +51,8 @@ impl<'a> Call<'a, '_> {
             };
             named.insert(name.into(), value);
         }
-        let undeclared = |name| error!(Unsupported, "the file must declare the type of `{name}`, in sizes that its inputs have");
+        let undeclared =
+            |name| error!(Unsupported, "the file must declare the type of `{name}`, in sizes that its inputs have");
         let results = self.node.output.iter().map(|name| self.declared_type(name).ok_or_else(|| undeclared(name)));
         let custom = Custom {
             name: self.node.operator(),

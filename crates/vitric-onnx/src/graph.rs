@@ -83,7 +83,8 @@ impl<'a, 's> Scope<'a, 's> {
 
 impl<'a> Reader<'a> {
     pub fn new(cx: &'a Context, model: &'a Model, files: &'a dyn Files) -> Self {
-        let functions = model.functions.iter().map(|it| ((proto::domain(&it.domain), &it.name[..], &it.overload[..]), it));
+        let functions =
+            model.functions.iter().map(|it| ((proto::domain(&it.domain), &it.name[..], &it.overload[..]), it));
         Self {
             cx,
             files,
@@ -103,7 +104,8 @@ impl<'a> Reader<'a> {
     }
 
     pub fn constant(&self, stored: &proto::Tensor) -> Result<Tensor<'a>> {
-        let decoded = weights::decode(stored, self.files).map_err(|error| error.at(format_args!("tensor `{}`", stored.name)))?;
+        let decoded =
+            weights::decode(stored, self.files).map_err(|error| error.at(format_args!("tensor `{}`", stored.name)))?;
         let constant = self.cx.tensor(self.cx.build(|b| b.constant(decoded)));
         if stored.data_type == weights::UINT4 {
             self.mark_unsigned_nibbles(constant);
@@ -120,11 +122,17 @@ impl<'a> Reader<'a> {
     }
 
     /// Lowers a graph, given the values of its inputs, and gives those of its outputs.
-    pub fn graph(&self, graph: &'a Graph, inputs: Vec<(&'a str, Item<'a>)>, outer: &Scope<'a, '_>) -> Result<Vec<Item<'a>>> {
+    pub fn graph(
+        &self,
+        graph: &'a Graph,
+        inputs: Vec<(&'a str, Item<'a>)>,
+        outer: &Scope<'a, '_>,
+    ) -> Result<Vec<Item<'a>>> {
         ensure!(graph.sparse_initializer.is_empty(), Unsupported, "sparse weights; save the model with dense ones");
         let results = graph.output.iter().map(|output| output.name.as_str()).collect_vec();
         let nodes = order::sorted(&graph.node, &results)?;
-        let read: HashSet<&str> = nodes.iter().flat_map(|node| order::reads(node)).chain(results.iter().copied()).collect();
+        let read: HashSet<&str> =
+            nodes.iter().flat_map(|node| order::reads(node)).chain(results.iter().copied()).collect();
         let mut names = HashMap::new();
         for weight in graph.initializer.iter().filter(|weight| read.contains(weight.name.as_str())) {
             names.insert(weight.name.as_str(), Item::Tensor(self.constant(weight)?));
@@ -142,7 +150,11 @@ impl<'a> Reader<'a> {
     }
 
     fn nodes(&self, nodes: Vec<&'a Node>, results: &[&str], mut scope: Scope<'a, '_>) -> Result<Vec<Item<'a>>> {
-        ensure!(scope.depth <= DEEPEST, Unsupported, "subgraphs and functions that are nested more than {DEEPEST} deep");
+        ensure!(
+            scope.depth <= DEEPEST,
+            Unsupported,
+            "subgraphs and functions that are nested more than {DEEPEST} deep"
+        );
         // Exporters repeat themselves, and two sizes that depend on data are known to be equal only if they are one.
         let mut computed: HashMap<Computation, Vec<Item<'a>>> = HashMap::new();
         let around = self.cx.build(|b| b.origin.clone());
@@ -211,7 +223,8 @@ impl<'a> Reader<'a> {
         let outputs = outputs?;
         let wanted = call.node.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         ensure!(wanted <= outputs.len(), Unsupported, "{wanted} outputs, where vitric has {}", outputs.len());
-        let folded = |output| if let Item::Tensor(tensor) = output { Item::Tensor(self.folded(tensor)) } else { output };
+        let folded =
+            |output| if let Item::Tensor(tensor) = output { Item::Tensor(self.folded(tensor)) } else { output };
         Ok(outputs.into_iter().map(folded).collect())
     }
 
@@ -232,5 +245,10 @@ impl<'a> Reader<'a> {
 /// PyTorch's first exporter names a node after its module: `/encoder/layer.0/MatMul`.
 fn origin(node: &Node) -> Arc<Origin> {
     let path = node.name.strip_prefix('/').and_then(|name| name.rsplit_once('/')).map_or("", |(path, _)| path);
-    Arc::new(Origin { operator: node.operator(), name: node.label().into(), module: path.replace('/', "."), ..Origin::default() })
+    Arc::new(Origin {
+        operator: node.operator(),
+        name: node.label().into(),
+        module: path.replace('/', "."),
+        ..Origin::default()
+    })
 }

@@ -28,7 +28,8 @@ pub fn read(bytes: Bytes, files: &dyn Files) -> Result<Import> {
         bail!(File, "the file holds no ONNX graph with an output; download or export it again")
     };
     let opset = version_of(&model.opset_import, "").map_or(String::new(), |version| format!(" opset {version}"));
-    let producer = if model.producer_name.is_empty() { String::new() } else { format!(", from {}", model.producer_name) };
+    let producer =
+        if model.producer_name.is_empty() { String::new() } else { format!(", from {}", model.producer_name) };
     let mut import = Import { format: format!("ONNX{opset}{producer}"), ..Import::default() };
 
     let cx = Context::default();

@@ -8,7 +8,9 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use vitric_build::Tensor;
-use vitric_ir::{Atom, Binary, Compare, Coordinate, DType, Dim, Node, Op, Result, Rounding, Scalar, Unary, Value, bail, ensure};
+use vitric_ir::{
+    Atom, Binary, Compare, Coordinate, DType, Dim, Node, Op, Result, Rounding, Scalar, Unary, Value, bail, ensure,
+};
 
 use crate::call::Call;
 use crate::graph::Reader;
@@ -24,7 +26,11 @@ enum Element {
     /// A size over a power of two. That is 1 for an integer, and for a float the quotient is exact.
     Ratio(Dim, i64),
     /// Only a call knows it: it is so far into this value. `is_given` says that the caller's small inputs decide it.
-    Data { value: Value, position: usize, is_given: bool },
+    Data {
+        value: Value,
+        position: usize,
+        is_given: bool,
+    },
 }
 
 /// What a symbol is read from.
@@ -139,7 +145,9 @@ fn on_sizes(op: &Op, operands: &[Element], from: DType) -> Option<Element> {
         Op::Unary(Unary::Ceil) => (a.div_ceil(scale), 1),
         Op::Cast(DType::Bool, _) => (Dim::ONE - a.is_equal(&Dim::ZERO), 1),
         Op::Cast(to, _) if is_wide(*to) && to.is_float() => (a, scale),
-        Op::Cast(to, Rounding::Truncate) if is_wide(*to) => (if scale == 1 { a } else { truncated(&a, &scale.into()) }, 1),
+        Op::Cast(to, Rounding::Truncate) if is_wide(*to) => {
+            (if scale == 1 { a } else { truncated(&a, &scale.into()) }, 1)
+        }
         _ => return None,
     };
     match scale {
@@ -175,7 +183,8 @@ struct Known {
 impl Known {
     fn at(&self, coordinates: impl IntoIterator<Item = i64>) -> Option<Element> {
         let mut places = coordinates.into_iter().zip(&self.shape);
-        let position = places.try_fold(0, |before, (at, &size)| (0..size as i64).contains(&at).then(|| before * size + at as usize));
+        let position = places
+            .try_fold(0, |before, (at, &size)| (0..size as i64).contains(&at).then(|| before * size + at as usize));
         self.elements.get(position?).cloned()
     }
 
@@ -215,7 +224,10 @@ fn element(op: &Op, operands: &[Known], at: &[i64]) -> Option<Element> {
         Op::Reduce { combine, axes } if operands[0].dtype.is_integer() || operands[0].dtype == DType::Bool => {
             let Known { dtype, shape, elements } = &operands[0];
             let is_among = |position: &usize| {
-                coordinates(*position, shape).iter().enumerate().all(|(axis, own)| axes.contains(&axis) || *own == at[axis])
+                coordinates(*position, shape)
+                    .iter()
+                    .enumerate()
+                    .all(|(axis, own)| axes.contains(&axis) || *own == at[axis])
             };
             let mut terms = (0..elements.len()).filter(is_among).map(|position| elements[position].clone());
             let first = terms.next()?;
@@ -243,7 +255,8 @@ impl<'a> Reader<'a> {
             return Some(Known { dtype: ty.dtype, shape, elements });
         }
         let node = self.cx.build(|b| b.producer(value).filter(|node| node.regions.is_empty()).cloned());
-        let operands = |node: &Node| node.operands.iter().map(|&operand| self.evaluate(operand)).collect::<Option<Vec<_>>>();
+        let operands =
+            |node: &Node| node.operands.iter().map(|&operand| self.evaluate(operand)).collect::<Option<Vec<_>>>();
         let operands = node.as_ref().and_then(operands);
         let from_data = |element: &Element| matches!(element, Element::Data { is_given: false, .. });
         let is_given = match &operands {
@@ -257,7 +270,8 @@ impl<'a> Reader<'a> {
                 other => Some(other),
             },
         };
-        let elements = (0..count).map(|position| evaluated(position).unwrap_or(Element::Data { value, position, is_given }));
+        let elements =
+            (0..count).map(|position| evaluated(position).unwrap_or(Element::Data { value, position, is_given }));
         let elements: Rc<[Element]> = elements.collect();
         self.knowledge.borrow_mut().elements.insert(value, elements.clone());
         Some(Known { dtype: ty.dtype, shape, elements })
@@ -288,7 +302,9 @@ impl<'a> Call<'a, '_> {
         self.cx.status()?;
         let clamped = |number: Scalar| Dim::new(number.int().clamp(-HUGE, HUGE));
         let Some(known) = self.reader.evaluate(x.value) else {
-            let Some(numbers) = self.reader.numbers(x) else { bail!(Unsupported, "a list of sizes or axes of type {}", x.ty()) };
+            let Some(numbers) = self.reader.numbers(x) else {
+                bail!(Unsupported, "a list of sizes or axes of type {}", x.ty())
+            };
             return Ok(numbers.into_iter().map(clamped).collect());
         };
         let size = |element: &Element| match *element {

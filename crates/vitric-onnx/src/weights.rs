@@ -63,7 +63,8 @@ fn external(tensor: &proto::Tensor, length: usize, files: &dyn Files) -> Result<
     let (file, offset, stated) = (files.external(location)?, number("offset", 0)?, number("length", length)?);
     ensure!(stated == length, File, "its external data has {stated} bytes, and its type needs {length}");
     let end = offset.checked_add(length).filter(|&end| end <= file.len());
-    let short = || error!(File, "`{location}` ends after {} bytes, before the tensor does; download it again", file.len());
+    let short =
+        || error!(File, "`{location}` ends after {} bytes, before the tensor does; download it again", file.len());
     Ok(file.slice(offset..end.ok_or_else(short)?))
 }
 

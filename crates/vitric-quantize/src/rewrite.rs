@@ -54,9 +54,13 @@ fn look_up(b: &mut Builder, gather: &Op, index: Value, table: &Quantised, dtype:
     let Op::Gather { shape, coordinates } = gather else { unreachable!("an embedding is a gather") };
     let [levels, scales] = [&table.levels, &table.scales].map(|tensor| b.constant(tensor.clone()));
     let levels = b.op(gather.clone(), &[levels, index])?;
-    let shape = [&shape[..shape.len() - 1], &[Dim::ONE]].concat();
-    let coordinates = vec![coordinates[0].clone(), Coordinate::Mapped(Dim::ZERO)];
+    let (shape, group) = match (table.format.group, Dim::vars(shape).pop()) {
+        (Some(length), Some(column)) => (shape.clone(), column / length),
+        _ => ([&shape[..shape.len() - 1], &[Dim::ONE]].concat(), Dim::ZERO),
+    };
+    let coordinates = vec![coordinates[0].clone(), Coordinate::Mapped(group)];
     let scales = b.op(Op::Gather { shape, coordinates }, &[scales, index])?;
+    let scales = b.cast(scales, DType::F32)?;
     dequantised(b, levels, scales, dtype)
 }
 

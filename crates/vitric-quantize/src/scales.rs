@@ -33,8 +33,9 @@ impl Format {
     pub fn of(users: &[&Layer], settings: &Settings) -> Self {
         let is_linear = users.iter().all(|layer| layer.kind == Kind::Linear);
         let group = settings.group.or(settings.four_bits.then_some(BLOCK));
-        let group = group.filter(|&group| is_linear && users[0].weights.row_length().is_multiple_of(group));
-        Self { four_bits: settings.four_bits && group.is_some(), group }
+        let has_rows = users.iter().all(|layer| layer.kind != Kind::Convolution);
+        let group = group.filter(|&group| has_rows && users[0].weights.row_length().is_multiple_of(group));
+        Self { four_bits: settings.four_bits && is_linear && group.is_some(), group }
     }
 
     /// The least and the greatest level.

@@ -129,7 +129,7 @@ pub fn supported_operators() -> Vec<String> {
 }
 
 impl Model {
-    /// Reads a `.pt2` file that `torch.export.save` or `package_pt2` wrote, a TOSA graph whose name ends in `.tosa`,
+    /// Reads a `.pt2` file that `torch.export.save` or `package_pt2` wrote, an ONNX model, a TOSA graph whose name ends in `.tosa`,
     /// `.json` or `.mlir`, an `.mlir` file of the Torch dialect, or a `.vitric` file.
     ///
     /// The model does not depend on the file afterwards. It keeps a copy of a large one in a temporary file, so that
@@ -154,7 +154,7 @@ impl Model {
         Self::new(contents, NAMELESS, options)
     }
 
-    /// Reads a `.vitric` or `.pt2` file that is in memory. The model keeps `bytes`, and does not copy its weights out
+    /// Reads a `.vitric`, `.pt2` or `.onnx` file that is in memory. The model keeps `bytes`, and does not copy its weights out
     /// of them.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static, options: &LoadOptions) -> Result<Self> {
         Self::new(format::read_bytes(Bytes::from_owner(bytes), Path::new(""), options)?, NAMELESS, options)
@@ -182,10 +182,10 @@ impl Model {
         Self::new(contents, &self.name, &LoadOptions::default().level(self.level))
     }
 
-    /// A model that takes what the default function takes, and gives the outputs of `graph`.
-    pub(crate) fn probe(&self, graph: Graph) -> Result<Self> {
+    /// A model that takes what one of its functions takes, and gives the outputs of `graph`.
+    pub(crate) fn probe(&self, function: usize, graph: Graph) -> Result<Self> {
         let result = vitric_ir::Tree::Tuple(Vec::new());
-        let structure = self.main()?.import.structure.clone();
+        let structure = self.functions[function].import.structure.clone();
         let structure = structure.map(|own| vitric_ir::Structure { result, number_outputs: Vec::new(), ..own });
         let import = Import { graph, structure, ..Import::default() };
         Self::new(format::single(DEFAULT_FUNCTION, import, None)?, &self.name, &LoadOptions::default())

@@ -22,13 +22,19 @@ struct Files<'a> {
 /// that is allowed as well as the model's own.
 fn locate(model: &Path, location: &str) -> Result<PathBuf> {
     const OUTSIDE: &str = "lies outside the model's folder; copy it there, and give the model its plain name";
-    let is_below = Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    let is_below =
+        Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     ensure!(is_below, File, "the external data `{location}` {OUTSIDE}");
     let named = std::path::absolute(model).map_err(unreadable)?;
-    let missing = |cause| error!(File, "the external data `{location}` cannot be read ({cause}); put it beside the model");
+    let missing =
+        |cause| error!(File, "the external data `{location}` cannot be read ({cause}); put it beside the model");
     let real = named.with_file_name(location).canonicalize().map_err(missing)?;
     let folders = [named.with_file_name(".").canonicalize(), named.canonicalize().map(|real| real.with_file_name(""))];
-    ensure!(folders.iter().flatten().any(|folder| real.starts_with(folder)), File, "the external data `{location}` {OUTSIDE}");
+    ensure!(
+        folders.iter().flatten().any(|folder| real.starts_with(folder)),
+        File,
+        "the external data `{location}` {OUTSIDE}"
+    );
     ensure!(real.is_file(), File, "the external data `{location}` is not a plain file");
     Ok(real)
 }

@@ -39,6 +39,7 @@ pub struct QuantizeOptions {
     activations: Activations,
     group: Option<usize>,
     skipped: Vec<String>,
+    calibrated: Option<String>,
     progress: Option<Arc<dyn Fn(usize, usize) + Send + Sync>>,
 }
 
@@ -71,7 +72,14 @@ pub struct LayerError {
 impl QuantizeOptions {
     /// For these weights, and activations that stay floats.
     pub fn new(weights: Weights) -> Self {
-        Self { weights, activations: Activations::Floats, group: None, skipped: Vec::new(), progress: None }
+        Self {
+            weights,
+            activations: Activations::Floats,
+            group: None,
+            skipped: Vec::new(),
+            calibrated: None,
+            progress: None,
+        }
     }
 
     /// Sets what activations become.
@@ -93,6 +101,14 @@ impl QuantizeOptions {
     #[must_use]
     pub fn skip(mut self, name: impl Into<String>) -> Self {
         self.skipped.push(name.into());
+        self
+    }
+
+    /// Names the function that the calibration inputs are for, if that is not the default one. The others share its
+    /// weights.
+    #[must_use]
+    pub fn calibrated_function(mut self, name: impl Into<String>) -> Self {
+        self.calibrated = Some(name.into());
         self
     }
 
@@ -150,7 +166,7 @@ impl Runner for Calibration<'_> {
     }
 
     fn run(&self, graph: Graph, visit: Visitor) -> Result<()> {
-        let mut function = self.model.probe(graph)?.compile(&self.device)?.instantiate()?;
+        let mut function = self.model.probe(self.function.unwrap_or(0), graph)?.compile(&self.device)?.instantiate()?;
         self.calls.iter().enumerate().try_for_each(|(number, arguments)| {
             let outputs = function.call(arguments);
             let tensors =
@@ -211,8 +227,8 @@ impl Model {
     ) -> Result<(Self, QuantizeReport)> {
         self.check_supported()?;
         check_numbers(calibration)?;
-        let default = || crate::model::find(self.functions().map(|(name, _)| name), None);
-        let function = (!calibration.is_empty()).then(default).transpose()?;
+        let chosen = || crate::model::find(self.functions().map(|(name, _)| name), options.calibrated.as_deref());
+        let function = (!calibration.is_empty()).then(chosen).transpose()?;
         let runner =
             Calibration { model: self, device: Device::open(DeviceId::Cpu)?, calls: calibration, function, options };
         let settings = Settings {

@@ -1,9 +1,13 @@
-//! The shapes of all of a call's inputs, from those of some, or from the values of dynamic sizes.
+//! Dynamic sizes by name, and the shapes of a call's inputs that follow from them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use vitric_ir::{Atom, Dim, Result, bail, ensure};
 
-use crate::Model;
+use crate::model::Definition;
+use crate::{Model, Signature};
 
 /// The dynamic sizes in `size` that have no value yet.
 fn open_sizes(size: &Dim, values: &[Option<i64>]) -> Vec<usize> {
@@ -22,6 +26,20 @@ fn evaluate(size: &Dim, values: &[Option<i64>]) -> i64 {
 }
 
 impl Model {
+    /// For vitric's own bindings: for each function, new names for some of its dynamic sizes, by their old ones.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_size_names(mut self, names: &[HashMap<String, String>]) -> Self {
+        for (function, names) in self.functions.iter_mut().zip(names).filter(|(_, names)| !names.is_empty()) {
+            let mut import = function.import.clone();
+            import.size_names.values_mut().for_each(|name| *name = names.get(name).unwrap_or(name).clone());
+            let signature = Arc::new(Signature::of(function.signature.name().into(), &import));
+            let (name, position) = (function.name.clone(), function.position);
+            *function = Arc::new(Definition { name, import, signature, position });
+        }
+        self
+    }
+
     /// For vitric's own commands, which make inputs up: the shape of each input of the default function and, if it is
     /// an integer that has been decided, its value.
     ///

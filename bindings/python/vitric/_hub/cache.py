@@ -87,7 +87,10 @@ class Decoder:
         numbers |= {"source_length": (7, Dim.DYNAMIC)} if source_varies else {}
         several = (torch.zeros(5, dtype=torch.int64), {0: Dim("tokens", min=2, max=self.context)})
         one = (torch.zeros(1, dtype=torch.int64), None)
-        return {"prefill": trace(step, {"tokens": several, **numbers}), "decode": trace(step, {"tokens": one, **numbers})}
+        return {
+            "prefill": trace(step, {"tokens": several, **numbers}),
+            "decode": trace(step, {"tokens": one, **numbers}),
+        }
 
 
 class Function(nn.Module):

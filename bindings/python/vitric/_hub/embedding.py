@@ -94,7 +94,10 @@ class Embedding(Task):
         if self.prefix and not pooling.get("include_prompt", True):
             raise UnsupportedError("it leaves its prompt out of the pooling, which vitric cannot do")
 
-        model, self.tokenizer = load_model(AutoModel, source, subfolder=folder), load_tokenizer(source, subfolder=folder)
+        model, self.tokenizer = (
+            load_model(AutoModel, source, subfolder=folder),
+            load_tokenizer(source, subfolder=folder),
+        )
         encoder = model.get_encoder() if model.config.is_encoder_decoder else model
         self.module = _Embed(encoder, pooling, after).eval().requires_grad_(False)
         positions = getattr(model.config, "max_position_embeddings", None) or 512

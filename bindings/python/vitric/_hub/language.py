@@ -54,6 +54,7 @@ class _Encode(Function):
 
 class Language(Task):
     key = "text"
+    group = 32
 
     def __init__(self, source: str, has_encoder: bool, context: int | None) -> None:
         self.model = load_model(AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM, source)
@@ -71,6 +72,13 @@ class Language(Task):
         decoder = Decoder(self.model, self.context, self.example, self.context)
         tokens = (self.example[0].clone(), {0: Dim("tokens", min=1, max=self.context)})
         return {"encode": trace(_Encode(decoder), {"tokens": tokens}), **decoder.programs(source_varies=True)}
+
+    def calibration(self) -> tuple[str | None, list[tuple[Any, ...]]]:
+        """Which channels are large depends little on the text, so random tokens do nearly as well as any."""
+        if self.has_encoder:
+            return None, []
+        tokens = torch.randint(self.tokenizer.vocab_size, (16, 32), generator=torch.Generator().manual_seed(0))
+        return "prefill", [(row, 0, len(row)) for row in tokens]
 
     def settings(self) -> dict[str, Any]:
         special = self.tokenizer.special_tokens_map.items()
@@ -98,7 +106,7 @@ class Language(Task):
             prompt = self.tokenizer(_PROMPT, return_tensors="pt")
         length = prompt.input_ids.shape[1]
         if length + _NEW_TOKENS > self.context:
-            raise UnsupportedError(f"a context of {self.context} has no room for even a short prompt; raise it")
+            raise UnsupportedError(f"a context of {self.context} is too short to check it; give one of {2 * length}")
         expected = self.model.generate(
             input_ids=prompt.input_ids,
             attention_mask=torch.ones_like(prompt.input_ids),

@@ -141,7 +141,9 @@ class Pictures(Task):
         examples = {"picture": (picture, {0: Dim("rows", min=1), 1: Dim("columns", min=1)})}
         varying = None if is_fixed or self.recipe.crop else {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
         return {
-            "prepare": trace(_Prepare(self.recipe), {**examples, "height": (sizes[0], size), "width": (sizes[1], size)}),
+            "prepare": trace(
+                _Prepare(self.recipe), {**examples, "height": (sizes[0], size), "width": (sizes[1], size)}
+            ),
             "model": trace(self.module, {"pixel_values": (pixels, varying)}),
         }
 
@@ -166,4 +168,6 @@ class Pictures(Task):
             got = torch.as_tensor(_native.prepare_picture(graph, (picture.numpy().tobytes(), width, height)))
             expected = self._processed(picture)
             if got.shape != expected.shape or (got - expected).abs().max() > _LEVELS * level:
-                raise differs(f"it prepares a picture of {width} by {height} unlike its {type(self.processor).__name__}")
+                raise differs(
+                    f"it prepares a picture of {width} by {height} unlike its {type(self.processor).__name__}"
+                )

@@ -22,7 +22,7 @@ class _Listen(nn.Module):
     def __init__(self, extractor: Any) -> None:
         super().__init__()
         self.frame, self.hop = extractor.n_fft, extractor.hop_length
-        self.mel = nn.Linear(*extractor.mel_filters.shape, bias=False)
+        self.mel = nn.Linear(extractor.mel_filters.shape[0], extractor.mel_filters.shape[1], bias=False)
         self.mel.weight = nn.Parameter(torch.from_numpy(extractor.mel_filters.T.copy()).float(), requires_grad=False)
 
     def forward(self, samples: Tensor) -> dict[str, Tensor]:
@@ -103,7 +103,9 @@ class Speech(Task):
         got = Transcription(transcriber, transcriber.start(sound, None, False))
         text = got.text()
         spoken = {"language": got.language, "task": "transcribe"} if self.settings()["languages"] else {}
-        tokens = self.model.generate(self.features, max_new_tokens=8, num_beams=1, return_timestamps=False, **spoken)
-        expected = self.tokenizer.decode(tokens[0], skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        once = {"num_beams": 1, "return_timestamps": False, "force_unique_generate_call": True}
+        tokens = self.model.generate(self.features, max_new_tokens=8, **once, **spoken)[0]
+        words = tokens[tokens < self.model.generation_config.decoder_start_token_id]
+        expected = self.tokenizer.decode(words, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         if not text.startswith(expected.strip().rstrip("\N{REPLACEMENT CHARACTER}")):
             raise differs(f"it hears {text[:80]!r} in place of {expected!r}")

@@ -109,8 +109,9 @@ def run(source: str, path: str, weights: str | None, activations: str, context: 
             task.check(graph)
             lines = [f"relative error against transformers: {distance:.1e}"]
             if weights:
-                settings = (weights, None if activations == "float" else activations, None, list(task.unquantised))
-                graph, _ = graph.quantize(settings, [])
+                function, calls = task.calibration()
+                rounding = None if activations == "float" else activations
+                graph, _ = graph.quantize((weights, rounding, task.group, list(task.unquantised), function), calls)
                 if not math.isfinite(distance := task.distance(graph)) or distance > 1e30:
                     raise differs(f"in {weights} its outputs are not finite")
                 lines.append(f"with {weights} weights: {distance:.1e}")

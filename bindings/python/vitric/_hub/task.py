@@ -26,6 +26,12 @@ class Task(ABC):
     tokenizer: Any = None
     unquantised: tuple[str, ...] = ()
     """The modules that compute features, and are not the model's layers."""
+    group: int | None = None
+    """How many weights share a scale, if not as many as usual."""
+
+    def calibration(self) -> tuple[str | None, list[tuple[Any, ...]]]:
+        """A function, and the arguments of calls that show which channels of its activations are large."""
+        return None, []
 
     @abstractmethod
     def programs(self) -> dict[str, Any]:
@@ -98,4 +104,6 @@ def trace(module: Any, examples: Mapping[str, tuple[Any, Any]]) -> Any:
     """Exports a module. Each of its arguments has an example, and what `dynamic_shapes` says of it."""
     arguments = tuple(example for example, _ in examples.values())
     shapes = {name: sizes for name, (_, sizes) in examples.items()}
-    return torch.export.export(module, arguments, dynamic_shapes=shapes, prefer_deferred_runtime_asserts_over_guards=True)
+    return torch.export.export(
+        module, arguments, dynamic_shapes=shapes, prefer_deferred_runtime_asserts_over_guards=True
+    )

@@ -43,7 +43,8 @@ impl Embed {
             return Err(failure(self.texts.display(), cause));
         }
 
-        let mut embedder = self.target.task(&self.model, &Model::load(&self.model)?, Embedder::new, Embedder::device)?;
+        let mut embedder =
+            self.target.task(&self.model, &Model::load(&self.model)?, Embedder::new, Embedder::device)?;
         let progress = Progress::new();
         let show = |done| {
             progress.show("embedding texts", done, texts.len());
@@ -58,7 +59,10 @@ impl Embed {
             let lines = vectors.cut.iter().take(LISTED).map(|text| text + 1).format(", ");
             let (count, limit) = (vectors.cut.len(), embedder.max_tokens());
             let more = if count > LISTED { ", ..." } else { "" };
-            note(format_args!("cut {count} of {} texts to the model's {limit} tokens: line {lines}{more}", texts.len()));
+            note(format_args!(
+                "cut {count} of {} texts to the model's {limit} tokens: line {lines}{more}",
+                texts.len()
+            ));
         }
         Ok(())
     }

@@ -19,7 +19,12 @@ pub fn read(model: &Model, input: &TensorInfo, path: &Path, file: &[u8]) -> Resu
     let read = |picture: Picture| match Task::of(model)? {
         Some(_) if input.dtype() != DType::U8 => {
             let pixels = picture.prepared_for(model)?;
-            Ok(Array { dtype: pixels.dtype(), shape: pixels.shape().into(), strides: None, bytes: pixels.bytes().into() })
+            Ok(Array {
+                dtype: pixels.dtype(),
+                shape: pixels.shape().into(),
+                strides: None,
+                bytes: pixels.bytes().into(),
+            })
         }
         _ => as_it_is(&picture, input),
     };
@@ -45,7 +50,8 @@ fn as_it_is(picture: &Picture, input: &TensorInfo) -> Result<Array> {
     let mut fitting = layouts.filter(|(_, (shape, _))| fits(&shape[1 - leading..]));
     let (channels, (shape, strides)) = fitting.next().ok_or_else(refusal)?;
 
-    let grey = |pixel: &[u8]| (pixel.iter().zip(LUMA).map(|(&x, share)| u32::from(x) * share).sum::<u32>() + 500) / 1000;
+    let grey =
+        |pixel: &[u8]| (pixel.iter().zip(LUMA).map(|(&x, share)| u32::from(x) * share).sum::<u32>() + 500) / 1000;
     let colours = picture.view().bytes();
     let levels = if channels == 3 { colours.to_vec() } else { colours.chunks(3).map(|x| grey(x) as u8).collect() };
     let shares = levels.iter().map(|&level| f32::from(level) / 255.0);

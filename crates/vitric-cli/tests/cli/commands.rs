@@ -32,9 +32,12 @@ fn bench_reports_its_figures_as_json() {
 fn inspect_shows_the_signature_and_the_graph() {
     let folder = Folder::new();
     let text = folder.succeeds("inspect model.pt2");
-    for line in
-        ["  image: f32[s0, 1, 8, 8]", "  digit: i64[s0]", "  s0: from 1 to 4096", "      2  aten.conv2d.default"]
-    {
+    for line in [
+        "  image: f32[s0, 1, 8, 8]",
+        "  digit: i64[s0]",
+        "  s0 (image.shape[0]): from 1 to 4096",
+        "      2  aten.conv2d.default",
+    ] {
         assert!(text.lines().any(|own| own == line), "{line} is not in\n{text}");
     }
     assert!(folder.succeeds("inspect model.pt2 --graph").contains("# aten.conv2d.default `conv2d` in layers.0"));

@@ -40,7 +40,7 @@ fn a_wrong_kind_of_file_is_named_with_the_next_step() {
     folder.fails("run model.pt2 --input weights", 1, "give it with --inputs");
     folder.write("config.json", r#"{"model_type": "bert"}"#);
     folder.fails("inspect .", 1, "it is a Hugging Face folder");
-    folder.fails("inspect config.json", 1, "from_pretrained");
+    folder.fails("inspect config.json", 1, "vitric export");
 }
 
 #[test]

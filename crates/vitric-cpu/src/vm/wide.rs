@@ -145,14 +145,14 @@ impl Wide {
                     is_near,
                     #[inline(always)]
                     |x, _| sine::<V>(x, 0.0),
-                    |x, _| libm::sinf(x),
+                    |x, _| libm::sin(x.into()) as f32,
                 ),
                 Self::Cos => apply::<1>(
                     lanes,
                     is_near,
                     #[inline(always)]
                     |x, _| sine::<V>(x, 0.5),
-                    |x, _| libm::cosf(x),
+                    |x, _| libm::cos(x.into()) as f32,
                 ),
                 Self::Atan => apply::<1>(
                     lanes,

@@ -32,7 +32,8 @@ fn written(names: [&str; 2]) -> Vec<u8> {
     let imports = functions();
     let mut bytes = Vec::new();
     let functions = names.iter().zip(&imports).map(|(name, (_, import))| (name.to_string(), import)).collect();
-    let neutral = Neutral { name: "totals".into(), functions, shares_state: true, tosa: None, assets: Default::default() };
+    let neutral =
+        Neutral { name: "totals".into(), functions, shares_state: true, tosa: None, assets: Default::default() };
     vitric_file::write(&neutral, None, &mut bytes, &|_| {}).unwrap();
     bytes
 }

@@ -1,7 +1,7 @@
 //! Activation functions, and softmax.
 
-use vitric_build::{MAX, Tensor};
 use vitric_build::formulas::transcendental::log_add_exp;
+use vitric_build::{MAX, Tensor};
 use vitric_ir::{Binary, Combine, Composite, Op, Result, Unary, ensure};
 
 use super::{Maybe, choice, on};
@@ -94,16 +94,25 @@ pub fn log_softmax(x: Tensor, axis: usize) -> Tensor {
 /// [`log_softmax`], if `a - b` is that written out: `a` is `x - max(x)`, and `b` is `log(sum(exp(a)))`.
 pub fn written_log_softmax<'a>(a: Tensor<'a>, b: Tensor<'a>) -> Option<Tensor<'a>> {
     let unrounded = |x: Tensor<'a>| {
-        let uncast = |x: &Tensor<'a>| x.producer().filter(|(op, from)| matches!(op, Op::Cast(..)) && from.is_float()).map(|(_, from)| from);
+        let uncast = |x: &Tensor<'a>| {
+            x.producer().filter(|(op, from)| matches!(op, Op::Cast(..)) && from.is_float()).map(|(_, from)| from)
+        };
         std::iter::successors(Some(x), uncast).take(3).last().unwrap_or(x)
     };
-    let behind = |x: Tensor<'a>, op: Op| unrounded(x).producer().filter(|(own, _)| *own == op).map(|(_, operand)| operand);
-    let (Op::Reduce { combine: Combine::Sum, axes }, powers) = unrounded(behind(b, Unary::Log.into())?).producer()? else { return None };
+    let behind =
+        |x: Tensor<'a>, op: Op| unrounded(x).producer().filter(|(own, _)| *own == op).map(|(_, operand)| operand);
+    let (Op::Reduce { combine: Combine::Sum, axes }, powers) = unrounded(behind(b, Unary::Log.into())?).producer()?
+    else {
+        return None;
+    };
     let shifted = unrounded(behind(powers, Unary::Exp.into())?);
     let x = unrounded(behind(shifted, Binary::Sub.into())?);
     let subtracted = a.cx.tensor(a.cx.build(|b| b.producer(shifted.value).map(|node| node.operands[1]))?);
     let greatest_of = unrounded(behind(subtracted, Op::Reduce { combine: MAX, axes: axes.clone() })?);
-    let is_so = axes.len() == 1 && shifted.value == unrounded(a).value && greatest_of.value == x.value && x.dtype() == a.dtype();
+    let is_so = axes.len() == 1
+        && shifted.value == unrounded(a).value
+        && greatest_of.value == x.value
+        && x.dtype() == a.dtype();
     is_so.then(|| on(x, |x| log_softmax(x, axes[0])))
 }
 

@@ -96,11 +96,19 @@ rules! { call;
 type Formula<'a> = fn(Tensor<'a>, Tensor<'a>) -> Tensor<'a>;
 
 /// Arithmetic whose result is rounded once.
-fn join<'a>(call: &Call<'a, '_>, operands: [Tensor<'a>; 2], formula: impl FnOnce(Tensor<'a>, Tensor<'a>) -> Tensor<'a>) -> Result<Tensor<'a>> {
+fn join<'a>(
+    call: &Call<'a, '_>,
+    operands: [Tensor<'a>; 2],
+    formula: impl FnOnce(Tensor<'a>, Tensor<'a>) -> Tensor<'a>,
+) -> Result<Tensor<'a>> {
     Ok(relate(call, operands, |a, b| formula(a.wide(), b.wide()))?.cast(operands[0].dtype()))
 }
 
-fn relate<'a>(call: &Call<'a, '_>, operands: [Tensor<'a>; 2], formula: impl FnOnce(Tensor<'a>, Tensor<'a>) -> Tensor<'a>) -> Result<Tensor<'a>> {
+fn relate<'a>(
+    call: &Call<'a, '_>,
+    operands: [Tensor<'a>; 2],
+    formula: impl FnOnce(Tensor<'a>, Tensor<'a>) -> Tensor<'a>,
+) -> Result<Tensor<'a>> {
     call.operands(operands).map(|[a, b]| formula(a, b))
 }
 
@@ -108,16 +116,21 @@ fn relate<'a>(call: &Call<'a, '_>, operands: [Tensor<'a>; 2], formula: impl FnOn
 fn fold<'a>(call: &Call<'a, '_>, terms: &[Tensor<'a>], formula: Formula<'a>) -> Result<Tensor<'a>> {
     same_dtype(terms)?;
     let (first, rest) = terms.split_first().ok_or_else(|| error!(Invalid, "there is no operand"))?;
-    rest.iter().try_fold(first.wide(), |joined, term| Ok(call.reader.folded(relate(call, [joined, term.wide()], formula)?)))
+    rest.iter()
+        .try_fold(first.wide(), |joined, term| Ok(call.reader.folded(relate(call, [joined, term.wide()], formula)?)))
 }
 
 /// PyTorch exports a softmax that gives zeros for a hidden row as `where(isnan(p), 0, p)`. This reads it back as that.
 fn guarded_softmax<'a>(call: &Call<'a, '_>, [condition, fill, weights]: [Tensor<'a>; 3]) -> Option<Tensor<'a>> {
     let (Op::Unary(Unary::Not), equal) = condition.producer()? else { return None };
-    let compared = call.cx.build(|b| b.producer(equal.value).filter(|node| node.op == Compare::Equal.into()).map(|node| node.operands.clone()))?;
+    let compared = call.cx.build(|b| {
+        b.producer(equal.value).filter(|node| node.op == Compare::Equal.into()).map(|node| node.operands.clone())
+    })?;
     let is_zero = fill.elements() == 1 && fill.rank() <= weights.rank() && call.reader.numbers(fill)?[0].float() == 0.0;
     match weights.producer()? {
-        (Op::Composite(Composite::Softmax { axis, log: false, .. }), scores) if is_zero && compared == [weights.value; 2] => {
+        (Op::Composite(Composite::Softmax { axis, log: false, .. }), scores)
+            if is_zero && compared == [weights.value; 2] =>
+        {
             Some(scores.apply(Composite::Softmax { axis, log: false, safe: true }, &[]))
         }
         _ => None,

@@ -144,7 +144,8 @@ impl<'a> Scores<'a> {
     /// The scaled products, those after the cap, those after the masks, and the weights.
     pub fn stages(&self) -> Result<[Tensor<'a>; 4]> {
         let products = product_in(self.query.dtype(), self.query, self.for_each_head(self.key).transpose(2, 3))?;
-        let scaled = products * self.scale.map_or_else(|| (&self.query.size(3)).like(products).rsqrt(), |scale| scale.like(products));
+        let scaled = products
+            * self.scale.map_or_else(|| (&self.query.size(3)).like(products).rsqrt(), |scale| scale.like(products));
         let capped = if self.softcap > 0.0 { (scaled / self.softcap).tanh() * self.softcap } else { scaled };
         let masked = match self.mask {
             Some(mask) if mask.is_float() => capped + mask,

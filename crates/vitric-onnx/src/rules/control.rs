@@ -43,7 +43,11 @@ rules! { call;
 }
 
 fn choose<'a>(call: &Call<'a, '_>, condition: Tensor<'a>, branches: [&'a Graph; 2]) -> Result<Vec<Item<'a>>> {
-    ensure!(branches[0].output.len() == branches[1].output.len(), Invalid, "the branches differ in their number of outputs");
+    ensure!(
+        branches[0].output.len() == branches[1].output.len(),
+        Invalid,
+        "the branches differ in their number of outputs"
+    );
     let decided = call.decided(condition);
     let inline = |truth: i64| call.subgraph(branches[usize::from(truth != 0)], Vec::new());
     if let Some(truth) = decided.as_ref().and_then(Dim::known) {
@@ -61,19 +65,31 @@ fn choose<'a>(call: &Call<'a, '_>, condition: Tensor<'a>, branches: [&'a Graph; 
     // PyTorch exports `squeeze` of a dynamic size so. The branch for sizes other than 1 is taken, and a call checks it.
     let Some(decided) = decided.filter(|_| ranks_differ) else { return outputs.map(Outputs::items) };
     let usual = decided.typical();
-    call.cx.guard(decided.is_equal(&usual.into()) - 1, "at these sizes a branch of the model would change the rank of its result", &[]);
+    call.cx.guard(
+        decided.is_equal(&usual.into()) - 1,
+        "at these sizes a branch of the model would change the rank of its result",
+        &[],
+    );
     inline(usual)
 }
 
 /// Gives the next values of a loop the shapes of the first, which a call checks. Rows must not depend on the turn.
-fn settled<'a>(call: &Call<'a, '_>, carried: &[Tensor<'a>], body: impl FnOnce() -> Result<Vec<Tensor<'a>>>) -> Result<Vec<Tensor<'a>>> {
+fn settled<'a>(
+    call: &Call<'a, '_>,
+    carried: &[Tensor<'a>],
+    body: impl FnOnce() -> Result<Vec<Tensor<'a>>>,
+) -> Result<Vec<Tensor<'a>>> {
     const CHANGING: &str = "a loop of more than 32 turns, or of a dynamic number, whose tensors change their shapes";
     let outer = call.cx.build(|b| b.graph().symbols.len());
     let mut results = body()?;
     ensure!(results.len() >= carried.len(), Invalid, "the body has too few outputs");
     for (next, first) in results.iter_mut().zip(carried) {
         let is_other = |(a, b): (Dim, Dim)| a.is_equal(&b) == 0;
-        ensure!(next.rank() == first.rank() && !next.shape().into_iter().zip(first.shape()).any(is_other), Unsupported, "{CHANGING}");
+        ensure!(
+            next.rank() == first.rank() && !next.shape().into_iter().zip(first.shape()).any(is_other),
+            Unsupported,
+            "{CHANGING}"
+        );
         next.shape().iter().zip(first.shape()).for_each(|(a, b)| call.cx.guard_equal(a, &b));
         *next = next.reshape(first.shape());
     }
@@ -99,7 +115,9 @@ impl<'a> Loop<'a, '_> {
         let has_sequences = first.iter().any(|item| !matches!(item, Item::Tensor(_)));
         let most = if has_sequences { MOST_UNROLLED_WITH_SEQUENCES } else { MOST_UNROLLED };
         let turns = self.limit.and_then(constant).filter(|turns| (1..=most).contains(turns));
-        let Some(turns) = turns.filter(|_| self.condition.is_none_or(|it| constant(it) == Some(1)) && self.never_breaks()) else {
+        let Some(turns) =
+            turns.filter(|_| self.condition.is_none_or(|it| constant(it) == Some(1)) && self.never_breaks())
+        else {
             ensure!(!has_sequences, Unsupported, "a loop over sequences whose number of turns is not a constant");
             return Ok(None);
         };
@@ -127,7 +145,8 @@ impl<'a> Loop<'a, '_> {
             }
         }
         let is_own = self.body.input.get(1).is_some_and(|input| input.name == *name);
-        let is_first = self.call.node.input.get(1) == Some(name) && self.body.input.iter().all(|input| input.name != *name);
+        let is_first =
+            self.call.node.input.get(1) == Some(name) && self.body.input.iter().all(|input| input.name != *name);
         self.condition.is_none() || is_own || is_first
     }
 
@@ -146,7 +165,8 @@ impl<'a> Loop<'a, '_> {
         let cx = self.call.cx;
         let start = [cx.scalar(DType::I64, 0), self.condition.unwrap_or(cx.scalar(DType::Bool, true))];
         let goes_on = |state: &[Tensor<'a>]| self.limit.map_or(state[1], |limit| state[1] & state[0].lt(limit));
-        let mut step = |state: &[Tensor<'a>]| Ok([&[state[0] + 1], &self.turn(state[0], &state[2..])?[..=first.len()]].concat());
+        let mut step =
+            |state: &[Tensor<'a>]| Ok([&[state[0] + 1], &self.turn(state[0], &state[2..])?[..=first.len()]].concat());
         let mut state = cx.repeat(&[&start, first].concat(), &goes_on, &mut step)?;
         Ok((state[0], state.split_off(2)))
     }
@@ -154,7 +174,11 @@ impl<'a> Loop<'a, '_> {
     /// Rows need room, so a loop that has them and may end early runs once before, to count its turns.
     fn lowered(&self, first: &[Tensor<'a>]) -> Result<Vec<Tensor<'a>>> {
         let (call, cx) = (self.call, self.call.cx);
-        ensure!(self.limit.or(self.condition).is_some(), Invalid, "the loop has neither a limit nor a condition, and never ends");
+        ensure!(
+            self.limit.or(self.condition).is_some(),
+            Invalid,
+            "the loop has neither a limit nor a condition, and never ends"
+        );
         if self.body.output.len() == first.len() + 1 {
             return Ok(self.run(first)?.1);
         }
@@ -163,7 +187,11 @@ impl<'a> Loop<'a, '_> {
             None => {
                 let turns = self.run(first)?.0;
                 let draws = cx.build(|b| !b.graph().variables.is_empty());
-                ensure!(!draws, Unsupported, "a loop with outputs for each turn that may end early, in a model with random numbers");
+                ensure!(
+                    !draws,
+                    Unsupported,
+                    "a loop with outputs for each turn that may end early, in a model with random numbers"
+                );
                 turns
             }
         };
@@ -196,7 +224,8 @@ fn scan<'a>(
     (states, scanned): (&[Tensor<'a>], &[Tensor<'a>]),
     [inputs, outputs]: [Layouts; 2],
 ) -> Result<Vec<Tensor<'a>>> {
-    let rows = scanned.iter().enumerate().map(|(own, &x)| Ok(inputs.in_order(own, x.move_axis(inputs.axis(own, x)?, 0))));
+    let rows =
+        scanned.iter().enumerate().map(|(own, &x)| Ok(inputs.in_order(own, x.move_axis(inputs.axis(own, x)?, 0))));
     let rows: Vec<Tensor> = rows.collect::<Result<_>>()?;
     let mut results = call.cx.scan(states, &rows, &mut |given| settled(call, states, || call.region(body, given)))?;
     for (own, all) in results[states.len()..].iter_mut().enumerate() {

@@ -80,15 +80,29 @@ fn biased<'a>(x: Tensor<'a>, bias: Maybe<'a>) -> Tensor<'a> {
     bias.map_or(x, |bias| x + bias)
 }
 
-pub fn convolve<'a>(x: Tensor<'a>, weights: Tensor<'a>, window: &[WindowAxis], groups: usize, product: Product, bias: Maybe<'a>) -> Tensor<'a> {
+pub fn convolve<'a>(
+    x: Tensor<'a>,
+    weights: Tensor<'a>,
+    window: &[WindowAxis],
+    groups: usize,
+    product: Product,
+    bias: Maybe<'a>,
+) -> Tensor<'a> {
     let (op, weights) = (Op::Conv { window: window.to_vec(), groups, product }, weights.move_axis(1, weights.last()));
     channels_last(x, window.len(), |x| biased(x.apply(op, &[weights]), bias))
 }
 
 /// `[N, C * taps, outputs]`: the image at each tap of each window, moved by its offset.
-fn deformed_columns<'a>(x: Tensor<'a>, offsets: Tensor<'a>, mask: Maybe<'a>, window: &[WindowAxis], groups: usize) -> Tensor<'a> {
+fn deformed_columns<'a>(
+    x: Tensor<'a>,
+    offsets: Tensor<'a>,
+    mask: Maybe<'a>,
+    window: &[WindowAxis],
+    groups: usize,
+) -> Tensor<'a> {
     let (cx, axes) = (x.cx, window.len());
-    let (taps, outputs): (Vec<Dim>, Vec<Dim>) = window.iter().map(|axis| (axis.taps.into(), axis.output.clone())).unzip();
+    let (taps, outputs): (Vec<Dim>, Vec<Dim>) =
+        window.iter().map(|axis| (axis.taps.into(), axis.output.clone())).unzip();
     // The axes are image, group, channel in that, tap and output.
     let shape = vec![x.size(0), groups.into(), x.size(1) / groups, taps.iter().product(), outputs.iter().product()];
     let shared = [&shape[..2], &[Dim::ONE], &shape[3..]].concat();
@@ -108,25 +122,42 @@ fn deformed_columns<'a>(x: Tensor<'a>, offsets: Tensor<'a>, mask: Maybe<'a>, win
 fn scattered_columns<'a>(call: &Call<'a, '_>, x: Tensor<'a>, image: &[Dim], block: &[Dim]) -> Result<Tensor<'a>> {
     expect_length("block", block, image.len())?;
     let (cx, geometry) = (call.cx, Geometry::of(call, vec![1; image.len()])?);
-    let padded = geometry.axes.iter().zip(image).zip(&geometry.after).map(|((axis, size), &after)| size + axis.before + after).collect_vec();
-    let windows = geometry.axes.iter().zip(&padded).zip(block).map(|((axis, size), taps)| {
-        ((size - (taps - 1) * axis.dilation - 1) / axis.stride + 1).greater(&Dim::ZERO)
-    });
+    let padded = geometry
+        .axes
+        .iter()
+        .zip(image)
+        .zip(&geometry.after)
+        .map(|((axis, size), &after)| size + axis.before + after)
+        .collect_vec();
+    let windows =
+        geometry.axes.iter().zip(&padded).zip(block).map(|((axis, size), taps)| {
+            ((size - (taps - 1) * axis.dilation - 1) / axis.stride + 1).greater(&Dim::ZERO)
+        });
     let (windows, taps) = (windows.collect_vec(), block.iter().product::<Dim>());
     cx.guard_equal(&x.size(2), &windows.iter().product());
     let columns = x.wide().split_axis(1, &[x.size(1) / &taps, taps]);
     let (tap, window) = (columns.positions(2).unravel(block), columns.positions(3).unravel(&windows));
-    let indexed = geometry.axes.iter().enumerate().map(|(own, axis)| At::Index((window[own] * axis.stride as i64 + tap[own] * axis.dilation as i64).cast(DType::I32)));
+    let indexed = geometry.axes.iter().enumerate().map(|(own, axis)| {
+        At::Index((window[own] * axis.stride as i64 + tap[own] * axis.dilation as i64).cast(DType::I32))
+    });
     let places = Dim::vars(&columns.shape()).into_iter().take(2).map(At::Mapped).chain(indexed).collect();
-    let sums = cx.full(columns.dtype(), columns.shape_splicing(2..4, &padded), 0).scatter(columns, places, Some(Combine::Sum));
-    Ok(geometry.axes.iter().enumerate().fold(sums, |sums, (own, axis)| sums.narrow(2 + own, axis.before, &image[own])).cast(x.dtype()))
+    let sums =
+        cx.full(columns.dtype(), columns.shape_splicing(2..4, &padded), 0).scatter(columns, places, Some(Combine::Sum));
+    Ok(geometry
+        .axes
+        .iter()
+        .enumerate()
+        .fold(sums, |sums, (own, axis)| sums.narrow(2 + own, axis.before, &image[own]))
+        .cast(x.dtype()))
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Padding {
     Listed,
     /// So that the output's size is the input's over the stride. An odd one goes to the end, or else to the start.
-    Same { at_end: bool },
+    Same {
+        at_end: bool,
+    },
 }
 
 /// The attributes that describe a window.
@@ -146,18 +177,35 @@ impl Geometry {
             expect_length(name, &list, length).map(|()| list)
         };
         let count = taps.len();
-        let (strides, dilations, mut pads) = (list("strides", count, 1)?, list("dilations", count, 1)?, list("pads", 2 * count, 0)?);
+        let (strides, dilations, mut pads) =
+            (list("strides", count, 1)?, list("dilations", count, 1)?, list("pads", 2 * count, 0)?);
         let stated: Vec<usize> = call.attribute("kernel_shape", None)?;
-        ensure!(stated.is_empty() || stated == taps, Invalid, "`kernel_shape` is {stated:?}, but the weights have {taps:?}");
+        ensure!(
+            stated.is_empty() || stated == taps,
+            Invalid,
+            "`kernel_shape` is {stated:?}, but the weights have {taps:?}"
+        );
         let is_positive = count > 0 && !taps.iter().chain(&strides).chain(&dilations).contains(&0);
         ensure!(is_positive, Invalid, "a window's size, stride and dilation must be positive");
         let auto_pad = call.attribute("auto_pad", Some("NOTSET"))?;
         let [upper, lower] = [true, false].map(|at_end| Padding::Same { at_end });
-        let choices = [("NOTSET", Padding::Listed), ("", Padding::Listed), ("VALID", Padding::Listed), ("SAME_UPPER", upper), ("SAME_LOWER", lower)];
+        let choices = [
+            ("NOTSET", Padding::Listed),
+            ("", Padding::Listed),
+            ("VALID", Padding::Listed),
+            ("SAME_UPPER", upper),
+            ("SAME_LOWER", lower),
+        ];
         if auto_pad == "VALID" {
             pads.fill(0);
         }
-        let axis = |own: usize| WindowAxis { taps: taps[own], stride: strides[own], dilation: dilations[own], before: pads[own], output: Dim::ZERO };
+        let axis = |own: usize| WindowAxis {
+            taps: taps[own],
+            stride: strides[own],
+            dilation: dilations[own],
+            before: pads[own],
+            output: Dim::ZERO,
+        };
         Ok(Self {
             axes: (0..count).map(axis).collect(),
             after: pads[count..].to_vec(),
@@ -185,7 +233,9 @@ impl Geometry {
             // No window may start in the padding at the end.
             let last = match self.padding {
                 Padding::Same { .. } => size.div_ceil(axis.stride) - 1,
-                Padding::Listed if self.ceil => room.div_ceil(axis.stride).lesser(&((&size + &before - 1) / axis.stride)),
+                Padding::Listed if self.ceil => {
+                    room.div_ceil(axis.stride).lesser(&((&size + &before - 1) / axis.stride))
+                }
                 Padding::Listed => room / axis.stride,
             };
             x.cx.guard(last.clone(), "a size of {} is too small for a window of {}", &[&size, &span(axis).into()]);
@@ -211,7 +261,9 @@ impl Geometry {
                 x.cx.guard(axis.output.clone(), "a size of {} is too small for the padding", &[&size]);
                 continue;
             };
-            let Some(total) = (whole - &wanted).greater(&Dim::ZERO).size() else { bail!(Unsupported, "`output_shape` with dynamic sizes") };
+            let Some(total) = (whole - &wanted).greater(&Dim::ZERO).size() else {
+                bail!(Unsupported, "`output_shape` with dynamic sizes")
+            };
             let at_end = self.padding == Padding::Same { at_end: true };
             (axis.before, axis.output) = (if at_end { total / 2 } else { total.div_ceil(2) }, wanted);
         }

@@ -133,7 +133,8 @@ impl Settings {
         added: Maybe<'a>,
     ) -> Result<[Tensor<'a>; 3]> {
         let query = in_heads(query, self.heads)?;
-        let (key, value) = (after_past(past[0], in_heads(key, self.heads)?)?, after_past(past[1], in_heads(value, self.heads)?)?);
+        let (key, value) =
+            (after_past(past[0], in_heads(key, self.heads)?)?, after_past(past[1], in_heads(value, self.heads)?)?);
         let mut scores = Scores { scale: Some(self.scale).filter(|&scale| scale != 0.0), ..Scores::of(query, key) };
         let shown = |padding: Tensor<'a>| match padding.rank() {
             1 => {
@@ -148,7 +149,9 @@ impl Settings {
         scores.restrict(padding.map(shown).transpose()?.map(|shown| filter.unless(shown, 0)));
         scores.restrict(added);
         scores.causal = self.causal && past[0].is_none();
-        scores.restrict(past[0].filter(|_| self.causal).map(|past| scores.distances(Some(call.cx.size(&past.size(2)))).ge(0)));
+        scores.restrict(
+            past[0].filter(|_| self.causal).map(|past| scores.distances(Some(call.cx.size(&past.size(2)))).ge(0)),
+        );
         Ok([joined_heads(scores.attend(call, value)?), key, value])
     }
 

@@ -62,8 +62,13 @@ rules! { call;
     };
 }
 
-const REDUCTIONS: &[(&str, Option<Combine>)] =
-    &[("none", None), ("add", Some(Combine::Sum)), ("mul", Some(Combine::Product)), ("max", Some(MAX)), ("min", Some(MIN))];
+const REDUCTIONS: &[(&str, Option<Combine>)] = &[
+    ("none", None),
+    ("add", Some(Combine::Sum)),
+    ("mul", Some(Combine::Product)),
+    ("max", Some(MAX)),
+    ("min", Some(MIN)),
+];
 
 fn scatter<'a>(x: Tensor<'a>, updates: Tensor<'a>, places: Vec<At<'a>>, reduction: &str) -> Result<Tensor<'a>> {
     if reduction != "mean" {
@@ -86,7 +91,11 @@ pub fn take<'a>(call: &Call<'a, '_>, x: Tensor<'a>, axis: usize, indices: Tensor
     let index = as_index(indices.along(axis, shape.len()))?;
     if let Some(index) = call.decided(indices).filter(|_| x.dtype() != DType::I4) {
         let place = &index + (-&index).is_at_least(1) * &size;
-        call.cx.guard(place.lesser(&(&size - 1 - &place)), "the index {} is out of range for a size of {}", &[&index, &size]);
+        call.cx.guard(
+            place.lesser(&(&size - 1 - &place)),
+            "the index {} is out of range for a size of {}",
+            &[&index, &size],
+        );
         return Ok(x.narrow(axis, place, 1).reshape(shape));
     }
     let mut places = Dim::vars(&shape).into_iter().map(At::Mapped).collect_vec();
@@ -110,7 +119,8 @@ fn tuples<'a>(x: Tensor<'a>, indices: Tensor<'a>, batch: usize) -> Result<(Vec<D
     let Some(depth) = indices.size(last).size() else { bail!(Unsupported, "indices whose last size is dynamic") };
     let shape = [&indices.shape()[..last], &x.ranked(batch + depth..)?.shape()[batch + depth..]].concat();
     (0..batch).for_each(|axis| x.cx.guard_equal(&x.size(axis), &indices.size(axis)));
-    let indexed: Vec<At> = (0..depth).map(|own| as_index(indices.select(last, own).along(0, shape.len()))).try_collect()?;
+    let indexed: Vec<At> =
+        (0..depth).map(|own| as_index(indices.select(last, own).along(0, shape.len()))).try_collect()?;
     let mut places = Dim::vars(&shape).into_iter().map(At::Mapped).collect_vec();
     places.splice(batch..last, indexed);
     Ok((shape, places))

@@ -6,10 +6,10 @@
 //! sum((a - za) * (b - zb)) = sum(a * b) - za * sum(b) - zb * sum(a - za)
 //! ```
 
+use vitric_build::Tensor;
 use vitric_build::formulas::norm::affine;
 use vitric_build::formulas::product::linear;
 use vitric_build::formulas::quantise::{constant, uniform};
-use vitric_build::Tensor;
 use vitric_build::formulas::window::span;
 use vitric_ir::{Composite, DType, Dim, Op, Product, Result, ensure};
 
@@ -107,7 +107,12 @@ fn sums<'a>(call: &Call<'a, '_>, mut operands: [Tensor<'a>; 2], zeros: [Maybe<'a
 }
 
 /// The product of the dequantised operands, as `f32`.
-pub fn scaled_product<'a>(call: &Call<'a, '_>, operands: [Tensor<'a>; 2], scales: [Tensor<'a>; 2], zeros: [Maybe<'a>; 2]) -> Result<Tensor<'a>> {
+pub fn scaled_product<'a>(
+    call: &Call<'a, '_>,
+    operands: [Tensor<'a>; 2],
+    scales: [Tensor<'a>; 2],
+    zeros: [Maybe<'a>; 2],
+) -> Result<Tensor<'a>> {
     Ok(rescaled(sums(call, operands, zeros)?, scales[1].float() * by_row(scales[0]), None))
 }
 
@@ -125,9 +130,15 @@ fn convolved<'a>(call: &Call<'a, '_>, [x, weights]: [Tensor<'a>; 2], zeros: [May
     // A kernel pads with its own zero point, so another one is written out.
     for (own, axis) in window.iter_mut().enumerate().filter(|_| x_zero.is_some()) {
         let reach = (&axis.output - 1) * axis.stride + span(axis) - axis.before;
-        x = x.pad_axis(2 + own, [std::mem::take(&mut axis.before).into(), (reach - x.size(2 + own)).greater(&Dim::ZERO)], fill);
+        x = x.pad_axis(
+            2 + own,
+            [std::mem::take(&mut axis.before).into(), (reach - x.size(2 + own)).greater(&Dim::ZERO)],
+            fill,
+        );
     }
-    let product = |weights, zero| convolve(x, weights, &window, groups, Product { output: DType::I32, zero_points: [x_fixed, zero] }, None);
+    let product = |weights, zero| {
+        convolve(x, weights, &window, groups, Product { output: DType::I32, zero_points: [x_fixed, zero] }, None)
+    };
     let mut sums = product(weights, weight_fixed);
     let mut steps = weights.cast(DType::I32) - weight_fixed;
     if let Some(zero) = weight_zero {
@@ -147,13 +158,24 @@ struct Blocks {
 
 /// The same elements in another shape. A constant stays one, so that its bytes are never copied.
 fn reshaped(x: Tensor, shape: [usize; 2]) -> Tensor {
-    let stored = constant(x).and_then(|own| vitric_ir::Tensor::new(own.dtype(), shape.into(), own.bytes().clone()).ok());
-    stored.map_or_else(|| x.reshape(shape.map(Dim::from).into()), |stored| x.cx.tensor(x.cx.build(|b| b.constant(stored))))
+    let stored =
+        constant(x).and_then(|own| vitric_ir::Tensor::new(own.dtype(), shape.into(), own.bytes().clone()).ok());
+    stored.map_or_else(
+        || x.reshape(shape.map(Dim::from).into()),
+        |stored| x.cx.tensor(x.cx.build(|b| b.constant(stored))),
+    )
 }
 
 impl Blocks {
     /// `x` times the transpose of the weights.
-    fn product<'a>(&self, x: Tensor<'a>, weights: Tensor<'a>, scales: Tensor<'a>, zeros: Maybe<'a>, rounds: bool) -> Result<Tensor<'a>> {
+    fn product<'a>(
+        &self,
+        x: Tensor<'a>,
+        weights: Tensor<'a>,
+        scales: Tensor<'a>,
+        zeros: Maybe<'a>,
+        rounds: bool,
+    ) -> Result<Tensor<'a>> {
         const ROUNDED_TOGETHER: usize = 32;
         const MIDDLE_BYTE: i32 = 128;
         let (cx, depth) = (x.cx, self.count * self.size);
@@ -169,7 +191,8 @@ impl Blocks {
         }
         .cast(scales.dtype());
         if !matches!(scales.dtype(), DType::F32 | DType::F16) {
-            let levels = if self.bits == 4 { nibbles(weights) } else { weights }.split_axis(1, &[self.count.into(), self.size.into()]);
+            let levels = if self.bits == 4 { nibbles(weights) } else { weights }
+                .split_axis(1, &[self.count.into(), self.size.into()]);
             cx.expect_result(Some(x.dtype()));
             return linear(x, ((levels.float() - zeros.unsqueeze(2)) * scales.unsqueeze(2)).merge(1..3), None);
         }

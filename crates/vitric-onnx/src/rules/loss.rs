@@ -16,11 +16,18 @@ rules! { call;
     };
 }
 
-fn likelihood<'a>(x: Tensor<'a>, labels: Tensor<'a>, weights: Maybe<'a>, ignored: Option<i64>, reduction: &str) -> Result<Tensor<'a>> {
+fn likelihood<'a>(
+    x: Tensor<'a>,
+    labels: Tensor<'a>,
+    weights: Maybe<'a>,
+    ignored: Option<i64>,
+    reduction: &str,
+) -> Result<Tensor<'a>> {
     let labels = labels.cast(DType::I64).reshape(x.ranked(2..)?.shape_splicing(1..2, &[]));
     let counts = ignored.map_or(labels.eq(labels), |ignored| labels.ne(ignored));
     let labels = labels.only(counts, 0);
-    let weights = weights.map_or(counts.cast(x.dtype()), |weights| weights.take(0, labels).cast(x.dtype()).only(counts, 0));
+    let weights =
+        weights.map_or(counts.cast(x.dtype()), |weights| weights.take(0, labels).cast(x.dtype()).only(counts, 0));
     let losses = (-x.take_along(1, labels.unsqueeze(1)).squeeze(&[1]) * weights).only(counts, 0);
     Ok(match reduction {
         "none" => losses,

@@ -105,7 +105,9 @@ static RULES: LazyLock<HashMap<String, &Rule>> = LazyLock::new(|| {
         signal::RULES,
         slice::RULES,
     ];
-    let named = |rule: &'static Rule| rule.names.split_whitespace().map(move |name| (name.replace("ms:", "com.microsoft."), rule));
+    let named = |rule: &'static Rule| {
+        rule.names.split_whitespace().map(move |name| (name.replace("ms:", "com.microsoft."), rule))
+    };
     all.into_iter().flatten().flat_map(named).collect()
 });
 
@@ -120,12 +122,18 @@ pub fn operators() -> Vec<&'static str> {
 
 impl Rule {
     pub fn apply<'a>(&self, call: &Call<'a, '_>) -> Result<Vec<Item<'a>>> {
-        let is_declared = |name: &str| self.attributes.iter().chain(self.inputs).any(|own| own.trim_start_matches('_') == name);
+        let is_declared =
+            |name: &str| self.attributes.iter().chain(self.inputs).any(|own| own.trim_start_matches('_') == name);
         if let Some((name, _)) = call.attributes.iter().find(|(name, _)| !is_declared(name)) {
             bail!(Unsupported, "the attribute `{name}`");
         }
         let given = call.inputs.iter().rposition(|input| !matches!(input, Item::Absent)).map_or(0, |last| last + 1);
-        ensure!(self.is_variadic || given <= self.inputs.len(), Unsupported, "{given} inputs, where vitric has {}", self.inputs.len());
+        ensure!(
+            self.is_variadic || given <= self.inputs.len(),
+            Unsupported,
+            "{given} inputs, where vitric has {}",
+            self.inputs.len()
+        );
         let has_nibbles = call.inputs.iter().any(|input| matches!(input, Item::Tensor(x) if x.dtype() == DType::I4));
         ensure!(!has_nibbles || quantise::takes_nibbles(call.operator()), Unsupported, "an operand of 4 bits");
         (self.lower)(call)

@@ -75,7 +75,14 @@ rules! { call;
 }
 
 /// The norm of a sum, its mean, the reciprocal of its deviation, and that sum.
-fn after_skip<'a>(x: Tensor<'a>, skip: Tensor<'a>, bias: Maybe<'a>, weights: [Maybe<'a>; 2], epsilon: f64, centred: bool) -> Result<[Tensor<'a>; 4]> {
+fn after_skip<'a>(
+    x: Tensor<'a>,
+    skip: Tensor<'a>,
+    bias: Maybe<'a>,
+    weights: [Maybe<'a>; 2],
+    epsilon: f64,
+    centred: bool,
+) -> Result<[Tensor<'a>; 4]> {
     let sum = affine(x.float(), [None, bias]) + skip;
     let mean = if centred { sum.mean(&[sum.last()]) } else { x.cx.full(sum.dtype(), sum.shape_with(sum.last(), 1), 0) };
     let spread = ((sum - mean).square().mean(&[sum.last()]) + epsilon).rsqrt();

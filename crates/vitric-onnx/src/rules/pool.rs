@@ -60,24 +60,32 @@ fn flat_places<'a>(x: Tensor<'a>, places: Tensor<'a>, column_major: bool) -> Ten
         let coordinates = places.unravel(image).into_iter().zip(image).rev();
         coordinates.fold(x.cx.scalar(DType::I64, 0), |later, (coordinate, size)| later * size + coordinate)
     };
-    (x.positions(0) * &x.size(1) + x.positions(1)) * &image.iter().product() + if column_major { reversed() } else { places }
+    (x.positions(0) * &x.size(1) + x.positions(1)) * &image.iter().product()
+        + if column_major { reversed() } else { places }
 }
 
 /// What lies beyond the padding, where `ceil_mode` adds a window, is never counted.
 pub fn average<'a>(call: &Call<'a, '_>, x: Tensor<'a>, taps: Vec<usize>, counts_padding: bool) -> Result<Tensor<'a>> {
     let (cx, geometry) = (call.cx, Geometry::of(call, taps)?);
     let (padded, window) = geometry.over(x, 0)?;
-    let is_disputed = counts_padding && call.attribute("ceil_mode", None)? && window.iter().any(|axis| axis.dilation > 1);
-    ensure!(!is_disputed, Unsupported, "`ceil_mode` with dilation and counted padding, on which ONNX and its runtime disagree");
+    let is_disputed =
+        counts_padding && call.attribute("ceil_mode", None)? && window.iter().any(|axis| axis.dilation > 1);
+    ensure!(
+        !is_disputed,
+        Unsupported,
+        "`ceil_mode` with dilation and counted padding, on which ONNX and its runtime disagree"
+    );
     let counts = window.iter().enumerate().map(|(own, axis)| {
         let size = x.size(2 + own);
         let [before, after] = geometry.pads(own, &size);
-        let (least, limit) = if counts_padding { (0.into(), &before + size + after) } else { (before.clone(), before + size) };
+        let (least, limit) =
+            if counts_padding { (0.into(), &before + size + after) } else { (before.clone(), before + size) };
         let last = (&axis.output - 1) * axis.stride + (axis.taps - 1) * axis.dilation;
         if least == 0 && (last + 1).at_most(&limit) {
             return cx.scalar(DType::I64, axis.taps as i64);
         }
-        let places = cx.iota(&axis.output).unsqueeze(1) * axis.stride as i64 + cx.iota(&axis.taps.into()) * axis.dilation as i64;
+        let places =
+            cx.iota(&axis.output).unsqueeze(1) * axis.stride as i64 + cx.iota(&axis.taps.into()) * axis.dilation as i64;
         (places.ge(&least) & places.lt(&limit)).cast(DType::I64).sum(&[1]).flatten().along(own, window.len())
     });
     let counts = counts.fold(cx.scalar(DType::I64, 1), |product, count| product * count);

@@ -104,7 +104,8 @@ pub fn takes_nibbles(operator: &str) -> bool {
 /// Both halves of each byte along the last axis, the low one first.
 pub fn nibbles(bytes: Tensor) -> Tensor {
     let shifts = (bytes.cx.iota(&2.into()) * 4).cast(DType::I32);
-    (bytes.cast(DType::I32).unsqueeze(bytes.rank()).binary(Binary::ShiftRight, shifts) & 0xf).merge(bytes.last()..bytes.rank() + 1)
+    (bytes.cast(DType::I32).unsqueeze(bytes.rank()).binary(Binary::ShiftRight, shifts) & 0xf)
+        .merge(bytes.last()..bytes.rank() + 1)
 }
 
 /// A scale or a zero point for all of `x`, for each place along an axis or for each block there, so that it broadcasts.
@@ -126,9 +127,12 @@ fn dequantised<'a>(x: Tensor<'a>, scale: Tensor<'a>, zero: Maybe<'a>, axis: i64,
     if block > 1 && x.rank() == 2 && scale.rank() == 2 && x.size(x.axis(axis)?) % block == 0 {
         let axis = x.axis(axis)?;
         let rows = x.transpose(axis, 1);
-        let by_block = |factor: Tensor<'a>| if factor.rank() == 2 { factor.transpose(axis, 1).unsqueeze(2) } else { factor };
+        let by_block =
+            |factor: Tensor<'a>| if factor.rank() == 2 { factor.transpose(axis, 1).unsqueeze(2) } else { factor };
         let blocks = rows.split_axis(1, &[rows.size(1) / block, Dim::from(block)]);
-        return Ok(dequantize(blocks, by_block(scale), zero.map(uniform).map(by_block)).reshape(rows.shape()).transpose(axis, 1));
+        return Ok(dequantize(blocks, by_block(scale), zero.map(uniform).map(by_block))
+            .reshape(rows.shape())
+            .transpose(axis, 1));
     }
     Ok(dequantize(x, spread(scale, x, axis, block)?, zero.map(|zero| spread(zero, x, axis, block)).transpose()?))
 }

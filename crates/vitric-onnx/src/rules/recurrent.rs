@@ -56,21 +56,23 @@ fn activations(call: &Call, usual: &[&str], directions: usize) -> Result<Vec<Act
     let lists: [Vec<f64>; 2] = [call.attribute("activation_alpha", None)?, call.attribute("activation_beta", None)?];
     let mut lists = lists.map(Vec::into_iter);
     let activation = |name: &str| {
-        let (formula, defaults): (for<'a> fn(Tensor<'a>, f64, f64) -> Tensor<'a>, &[f64]) = match name.to_lowercase().as_str() {
-            "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
-            "tanh" => (|x, _, _| x.tanh(), &[]),
-            "relu" => (|x, _, _| x.max(0), &[]),
-            "softsign" => (|x, _, _| softsign(x), &[]),
-            "softplus" => (|x, _, _| softplus(x), &[]),
-            "leakyrelu" => (|x, alpha, _| leaky(x, alpha), &[0.01]),
-            "thresholdedrelu" => (|x, alpha, _| x.only(x.gt(alpha), 0), &[1.0]),
-            "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
-            "affine" => (|x, alpha, beta| x * alpha + beta, &[1.0, 0.0]),
-            "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),
-            "hardsigmoid" => (hard_sigmoid, &[0.2, 0.5]),
-            _ => bail!(Unsupported, "the activation `{name}`"),
-        };
-        let parameters = [0, 1].map(|own| defaults.get(own).map_or(0.0, |&default| lists[own].next().unwrap_or(default)));
+        let (formula, defaults): (for<'a> fn(Tensor<'a>, f64, f64) -> Tensor<'a>, &[f64]) =
+            match name.to_lowercase().as_str() {
+                "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
+                "tanh" => (|x, _, _| x.tanh(), &[]),
+                "relu" => (|x, _, _| x.max(0), &[]),
+                "softsign" => (|x, _, _| softsign(x), &[]),
+                "softplus" => (|x, _, _| softplus(x), &[]),
+                "leakyrelu" => (|x, alpha, _| leaky(x, alpha), &[0.01]),
+                "thresholdedrelu" => (|x, alpha, _| x.only(x.gt(alpha), 0), &[1.0]),
+                "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
+                "affine" => (|x, alpha, beta| x * alpha + beta, &[1.0, 0.0]),
+                "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),
+                "hardsigmoid" => (hard_sigmoid, &[0.2, 0.5]),
+                _ => bail!(Unsupported, "the activation `{name}`"),
+            };
+        let parameters =
+            [0, 1].map(|own| defaults.get(own).map_or(0.0, |&default| lists[own].next().unwrap_or(default)));
         Ok(Activation { formula, parameters })
     };
     names.into_iter().map(activation).collect()
@@ -116,7 +118,9 @@ impl<'a> Cell<'a, '_> {
         let next = match (state, self.activations.len()) {
             (&[_, cell], _) => {
                 let gate = |gate: usize, cell: Tensor<'a>| {
-                    sum(gate).map(|sum| self.activate(0, self.peepholes.map_or(sum, |all| sum + cell.float() * part(all, 0, gate))))
+                    sum(gate).map(|sum| {
+                        self.activate(0, self.peepholes.map_or(sum, |all| sum + cell.float() * part(all, 0, gate)))
+                    })
                 };
                 let admit = gate(0, cell)?;
                 let keep = if self.is_variant { 1.0 - admit } else { gate(2, cell)? };
@@ -146,13 +150,18 @@ impl<'a> Layer<'a> {
             _ => (4, &["sigmoid", "tanh", "tanh"]),
         };
         let parts = if gates == 4 { 2 } else { 1 };
-        let directions: [(&str, &[bool]); 3] = [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+        let directions: [(&str, &[bool]); 3] =
+            [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
         let backwards = choice("direction", call.attribute("direction", Some("forward"))?, &directions)?;
         let activations = activations(call, usual, backwards.len())?;
         let batch_first = usize::from(call.attribute::<bool>("layout", None)?);
         let is_variant = call.attribute(if gates == 4 { "input_forget" } else { "linear_before_reset" }, None)?;
         same_dtype(&[self.x, self.weights.ranked(3..=3)?, self.recurrence.ranked(3..=3)?])?;
-        ensure!(self.weights.size(0) == backwards.len() as i64, Invalid, "the weights are for another number of directions");
+        ensure!(
+            self.weights.size(0) == backwards.len() as i64,
+            Invalid,
+            "the weights are for another number of directions"
+        );
 
         let (x, size) = (self.x.ranked(3..=3)?.transpose(0, batch_first), self.recurrence.size(2));
         let width: Dim = &size * gates;
@@ -165,11 +174,18 @@ impl<'a> Layer<'a> {
         };
         let (mut cells, mut states, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
         for (direction, &is_backwards) in backwards.iter().enumerate() {
-            let [input_bias, bias] = [0, 1].map(|half| self.biases.map(|all| all.select(0, direction).narrow(0, &width * half, &width)));
+            let [input_bias, bias] =
+                [0, 1].map(|half| self.biases.map(|all| all.select(0, direction).narrow(0, &width * half, &width)));
             let product = product_in(x.dtype(), x, self.weights.select(0, direction).transpose(0, 1))?;
             inputs.push(in_order(is_backwards, input_bias.map_or(product, |bias| product + bias)));
-            let first = |given: Tensor<'a>| given.transpose(0, batch_first).select(0, direction).reshape(vec![x.size(1), size.clone()]);
-            states.extend(self.initial[..parts].iter().map(|given| given.map_or(cx.full(x.dtype(), vec![x.size(1), size.clone()], 0), first)));
+            let first = |given: Tensor<'a>| {
+                given.transpose(0, batch_first).select(0, direction).reshape(vec![x.size(1), size.clone()])
+            };
+            states.extend(
+                self.initial[..parts]
+                    .iter()
+                    .map(|given| given.map_or(cx.full(x.dtype(), vec![x.size(1), size.clone()], 0), first)),
+            );
             cells.push(Cell {
                 recurrence: self.recurrence.select(0, direction),
                 bias,
@@ -183,16 +199,21 @@ impl<'a> Layer<'a> {
         inputs.extend(is_live);
         let mut results = cx.scan(&states, &inputs, &mut |given| {
             let (old, inputs) = given.split_at(states.len());
-            let steps = cells.iter().zip(inputs).zip(old.chunks(parts)).map(|((cell, &input), state)| cell.step(input, state));
+            let steps =
+                cells.iter().zip(inputs).zip(old.chunks(parts)).map(|((cell, &input), state)| cell.step(input, state));
             let next: Vec<Tensor> = steps.flatten_ok().try_collect()?;
-            let kept = |(&next, &old): (&Tensor<'a>, &Tensor<'a>)| inputs.get(cells.len()).map_or(next, |&live| next.only(live, old));
+            let kept = |(&next, &old): (&Tensor<'a>, &Tensor<'a>)| {
+                inputs.get(cells.len()).map_or(next, |&live| next.only(live, old))
+            };
             let next = next.iter().zip(old).map(kept).collect_vec();
             Ok(next.iter().chain(next.iter().step_by(parts)).copied().collect())
         })?;
         let rows = results.split_off(states.len()).into_iter().zip(backwards);
-        let rows = rows.map(|(all, &is_backwards)| in_order(is_backwards, is_live.map_or(all, |live| all.only(live, 0))));
+        let rows =
+            rows.map(|(all, &is_backwards)| in_order(is_backwards, is_live.map_or(all, |live| all.only(live, 0))));
         let all = stack(&rows.collect_vec(), 1)?;
-        let last = (0..parts).map(|part| stack(&results.iter().copied().skip(part).step_by(parts).collect_vec(), batch_first));
+        let last =
+            (0..parts).map(|part| stack(&results.iter().copied().skip(part).step_by(parts).collect_vec(), batch_first));
         [Ok(if batch_first == 1 { all.move_axis(2, 0) } else { all })].into_iter().chain(last).collect()
     }
 }

@@ -41,7 +41,10 @@ rules! { call;
 
 /// For axes that only a call knows. Each axis becomes two, of which one has size 1, and the second ones are reduced.
 fn paired<'a>(call: &Call, x: Tensor<'a>, axes: &Axes) -> (Tensor<'a>, Vec<usize>) {
-    let sizes = [false, true].into_iter().cartesian_product(0..x.rank()).map(|(listed, axis)| axes.size_if(axis, listed, &x.size(axis)));
+    let sizes = [false, true]
+        .into_iter()
+        .cartesian_product(0..x.rank())
+        .map(|(listed, axis)| axes.size_if(axis, listed, &x.size(axis)));
     let source = |at: &[Dim]| (0..x.rank()).map(|axis| &at[axis] + &at[x.rank() + axis]).collect();
     (x.view(call.plain(sizes.collect()), source), (x.rank()..2 * x.rank()).collect())
 }

@@ -105,7 +105,13 @@ fn by_scales<'a>(call: &Call<'a, '_>, x: Tensor<'a>, axes: &[usize], scales: Ten
     axes.iter().enumerate().map(target).collect()
 }
 
-fn to_sizes<'a>(call: &Call<'a, '_>, x: Tensor<'a>, axes: &[usize], sizes: Tensor<'a>, policy: &str) -> Result<Vec<Target<'a>>> {
+fn to_sizes<'a>(
+    call: &Call<'a, '_>,
+    x: Tensor<'a>,
+    axes: &[usize],
+    sizes: Tensor<'a>,
+    policy: &str,
+) -> Result<Vec<Target<'a>>> {
     let sizes = call.extents(sizes)?;
     expect_length("sizes", &sizes, axes.len())?;
     let ratio = |(&axis, size): (&usize, &Dim)| match (size / x.size(axis)).known() {
@@ -164,7 +170,8 @@ impl Method<'_> {
 
     /// Where each input is repeated a whole number of times, the result is a view.
     fn repeats(&self, target: &Target) -> Option<i64> {
-        let is_centred = ["half_pixel", "pytorch_half_pixel"].contains(&self.coordinates) && self.rounding.starts_with("round");
+        let is_centred =
+            ["half_pixel", "pytorch_half_pixel"].contains(&self.coordinates) && self.rounding.starts_with("round");
         let is_floored = self.coordinates == "asymmetric" && ["floor", "early"].contains(&self.rounding);
         let scale = target.scale.known()?.float();
         (scale >= 1.0 && scale.fract() == 0.0 && (is_centred || is_floored)).then_some(scale as i64)
@@ -189,7 +196,8 @@ impl Method<'_> {
         let squeeze = if self.antialias { target.scale.min(1) } else { cx.scalar(DType::F32, 1) };
         let weight = |places: Tensor<'a>, centres: Tensor<'a>| {
             let distance = (places - centres).abs().scaled(squeeze);
-            let weight = if self.radius == 1 { 1.0 - distance } else { cubic_weight(distance, self.cubic) }.only(distance.lt(self.radius), 0);
+            let weight = if self.radius == 1 { 1.0 - distance } else { cubic_weight(distance, self.cubic) }
+                .only(distance.lt(self.radius), 0);
             if self.exclude_outside { weight.only(places.ge(0) & places.lt(&target.input), 0) } else { weight }
         };
         // A neighbour without weight adds nothing, not even NaN.
@@ -204,7 +212,9 @@ impl Method<'_> {
             let weights = weight(places, centres);
             return Ok(weighted(places, weights / weights.sum(&[1])).sum(&[axis + 1]).squeeze(&[axis + 1]));
         }
-        let taps = (1 - self.radius..=self.radius).map(|tap| centres.floor() + tap).map(|places| weighted(places, weight(places, centres)));
+        let taps = (1 - self.radius..=self.radius)
+            .map(|tap| centres.floor() + tap)
+            .map(|places| weighted(places, weight(places, centres)));
         Ok(taps.reduce(std::ops::Add::add).unwrap_or(x))
     }
 }

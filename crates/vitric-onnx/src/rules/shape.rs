@@ -84,7 +84,9 @@ fn new_shape(call: &Call, x: Tensor, mut sizes: Vec<Dim>, allows_zero: bool) -> 
             call.cx.guard((&*size - 1).greater(&-own), text, &[]);
         }
     }
-    let is_open = |size: &Dim| if size.known().is_some() || call.is_given(size) { size.is_equal(&Dim::new(-1)) } else { Dim::ZERO };
+    let is_open = |size: &Dim| {
+        if size.known().is_some() || call.is_given(size) { size.is_equal(&Dim::new(-1)) } else { Dim::ZERO }
+    };
     let open = sizes.iter().map(is_open).collect_vec();
     call.cx.guard(Dim::ONE - open.iter().cloned().sum::<Dim>(), "more than one size is -1", &[]);
     sizes.iter().zip(&open).for_each(|(size, open)| call.cx.guard(size + open, "a size of {} is negative", &[size]));
@@ -92,7 +94,11 @@ fn new_shape(call: &Call, x: Tensor, mut sizes: Vec<Dim>, allows_zero: bool) -> 
     let clamped = |size: &Dim| if call.is_given(size) { size.greater(&Dim::ZERO) } else { size.clone() };
     let fixed = sizes.iter().zip(&open).map(|(size, open)| if *open == 1 { Dim::ONE } else { clamped(size) + open });
     let left = quotient(x.shape(), fixed.collect());
-    Ok(sizes.iter().zip(open).map(|(size, open)| if open == 1 { left.clone() } else { clamped(size) + open * &left }).collect())
+    Ok(sizes
+        .iter()
+        .zip(open)
+        .map(|(size, open)| if open == 1 { left.clone() } else { clamped(size) + open * &left })
+        .collect())
 }
 
 /// One product over another. Equal factors cancel, even though they might be 0.

@@ -70,9 +70,16 @@ fn transformed<'a>(x: Tensor<'a>, transform: Transform, axis: usize, points: &Di
     Ok(stack(&[result.re, result.imaginary()][..2 - usize::from(is_real)], x.last())?.cast(x.dtype()))
 }
 
-fn cosine_sum<'a>(call: &Call<'a, '_>, size: Tensor<'a>, periodic: bool, terms: &[f64], to: DType) -> Result<Tensor<'a>> {
+fn cosine_sum<'a>(
+    call: &Call<'a, '_>,
+    size: Tensor<'a>,
+    periodic: bool,
+    terms: &[f64],
+    to: DType,
+) -> Result<Tensor<'a>> {
     let size = call.extent(size)?;
-    let angles = call.cx.iota(&size).cast(if to == DType::F64 { to } else { DType::F32 }) * TAU / &(&size - i64::from(!periodic));
+    let angles = call.cx.iota(&size).cast(if to == DType::F64 { to } else { DType::F32 }) * TAU
+        / &(&size - i64::from(!periodic));
     let waves = terms.iter().zip(0..).map(|(&weight, harmonic): (_, i32)| (angles * harmonic).cos() * weight);
     Ok(waves.reduce(std::ops::Add::add).unwrap_or(angles).cast(to))
 }

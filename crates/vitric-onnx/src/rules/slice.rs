@@ -96,7 +96,8 @@ pub fn even_lengths(size: &Dim, length: &Dim, count: usize) -> Vec<Dim> {
 
 pub fn pieces<'a>(x: Tensor<'a>, axis: usize, lengths: &[Dim]) -> Vec<Tensor<'a>> {
     x.cx.guard_equal(&lengths.iter().cloned().sum(), &x.size(axis));
-    let piece = |start: &mut Dim, length: &Dim| Some(x.narrow(axis, std::mem::replace(start, &*start + length), length));
+    let piece =
+        |start: &mut Dim, length: &Dim| Some(x.narrow(axis, std::mem::replace(start, &*start + length), length));
     lengths.iter().scan(Dim::ZERO, piece).collect_vec()
 }
 

@@ -17,11 +17,12 @@ fn products(graph: &Graph) -> Vec<String> {
     products.map(|node| format!("{} {}", node.op.name(), graph.ty(node.operands[1]).dtype)).collect()
 }
 
-/// The one product that the pass leaves, once it has been shown to give the same results.
+/// The one kind of product that the pass leaves, once it has been shown to give the same results. A zero point may add
+/// a product of constants.
 fn formed(build: impl FnOnce(&mut Builder) -> Result<Value>) -> String {
     let case = Case::new("case", Data::Real, |b| Ok(vec![build(b)?]));
     case.check(&|graph| reference(&form_quantised_products(graph)?)).unwrap();
-    products(&form_quantised_products(&case.graph).unwrap()).into_iter().exactly_one().unwrap()
+    products(&form_quantised_products(&case.graph).unwrap()).into_iter().dedup().exactly_one().unwrap()
 }
 
 /// `first`, and a little more for each further element.

@@ -17,7 +17,10 @@ const GPU_STEP: usize = 256;
 enum Cache {
     /// It is the state of a session with `prefill(tokens, start, seen)` and, for one token, `decode(...)`. After an
     /// encoder of texts, both also take the length of its text.
-    State { session: Session, source_length: Option<usize> },
+    State {
+        session: Session,
+        source_length: Option<usize>,
+    },
     Passed(PassedCache),
 }
 

@@ -31,7 +31,8 @@ impl PassedCache {
         let signature = function.signature();
         let output = |name: &str| {
             let position = signature.outputs().iter().position(|output| output.name() == name);
-            position.ok_or_else(|| error!(Unsupported, "it has no output `{name}`, so it is not a decoder with a cache"))
+            position
+                .ok_or_else(|| error!(Unsupported, "it has no output `{name}`, so it is not a decoder with a cache"))
         };
         let role = |input: &TensorInfo| {
             Ok(match (input.name(), input.name().strip_prefix("past_key_values"), &input.shape()[..]) {

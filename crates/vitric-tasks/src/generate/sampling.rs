@@ -75,7 +75,8 @@ impl GenerationConfig {
         if tokens.len() < least.unwrap_or(0) {
             banned.extend(Tokens::of(&self.eos_token_id));
         }
-        let ngrams = self.no_repeat_ngram_size.filter(|&size| size > 0).into_iter().flat_map(|size| tokens.windows(size));
+        let ngrams =
+            self.no_repeat_ngram_size.filter(|&size| size > 0).into_iter().flat_map(|size| tokens.windows(size));
         let words = self.bad_words_ids.iter().flatten().map(Vec::as_slice);
         let words = words.filter(|word| !matches!(word, [only] if self.stops_at(*only)));
         let endings = ngrams.chain(words).filter_map(<[u32]>::split_last);

@@ -88,7 +88,10 @@ pub fn render(template: &str, special_tokens: &BTreeMap<String, String>, message
             (ErrorKind::WriteFailure, Some(source)) => source.to_string(),
             _ => cause.to_string(),
         };
-        error!(Argument, "the model's chat template fails: {cause}. To give it a prompt as it is, use --raw or `complete`")
+        error!(
+            Argument,
+            "the model's chat template fails: {cause}. To give it a prompt as it is, use --raw or `complete`"
+        )
     })?;
     Ok(String::from_utf8_lossy(&prompt.bytes).into())
 }

@@ -3,7 +3,9 @@
 use std::f64::consts::{LOG2_E, LOG10_E, PI};
 
 use vitric_build::formulas::arithmetic::join_floats;
-use vitric_build::formulas::transcendental::{acos, acosh, asin, asinh, atanh, cosh, sinh, atan2, bits, hypot, log_add_exp, negative_distance, sinc, with_sign};
+use vitric_build::formulas::transcendental::{
+    acos, acosh, asin, asinh, atan2, atanh, bits, cosh, hypot, log_add_exp, negative_distance, sinc, sinh, with_sign,
+};
 use vitric_build::{Tensor, common};
 use vitric_ir::{DType, Numeric};
 

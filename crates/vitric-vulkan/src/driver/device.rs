@@ -123,7 +123,9 @@ fn create(instance: &Instance, physical: &Physical) -> Result<ash::Device> {
         .storage_buffer8_bit_access(hardware.narrow_storage)
         .shader_int8(hardware.narrow_storage)
         .shader_float16(hardware.float16)
-        .vulkan_memory_model(hardware.matrix.is_some());
+        .vulkan_memory_model(hardware.matrix.is_some())
+        // With that model on, atomics in shaders that do not use it need this too.
+        .vulkan_memory_model_device_scope(hardware.matrix.is_some());
     let mut size_control = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
         .compute_full_subgroups(true)
         .subgroup_size_control(hardware.subgroup_range.is_some());

@@ -120,7 +120,9 @@ impl Physical {
             (families[at].timestamp_valid_bits == 0, families[at].queue_flags.contains(vk::QueueFlags::GRAPHICS))
         });
         let mut hardware = properties.hardware();
-        let has_matrices = on(properties.matrices.cooperative_matrix) && on(properties.features12.vulkan_memory_model);
+        let has_model =
+            properties.features12.vulkan_memory_model & properties.features12.vulkan_memory_model_device_scope;
+        let has_matrices = on(properties.matrices.cooperative_matrix) && on(has_model);
         if has_matrices && hardware.float16 && hardware.subgroup.is_some() {
             matrices::describe(instance, handle, &extensions, &mut hardware)?;
         }

@@ -132,7 +132,13 @@ fn a_file_whose_shared_variables_differ_is_refused() {
         let first = with(2, 0);
         let mut bytes = Vec::new();
         let functions = vec![("a".into(), &first), ("b".into(), &other)];
-        let neutral = vitric_file::Neutral { name: "pair".into(), functions, shares_state: true, tosa: None, assets: Default::default() };
+        let neutral = vitric_file::Neutral {
+            name: "pair".into(),
+            functions,
+            shares_state: true,
+            tosa: None,
+            assets: Default::default(),
+        };
         vitric_file::write(&neutral, None, &mut bytes, &|_| {}).unwrap();
         assert!(Model::from_bytes(bytes, &LoadOptions::default()).unwrap_err().to_string().contains(expected));
     }
