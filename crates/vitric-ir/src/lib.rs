@@ -43,3 +43,6 @@ pub use paths::without_folders;
 pub use rewrite::{Rewriter, Rule};
 pub use structure::{Constant, Parameter, Structure, Tree};
 pub use tensor::{Tensor, byte_size};
+
+/// The name of that variable, which is two `i64`.
+pub const RANDOM_STATE: &str = "random_state";

@@ -20,4 +20,3 @@ mod storage;
 pub use dialect::{is_torch_dialect, read_dialect};
 pub use pt2::{Selection, read, read_programs};
 pub use rules::{alternatives, operators};
-pub use vitric_build::formulas::random::RANDOM_STATE;

@@ -90,6 +90,7 @@ impl Device {
     }
 
     /// The same device as if the user had named it, so that it is never replaced. It is for vitric's own crates.
+    #[cfg(feature = "internal")]
     #[doc(hidden)]
     #[must_use]
     pub fn named(&self) -> Self {

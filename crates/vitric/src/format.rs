@@ -8,23 +8,29 @@ use bytes::Bytes;
 use vitric_file::{DEFAULT_FUNCTION, PreparedSections, Weights};
 use vitric_io::Kind;
 use vitric_ir::{Import, Result, bail, ensure, error};
-use vitric_runtime::EqualWeights;
-use vitric_torch::Selection;
-use vitric_tosa::TosaForm;
 
 use crate::snapshot::{Snapshot, unreadable};
-use crate::{LoadOptions, archive, onnx, operator_limit};
+use crate::{LoadOptions, operator_limit};
 
 /// A TOSA file, kept so that it can be written in another form without loss.
 #[derive(Clone)]
 pub struct TosaFile {
     pub bytes: Bytes,
-    pub form: TosaForm,
+    /// That of its form.
+    pub extension: &'static str,
 }
 
-/// What a `.vitric` file calls each form.
-pub const FORMS: [(TosaForm, &str); 3] =
-    [(TosaForm::Flatbuffer, "tosa"), (TosaForm::Json, "json"), (TosaForm::Mlir, "mlir")];
+/// Those of TOSA's forms, which are also what a `.vitric` file calls them.
+const TOSA_EXTENSIONS: [&str; 3] = ["tosa", "json", "mlir"];
+
+fn tosa_extension(path: &Path) -> Option<&'static str> {
+    TOSA_EXTENSIONS.into_iter().find(|own| path.extension().is_some_and(|given| given.eq_ignore_ascii_case(own)))
+}
+
+#[cfg(not(all(feature = "onnx", feature = "torch", feature = "tosa")))]
+fn left_out(format: &str, feature: &str) -> vitric_ir::Error {
+    error!(Unsupported, "this build reads no {format}: it lacks the feature `{feature}`. Use `vitric compile` first")
+}
 
 /// What a reader gives.
 #[derive(Default)]
@@ -64,20 +70,27 @@ pub fn read_bytes(bytes: Bytes, path: &Path, options: &LoadOptions) -> Result<Co
 /// Refuses a file that is recognised as something other than a model that its name lets vitric read.
 fn check_kind(file: impl Read + Seek, path: &Path) -> Result<()> {
     let Some(kind) = Kind::of(file) else { return Ok(()) };
-    let step = match (kind, TosaForm::of_path(path)) {
+    let step = match (kind, tosa_extension(path)) {
         (Kind::Pt2, Some(_)) => Some("give it a name that ends in .pt2".into()),
-        (Kind::Tosa, form) if form != Some(TosaForm::Flatbuffer) => Some("give it a name that ends in .tosa".into()),
+        (Kind::Tosa, form) if form != Some("tosa") => Some("give it a name that ends in .tosa".into()),
         _ => kind.step_to_model(),
     };
     let Some(step) = step else { return Ok(()) };
     bail!(File, "cannot be read as a model: it is {}; {step}", kind.name())
 }
 
+#[cfg_attr(not(feature = "onnx"), expect(unused_variables, reason = "only ONNX has files beside the model"))]
 fn read_snapshot(file: Snapshot, path: &Path, is_on_disk: bool, options: &LoadOptions) -> Result<Contents> {
-    let is_archive = file.bytes.starts_with(b"PK") && TosaForm::of_path(path).is_none();
-    let file = if is_archive { archive::prepare(file, options.trust_weights)? } else { file };
+    #[cfg(feature = "torch")]
+    let file = match file.bytes.starts_with(b"PK") && tosa_extension(path).is_none() {
+        true => crate::archive::prepare(file, options.trust_weights)?,
+        false => file,
+    };
     let mut contents = match is_onnx(&file.bytes, path) {
+        #[cfg(feature = "onnx")]
         true => read_onnx(&file, is_on_disk.then_some(path), options)?,
+        #[cfg(not(feature = "onnx"))]
+        true => return Err(left_out("ONNX", "onnx")),
         false => read(&file, path, options)?,
     };
     contents.files.push(file);
@@ -93,36 +106,44 @@ fn is_onnx(bytes: &[u8], path: &Path) -> bool {
     Kind::of(Cursor::new(bytes)).map_or(is_named, |kind| kind == Kind::Onnx)
 }
 
+#[cfg(feature = "onnx")]
 fn read_onnx(file: &Snapshot, path: Option<&Path>, options: &LoadOptions) -> Result<Contents> {
     let is_default = options.function.as_deref().is_none_or(|name| name == DEFAULT_FUNCTION);
     ensure!(is_default, Argument, "an ONNX file is one function, so none can be chosen");
-    let (import, files) = onnx::read(file, path, options.map)?;
+    let (import, files) = crate::onnx::read(file, path, options.map)?;
     Ok(Contents { files, ..single(DEFAULT_FUNCTION, import, None)? })
 }
 
 fn read(file: &Snapshot, path: &Path, options: &LoadOptions) -> Result<Contents> {
-    let bytes = file.bytes.clone();
-    let form = TosaForm::of_path(path);
-    let function = options.function.as_deref();
-    let compiled = vitric_file::is_vitric(&bytes) || path.extension().is_some_and(|own| own == "vitric");
+    let bytes = &file.bytes;
     let release = |bytes: &[u8]| file.release(bytes);
-    match form {
-        Some(TosaForm::Mlir) if !compiled => operator_limit::admit(&bytes, operator_limit::MLIR, &release)?,
-        Some(TosaForm::Json) if !compiled => operator_limit::admit(&bytes, operator_limit::TOSA_JSON, &release)?,
+    if vitric_file::is_vitric(bytes) || path.extension().is_some_and(|own| own == "vitric") {
+        return read_compiled(bytes, &release, options);
+    }
+    match tosa_extension(path) {
+        Some("mlir") => operator_limit::admit(bytes, operator_limit::MLIR, &release)?,
+        Some("json") => operator_limit::admit(bytes, operator_limit::TOSA_JSON, &release)?,
         _ => {}
     }
-    if !compiled && form == Some(TosaForm::Mlir) && vitric_torch::is_torch_dialect(&bytes) {
-        return single(function.unwrap_or(DEFAULT_FUNCTION), vitric_torch::read_dialect(&bytes, function)?, None);
-    }
-    match form {
-        _ if compiled => read_compiled(&bytes, &release, options),
-        Some(form) => {
-            let is_default = function.is_none_or(|name| name == DEFAULT_FUNCTION);
-            ensure!(is_default, Argument, "a TOSA file is one function, so none can be chosen");
-            let import = vitric_tosa::read(bytes.clone(), form, options.level)?;
-            single(DEFAULT_FUNCTION, import, Some(TosaFile { bytes, form }))
+    match tosa_extension(path) {
+        #[cfg(feature = "torch")]
+        Some("mlir") if vitric_torch::is_torch_dialect(bytes) => {
+            let function = options.function.as_deref();
+            single(function.unwrap_or(DEFAULT_FUNCTION), vitric_torch::read_dialect(bytes, function)?, None)
         }
-        None => read_pt2(bytes, &release, options),
+        #[cfg(feature = "tosa")]
+        Some(extension) => {
+            let is_default = options.function.as_deref().is_none_or(|name| name == DEFAULT_FUNCTION);
+            ensure!(is_default, Argument, "a TOSA file is one function, so none can be chosen");
+            let file = TosaFile { bytes: bytes.clone(), extension };
+            single(DEFAULT_FUNCTION, vitric_tosa::read(bytes.clone(), file.form(), options.level)?, Some(file))
+        }
+        #[cfg(not(feature = "tosa"))]
+        Some(_) => Err(left_out("TOSA", "tosa")),
+        #[cfg(feature = "torch")]
+        None => read_pt2(bytes.clone(), &release, options),
+        #[cfg(not(feature = "torch"))]
+        None => Err(left_out(".pt2 files", "torch")),
     }
 }
 
@@ -141,14 +162,16 @@ pub fn single(name: &str, mut import: Import, tosa: Option<TosaFile>) -> Result<
     Ok(Contents { functions: vec![(name.into(), import)], tosa, ..Contents::default() })
 }
 
+#[cfg(feature = "torch")]
 fn read_pt2(bytes: Bytes, release: &(dyn Fn(&[u8]) + Sync), options: &LoadOptions) -> Result<Contents> {
     /// Within one function, smaller weights are equal only by chance, and sharing them would gain nothing.
     const WORTH_SHARING: usize = 64 << 10;
     let admit = |text: &[u8]| operator_limit::admit(text, operator_limit::PT2, release);
     let function = options.function.as_deref();
     let share_state = options.share_state;
-    let mut functions = vitric_torch::read_programs(bytes, Selection { function, share_state, admit: &admit })?;
-    let mut equal = EqualWeights::new(if functions.len() > 1 { 0 } else { WORTH_SHARING }, release);
+    let mut functions =
+        vitric_torch::read_programs(bytes, vitric_torch::Selection { function, share_state, admit: &admit })?;
+    let mut equal = vitric_runtime::EqualWeights::new(if functions.len() > 1 { 0 } else { WORTH_SHARING }, release);
     for (_, import) in &mut functions {
         check(import)?;
         equal.share(&mut import.graph)?;
@@ -167,8 +190,8 @@ fn read_compiled(bytes: &Bytes, release: &(dyn Fn(&[u8]) + Sync), options: &Load
         Argument,
         "the file was compiled with separate state for each function; to share it, compile the .pt2 file again"
     );
-    let tosa = neutral.tosa.map(|(name, bytes)| match FORMS.iter().find(|(_, own)| *own == name) {
-        Some(&(form, _)) => Ok(TosaFile { bytes, form }),
+    let tosa = neutral.tosa.map(|(name, bytes)| match TOSA_EXTENSIONS.into_iter().find(|own| *own == name) {
+        Some(extension) => Ok(TosaFile { bytes, extension }),
         None => Err(error!(File, "the .vitric file is malformed: TOSA has no form `{name}`")),
     });
     Ok(Contents {

@@ -275,6 +275,7 @@ impl Function {
     }
 
     /// For vitric's own tests, which poison and fence the device's memory.
+    #[cfg(feature = "internal")]
     #[doc(hidden)]
     pub fn executor(&mut self) -> &mut dyn Executor {
         &mut *self.executor

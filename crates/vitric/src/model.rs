@@ -11,9 +11,11 @@ use vitric_file::{DEFAULT_FUNCTION, PreparedSections};
 use vitric_ir::{Graph, Import, Result, ensure, error};
 use vitric_runtime::StateLayout;
 
+#[cfg(feature = "tosa")]
+use crate::TosaLevel;
 use crate::format::{self, Contents, TosaFile};
 use crate::snapshot::Snapshot;
-use crate::{CompileOptions, Compiled, Device, Signature, TensorInfo, TosaLevel};
+use crate::{CompileOptions, Compiled, Device, Signature, TensorInfo};
 
 const NAMELESS: &str = "model";
 
@@ -29,6 +31,7 @@ pub struct Model {
     pub(crate) shares_state: bool,
     pub(crate) layout: Arc<StateLayout>,
     pub(crate) tosa: Option<TosaFile>,
+    #[cfg(feature = "tosa")]
     pub(crate) level: TosaLevel,
     pub(crate) files: Vec<Snapshot>,
     pub(crate) sections: Option<PreparedSections>,
@@ -63,6 +66,7 @@ pub(crate) fn find<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: Opt
 /// Settings for [`Model::load_with`].
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
+    #[cfg(feature = "tosa")]
     pub(crate) level: TosaLevel,
     pub(crate) function: Option<String>,
     pub(crate) share_state: bool,
@@ -73,6 +77,7 @@ pub struct LoadOptions {
 
 impl LoadOptions {
     /// Sets the level that a TOSA file is held to. A PyTorch model is held to it only when it is written as TOSA.
+    #[cfg(feature = "tosa")]
     #[must_use]
     pub fn level(mut self, level: TosaLevel) -> Self {
         self.level = level;
@@ -124,6 +129,7 @@ impl LoadOptions {
 }
 
 /// The PyTorch operators that vitric runs, in alphabetical order.
+#[cfg(feature = "torch")]
 pub fn supported_operators() -> Vec<String> {
     vitric_torch::operators()
 }
@@ -161,6 +167,7 @@ impl Model {
     }
 
     /// A model of a graph, for vitric's own test generators. It is not part of the public API.
+    #[cfg(feature = "internal")]
     #[doc(hidden)]
     pub fn from_graph(graph: Graph) -> Result<Self> {
         let import = Import { graph, format: "generated graph".into(), ..Import::default() };
@@ -179,7 +186,10 @@ impl Model {
             assets: self.assets.clone(),
             ..Contents::default()
         };
-        Self::new(contents, &self.name, &LoadOptions::default().level(self.level))
+        let options = LoadOptions::default();
+        #[cfg(feature = "tosa")]
+        let options = options.level(self.level);
+        Self::new(contents, &self.name, &options)
     }
 
     /// A model that takes what one of its functions takes, and gives the outputs of `graph`.
@@ -208,6 +218,7 @@ impl Model {
             shares_state,
             layout,
             tosa,
+            #[cfg(feature = "tosa")]
             level: options.level,
             files,
             sections,

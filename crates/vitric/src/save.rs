@@ -4,12 +4,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use vitric_file::{Neutral, Prepared, Staged};
-use vitric_ir::{Result, without_folders};
+use vitric_ir::Result;
 use vitric_runtime::Loading;
-use vitric_tosa::{Output, Target};
 
-use crate::format::{FORMS, TosaFile};
-use crate::{CompileOptions, Device, Model, TosaForm};
+use crate::{CompileOptions, Device, Model};
 
 impl Model {
     /// Writes the model in the `.vitric` format, which opens on any device and in every later release.
@@ -52,27 +50,11 @@ impl Model {
         self.binders().map(drop)
     }
 
-    /// The TOSA file that the model came from, written afresh if it holds an absolute path. The writer leaves those out.
-    fn without_authors_paths(&self, file: &TosaFile) -> Result<TosaFile> {
-        let has_path = |text: &str| text.contains(['/', '\\']) && without_folders(text) != text;
-        let has_path = match file.form {
-            TosaForm::Flatbuffer => vitric_tosa::locations(&file.bytes, file.form)?.iter().any(|text| has_path(text)),
-            // Text has comments too, and the locations of functions.
-            _ => String::from_utf8_lossy(&file.bytes).lines().any(has_path),
-        };
-        if !has_path {
-            return Ok(file.clone());
-        }
-        let mut bytes = Vec::new();
-        let output = Output { form: file.form, level: self.level, target: &Target::default(), writer: &mut bytes };
-        vitric_tosa::convert(file.bytes.clone(), file.form, output)?;
-        Ok(TosaFile { bytes: bytes.into(), form: file.form })
-    }
-
     fn write_with(&self, prepared: Option<&Prepared>, writer: &mut dyn Write) -> Result<()> {
-        let tosa = self.tosa.as_ref().map(|file| self.without_authors_paths(file)).transpose()?.and_then(|file| {
-            FORMS.iter().find(|(form, _)| *form == file.form).map(|(_, name)| (name.to_string(), file.bytes))
-        });
+        let tosa = self.tosa.clone();
+        #[cfg(feature = "tosa")]
+        let tosa = tosa.map(|file| self.without_authors_paths(&file)).transpose()?;
+        let tosa = tosa.map(|file| (file.extension.to_owned(), file.bytes));
         let packed = self.functions.iter().map(|function| {
             let graph = vitric_passes::pack_nibbles(&function.import.graph)?.filter(|_| tosa.is_none());
             Ok(graph.map(|graph| vitric_ir::Import { graph, ..function.import.clone() }))

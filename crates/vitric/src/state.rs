@@ -102,7 +102,7 @@ impl State {
     /// Starts the model's random numbers afresh from a seed, which is 0 at first. They are the same on every device.
     /// A model that draws none is left as it is.
     pub fn seed(&self, seed: u64) -> Result<()> {
-        let is_random = |name: &&str| name.rsplit('/').next() == Some(vitric_torch::RANDOM_STATE);
+        let is_random = |name: &&str| name.rsplit('/').next() == Some(vitric_ir::RANDOM_STATE);
         let names = self.declared().iter().map(|variable| variable.name.as_str()).filter(is_random);
         let words = [seed as i64, 0];
         let value = crate::TensorView::new(&words, &[2])?;

@@ -1,12 +1,14 @@
 //! Writes a model as TOSA.
 
 use std::io::Write;
+use std::path::Path;
 
 use itertools::Itertools;
-use vitric_ir::{Atom, Dim, Graph, Result, Term, bail, ensure};
+use vitric_ir::{Atom, Dim, Graph, Result, Term, bail, ensure, without_folders};
 use vitric_tosa::{Output, Rewriting, Target};
 
 use crate::binder::Binder;
+use crate::format::TosaFile;
 use crate::signature::names;
 use crate::{Model, TensorInfo, TosaForm};
 
@@ -76,7 +78,30 @@ pub struct IntegerBoundary {
     pub zero_point: f64,
 }
 
+impl TosaFile {
+    pub(crate) fn form(&self) -> TosaForm {
+        TosaForm::of_path(Path::new("model").with_extension(self.extension)).expect("each extension is that of a form")
+    }
+}
+
 impl Model {
+    /// The TOSA file that the model came from, written afresh if it holds an absolute path. The writer leaves those out.
+    pub(crate) fn without_authors_paths(&self, file: &TosaFile) -> Result<TosaFile> {
+        let has_path = |text: &str| text.contains(['/', '\\']) && without_folders(text) != text;
+        let has_path = match file.form() {
+            TosaForm::Flatbuffer => vitric_tosa::locations(&file.bytes, file.form())?.iter().any(|text| has_path(text)),
+            // Text has comments too, and the locations of functions.
+            _ => String::from_utf8_lossy(&file.bytes).lines().any(has_path),
+        };
+        if !has_path {
+            return Ok(file.clone());
+        }
+        let mut bytes = Vec::new();
+        let output = Output { form: file.form(), level: self.level, target: &Target::default(), writer: &mut bytes };
+        vitric_tosa::convert(file.bytes.clone(), file.form(), output)?;
+        Ok(TosaFile { bytes: bytes.into(), ..*file })
+    }
+
     /// The default function without the quantisation of its float inputs, and the dequantisation of its float outputs,
     /// for a target that has only integers. The list has those inputs and then those outputs.
     pub fn with_integer_io(&self) -> Result<(Self, Vec<IntegerBoundary>)> {
@@ -100,7 +125,7 @@ impl Model {
     pub fn write_tosa(&self, form: TosaForm, options: &TosaOptions, mut writer: impl Write) -> Result<Vec<String>> {
         let output = Output { form, level: self.level, target: &options.target, writer: &mut writer };
         if let Some(file) = self.tosa.as_ref().filter(|_| options.shapes.is_empty() && !options.rewriting.state_as_io) {
-            return vitric_tosa::convert(file.bytes.clone(), file.form, output).map(|()| Vec::new());
+            return vitric_tosa::convert(file.bytes.clone(), file.form(), output).map(|()| Vec::new());
         }
         self.default_function()?.check_supported()?;
         let graph = &self.main()?.import.graph;

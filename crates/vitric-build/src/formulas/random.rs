@@ -9,9 +9,6 @@ use vitric_ir::{Binary, DType, Dim, Graph, Node, Op, Region, Value};
 
 use crate::{Context, Tensor};
 
-/// The name of that variable, which is two `i64`.
-pub const RANDOM_STATE: &str = "random_state";
-
 /// The variable of a graph, and the keys that have been read from it.
 pub(crate) struct Draws {
     variable: usize,
@@ -59,8 +56,9 @@ impl Context {
     /// 64 new random bits for each element, as two `i32`.
     pub fn random_words(&self, shape: Vec<Dim>) -> [Tensor<'_>; 2] {
         let mut draws = self.draws.borrow_mut();
-        let declare =
-            || self.build(|b| b.variable(RANDOM_STATE, vitric_ir::Tensor::filled(DType::I64, vec![2], |_| ())));
+        let declare = || {
+            self.build(|b| b.variable(vitric_ir::RANDOM_STATE, vitric_ir::Tensor::filled(DType::I64, vec![2], |_| ())))
+        };
         let draws = draws.get_or_insert_with(|| Draws { variable: declare(), keys: Vec::new() });
         let state = self.emit(1, |b| b.op(Op::VariableRead(draws.variable), &[]));
         let next = state + self.iota(&2.into());

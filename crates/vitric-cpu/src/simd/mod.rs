@@ -4,6 +4,8 @@
 //! only way to an [`Isa`] is to detect it. That is why their arithmetic is safe to call.
 
 #[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
@@ -37,10 +39,11 @@ pub trait Vector:
     const LANES: usize;
     /// How many vectors wide a tile of accumulators can be without running out of registers.
     const WIDE: usize;
-    /// Whether some processors with these vectors have [`Self::dot_quads`], and likewise for the next two.
+    /// Whether some processors with these vectors have [`Self::dot_quads`], and likewise for the next three.
     const HAS_QUADS: bool = false;
     const HAS_SHORT_DOT: bool = false;
     const HAS_BF16: bool = false;
+    const HAS_OCTETS: bool = false;
     /// Whether a multiply-add is one instruction.
     const IS_FUSED: bool = true;
     type Mask: Copy;
@@ -96,6 +99,20 @@ pub trait Vector:
     /// [`Isa::has_quads`] must hold.
     unsafe fn dot_quads(self, _a: Self, _b: Self) -> Self {
         unreachable!("this instruction set has no products of bytes")
+    }
+
+    /// Adds to the four integer lanes, as a matrix of 2 by 2, the products of the eight `i8` at each of `rows` and
+    /// those in each half of `columns`.
+    ///
+    /// # Safety
+    /// [`Isa::has_octets`] must hold, and each of `rows` must lead to eight bytes.
+    unsafe fn dot_octets(self, _rows: [*const f32; 2], _columns: Self) -> Self {
+        unreachable!("this instruction set has no products of eight bytes")
+    }
+
+    /// The first halves of the two, and their second halves. It exists where [`Self::HAS_OCTETS`].
+    fn interleave_halves(self, _other: Self) -> [Self; 2] {
+        unreachable!("this instruction set has no products of eight bytes")
     }
 
     /// Adds to each `i16` the two products of the `u8` of `a` and the `i8` of `b` there. The sums must fit.
@@ -217,6 +234,42 @@ pub trait Routine {
     unsafe fn run<V: Vector>(&self);
 }
 
+/// The rows of a matrix register, and the words in each.
+pub const MATRIX_SIDE: usize = 16;
+
+/// Rows of words, `stride` bytes apart.
+#[derive(Clone, Copy)]
+pub struct Matrix {
+    pub start: *mut u32,
+    pub stride: usize,
+}
+
+impl Matrix {
+    #[inline(always)]
+    pub fn at(self, row: usize, word: usize) -> *mut u32 {
+        self.start.wrapping_byte_add(row * self.stride).wrapping_add(word)
+    }
+}
+
+/// `sums = start + left * right`, for [`Isa::multiply_matrices`]. Words are quads of bytes, or pairs of `bf16`.
+///
+/// Each matrix has its rows and its words up to a multiple of [`MATRIX_SIDE`], except that the rows of `right` after the
+/// last such multiple are in `right_tail`. Past the depth, `left` and `right_tail` hold zeros.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86 has matrix registers"))]
+pub struct MatrixProduct {
+    pub is_bf16: bool,
+    pub left: Matrix,
+    pub right: Matrix,
+    pub right_tail: Matrix,
+    pub start: Matrix,
+    pub sums: Matrix,
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    /// The weights that will be wanted next.
+    pub ahead: *const u8,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
     Portable,
@@ -234,27 +287,36 @@ pub struct Isa {
     level: Level,
     quads: bool,
     bf16: bool,
+    /// Whether it multiplies matrices: AMX on x86, and i8mm on Arm.
+    matrices: bool,
 }
 
 impl Isa {
     /// Every set that this processor has, the fastest last.
     pub fn available() -> Vec<Self> {
-        let plain = |level| Self { level, quads: false, bf16: false };
+        let plain = |level| Self { level, quads: false, bf16: false, matrices: false };
         let with_quads = |level| Self { quads: true, ..plain(level) };
         #[cfg(target_arch = "x86_64")]
         let detected = {
             let vnni = avx512::detected() && is_x86_feature_detected!("avx512vnni");
+            let (with_bf16, bf16) =
+                (Self { bf16: true, ..with_quads(Level::Avx512) }, is_x86_feature_detected!("avx512bf16"));
             [
                 (plain(Level::Avx2), avx2::detected()),
                 (with_quads(Level::Avx2), avx2::detected() && is_x86_feature_detected!("avxvnni")),
                 (plain(Level::Avx512), avx512::detected()),
                 (with_quads(Level::Avx512), vnni),
-                (Self { bf16: true, ..with_quads(Level::Avx512) }, vnni && is_x86_feature_detected!("avx512bf16")),
+                (with_bf16, vnni && bf16),
+                (Self { matrices: true, ..with_bf16 }, vnni && bf16 && amx::detected()),
             ]
         };
         #[cfg(target_arch = "aarch64")]
-        let detected =
-            [(plain(Level::Neon), true), (with_quads(Level::Neon), std::arch::is_aarch64_feature_detected!("dotprod"))];
+        let detected = {
+            let dotprod = std::arch::is_aarch64_feature_detected!("dotprod");
+            let i8mm = dotprod && std::arch::is_aarch64_feature_detected!("i8mm");
+            let with_i8mm = Self { matrices: true, ..with_quads(Level::Neon) };
+            [(plain(Level::Neon), true), (with_quads(Level::Neon), dotprod), (with_i8mm, i8mm)]
+        };
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let detected = [(with_quads(Level::Portable), false)];
         let present = detected.into_iter().filter_map(|(isa, found)| found.then_some(isa));
@@ -296,6 +358,27 @@ impl Isa {
     /// Whether [`Vector::dot_bf16`] exists.
     pub(crate) fn has_bf16(self) -> bool {
         self.bf16
+    }
+
+    /// Whether [`Vector::dot_octets`] exists.
+    pub(crate) fn has_octets(self) -> bool {
+        cfg!(target_arch = "aarch64") && self.matrices
+    }
+
+    /// Whether [`Self::multiply_matrices`] exists.
+    pub(crate) fn has_matrix_registers(self) -> bool {
+        cfg!(target_arch = "x86_64") && self.matrices
+    }
+
+    /// # Safety
+    /// The product's matrices must be as it describes them, and no other thread may touch its sums.
+    pub(crate) unsafe fn multiply_matrices(self, _product: &MatrixProduct) {
+        assert!(self.has_matrix_registers());
+        // SAFETY: AMX was detected, and the matrices are as described.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            amx::multiply(_product);
+        }
     }
 
     /// What is added to an `i8` for the first operand of [`Vector::dot_quads`], which is unsigned except on Arm.
@@ -355,7 +438,9 @@ impl fmt::Display for Isa {
             Level::Neon => "NEON",
         })?;
         let quads = if cfg!(target_arch = "aarch64") { " with dotprod" } else { " with VNNI" };
-        write!(f, "{}{}", if self.quads { quads } else { "" }, if self.bf16 { " and bf16" } else { "" })
+        let matrices = if cfg!(target_arch = "aarch64") { " and i8mm" } else { " and AMX" };
+        let extensions = [(self.quads, quads), (self.bf16, " and bf16"), (self.matrices, matrices)];
+        extensions.into_iter().filter(|(has, _)| *has).try_for_each(|(_, name)| f.write_str(name))
     }
 }
 

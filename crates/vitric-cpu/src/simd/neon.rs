@@ -36,6 +36,7 @@ impl Vector for Neon {
     const LANES: usize = 4;
     const WIDE: usize = 4;
     const HAS_QUADS: bool = true;
+    const HAS_OCTETS: bool = true;
     type Mask = uint32x4_t;
 
     intrinsics! {
@@ -108,6 +109,21 @@ impl Vector for Neon {
             );
             Self(sum)
         };
+        [unsafe fn] dot_octets(self, rows: [*const f32; 2], columns: Self) -> Self = {
+            let mut sums = self.0;
+            let rows = vcombine_s8(vld1_s8(rows[0].cast()), vld1_s8(rows[1].cast()));
+            asm!(
+                ".arch_extension i8mm",
+                "smmla {:v}.4s, {:v}.16b, {:v}.16b",
+                inout(vreg) sums, in(vreg) rows, in(vreg) columns.0,
+                options(pure, nomem, nostack),
+            );
+            Self(sums)
+        };
+        [fn] interleave_halves(self, other: Self) -> [Self; 2] = [
+            Self(vcombine_f32(vget_low_f32(self.0), vget_low_f32(other.0))),
+            Self(vcombine_f32(vget_high_f32(self.0), vget_high_f32(other.0))),
+        ];
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = {
             let (a, b) = (vreinterpretq_s16_f32(a.0), vreinterpretq_s16_f32(b.0));
             self.add_int(Self::of(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))))

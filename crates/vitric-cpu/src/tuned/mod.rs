@@ -9,6 +9,7 @@ mod depthwise;
 mod doubles;
 mod epilogue;
 mod input;
+mod matrix_unit;
 mod narrow;
 mod pack;
 mod product;

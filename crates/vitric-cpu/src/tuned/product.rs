@@ -20,6 +20,7 @@ use super::cache;
 use super::depthwise::{Lines, RUN, Runs};
 use super::epilogue::Epilogue;
 use super::input::Input;
+use super::matrix_unit::{self, MatrixUnit, Panel};
 use super::narrow::{Narrow, Purpose};
 use super::pack::Form;
 use super::streams::{Stream, Streams, Upcoming};
@@ -28,7 +29,7 @@ use super::weights::Weights;
 use super::window::{Rows, Source};
 use crate::frame::{Binder, Frame, Launch, chunks};
 use crate::grid::{Grid, Walk};
-use crate::simd::{Isa, MAX_LANES};
+use crate::simd::{Isa, MATRIX_SIDE, MAX_LANES, Matrix};
 use crate::vm::View;
 
 /// The most words of the depth in one pass, and the most rows in a task: together they fill the cache.
@@ -65,6 +66,8 @@ pub struct Product {
     stretches: Vec<Stretch>,
     /// Whether a single row meets floats, which then need no microkernel.
     single: bool,
+    /// What takes the place of the microkernels, if anything.
+    matrix_unit: Option<MatrixUnit>,
     /// Offsets in the scratch memory: of each tile's [`Source`], of the room for those, of the sums that are carried
     /// from one stretch to the next, and of widened weights.
     sources: usize,
@@ -94,7 +97,9 @@ impl Product {
         let narrow = matrices.is_some_and(|matrices| !matches!(matrices.form, Form::Words(_)));
         let run = matrices.map_or(1, |matrices| matrices.run());
         let single = operands.operation == Operation::Product(Word::Float) && rows == 1 && segments == 1;
+        let has_unit = !narrow && MatrixUnit::suits(isa, operands.operation, rows, segments * run);
         let (deepest, tallest) = match operands.operation {
+            _ if has_unit => (matrix_unit::DEEPEST, 16 * MATRIX_SIDE),
             Operation::Product(_) if single => (run.max(1), HEIGHT),
             Operation::Product(_) if narrow && rows < 8 * HEIGHT => (4096 / isa.panel(), 8 * HEIGHT),
             Operation::Product(_) => (DEEPEST, TALLEST),
@@ -109,7 +114,7 @@ impl Product {
             panels: columns.div_ceil(isa.panel()),
             filled: columns.div_ceil(isa.lanes()) as f64 / (isa.panel() / isa.lanes()) as f64,
             row_bytes: operands.row_bytes,
-            unit: operands.lines.map_or(HEIGHT, |lines| lines.unit()),
+            unit: operands.lines.map_or(if has_unit { MATRIX_SIDE } else { HEIGHT }, |lines| lines.unit()),
             panel_bytes: if multiplies { 4 * segments * run * isa.panel() } else { 0 },
             tallest: tallest.min((cache() / (4 * operands.rows.room())).max(1) * HEIGHT),
             cost: 2 * segments * run * HEIGHT.div_ceil(rows) + 8,
@@ -119,7 +124,7 @@ impl Product {
         let [tallest, widest] = tasks.largest;
         let carried = match operands.lines {
             Some(_) => tallest + RUN,
-            None => tallest * widest * usize::from(stretches.len() > 1),
+            None => tallest * widest * usize::from(has_unit || stretches.len() > 1),
         };
         let grid = Grid::of_rows(&binder.space());
         // A deep product leaves the processor enough time to fetch by itself.
@@ -134,6 +139,7 @@ impl Product {
             carried: binder.scratch.take::<f32>(carried * isa.panel()),
             widened: binder.scratch.take::<f32>(if narrow && !single { deepest } else { 1 } * isa.panel()),
             single,
+            matrix_unit: has_unit.then(|| MatrixUnit::bind(binder, operands.operation, tallest, &stretches)),
             operands,
             tasks,
             stretches,
@@ -195,7 +201,12 @@ impl Product {
         let matrix = batches[1].offset(batch) as usize;
         let first = weights.as_ref().map_or(std::ptr::null(), |weights| weights.panel(frame, matrix, 0));
         let panel_bytes = weights.as_ref().map_or(0, |weights| weights.matrices.panel_start(frame.isa, 0, width));
+        let height = rows.len().next_multiple_of(if self.matrix_unit.is_some() { MATRIX_SIDE } else { 1 });
         for stretch in 0..self.stretches.len() {
+            if let Some(unit) = &self.matrix_unit {
+                // SAFETY: these are the sources of the task's rows.
+                unsafe { unit.gather(frame, sources, rows.len(), &self.stretches[stretch]) };
+            }
             for panel in panels.clone() {
                 let (next_panel, next_row) = match self.stretches.get(stretch + 1) {
                     _ if panel + 1 < panels.end => (panel + 1, self.stretches[stretch].rows.start),
@@ -211,7 +222,7 @@ impl Product {
                     upcoming,
                     columns: panel * width..shape[1].min((panel + 1) * width),
                     stretch,
-                    carried: frame.own::<f32>(self.carried).wrapping_add((panel - panels.start) * width * rows.len()),
+                    carried: frame.own::<f32>(self.carried).wrapping_add((panel - panels.start) * width * height),
                     panel: first.wrapping_add(panel * panel_bytes),
                     next: first.wrapping_add(next_panel * panel_bytes + skipped * next_width),
                 };
@@ -275,13 +286,27 @@ impl Product {
             _ => 4 * pass.columns.start,
         };
         let carried = View::new(pass.carried, width);
-        let carry = match operation {
+        let mut carry = match operation {
             _ if pass.stretch > 0 => carried,
             _ if self.single => View::new(weights.cast_mut(), 0),
             Operation::Product(Word::Quad) | Operation::Depthwise(Word::Quad) => View::new(pass.panel.cast_mut(), 0),
             _ => View::NONE,
         };
-        let depth = if self.single { 0 } else { words.len() };
+        let is_last = pass.stretch + 1 == self.stretches.len();
+        if let Some(unit) = &self.matrix_unit {
+            let as_matrix = |view: View| Matrix { start: view.start.cast(), stride: view.stride as usize };
+            let panel = Panel { weights, width, depth: steps.len(), ahead: pass.next };
+            let start = (!carry.start.is_null()).then(|| as_matrix(carry));
+            // SAFETY: `task` has gathered this stretch, and `bind` reserved carried sums in whole registers.
+            unsafe { unit.multiply(frame, pass.rows.len(), &panel, start, as_matrix(carried)) };
+            if !is_last {
+                return;
+            }
+            carry = carried;
+        }
+        // Without a depth, a tile only takes the sums that are carried through the epilogue.
+        let depth = if self.single || self.matrix_unit.is_some() { 0 } else { words.len() };
+        let segments = if self.matrix_unit.is_some() { &(0..0) } else { segments };
         let mut tile = Tile { operation, depth, weights, ahead, ..Tile::new(frame, width) };
         tile.finish.carry = carry;
         let aim = |tile: &mut Tile, number: usize, row: usize| {
@@ -296,7 +321,7 @@ impl Product {
         let columns = column + pass.columns.start..column + pass.columns.end;
         // SAFETY: these are the batch's own rows and columns of the grid, and `bind` reserved the carried sums.
         unsafe {
-            if pass.stretch + 1 < self.stretches.len() {
+            if !is_last {
                 tile.sweep(0, tiles, 0..tiles.count, carried, &aim);
             } else {
                 self.epilogue.sweep(&mut tile, row + pass.rows.start, tiles, &columns, aim);

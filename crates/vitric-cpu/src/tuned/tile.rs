@@ -210,6 +210,9 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
                         |sum: V, a, b| a.mul_add(b, sum),
                     ),
                     Word::Pair => self.sums(V::dot_pairs),
+                    Word::Quad if V::HAS_OCTETS && R > 1 && self.0.finish.frame.isa.has_octets() => {
+                        self.sums_by_octets()
+                    }
                     Word::Quad if V::HAS_QUADS => self.sums(
                         #[inline(always)]
                         |sum: V, a, b| sum.dot_quads(a, b),
@@ -256,6 +259,57 @@ impl<const R: usize, const W: usize> Multiply<'_, R, W> {
             }
         }
         sums
+    }
+
+    /// The same sums of quads, two rows by two columns by two words at a time.
+    ///
+    /// # Safety
+    /// As for [`Tile::of_width`], and the processor must have octets.
+    #[inline(always)]
+    unsafe fn sums_by_octets<V: Vector>(&self) -> [[V; W]; R] {
+        let &Tile { segments, depth, mut weights, mut ahead, .. } = self.0;
+        let zero = V::splat(0.0);
+        let mut squares = [[[zero; 2]; W]; HEIGHT / 2];
+        for offsets in segments {
+            let rows: [*const f32; HEIGHT] = std::array::from_fn(|row| self.0.segment(offsets, row));
+            // SAFETY: as in `sums`. A last word that has no second one is read from a copy that has.
+            unsafe {
+                for step in (0..depth - depth % 2).step_by(2) {
+                    let right = [load_row(weights), load_row(weights.add(W * V::LANES))];
+                    Self::add_octets(&mut squares, rows.map(|row| row.add(step)), right);
+                    weights = weights.add(2 * W * V::LANES);
+                    prefetch(ahead.start);
+                    ahead.start = ahead.start.wrapping_add(2 * ahead.step);
+                }
+                if depth % 2 == 1 {
+                    let last = rows.map(|row| [row.add(depth - 1).read_unaligned(), 0.0]);
+                    let right = [load_row(weights), [zero; W]];
+                    Self::add_octets(&mut squares, last.each_ref().map(|words| words.as_ptr()), right);
+                    weights = weights.add(W * V::LANES);
+                }
+            }
+        }
+        let in_rows = |row: usize, [first, second]: [V; 2]| first.interleave_halves(second)[row % 2];
+        std::array::from_fn(|row| squares[row / 2].map(|halves| in_rows(row, halves)))
+    }
+
+    /// # Safety
+    /// Each of `rows` must lead to two words, and the processor must have octets.
+    #[inline(always)]
+    unsafe fn add_octets<V: Vector>(
+        squares: &mut [[[V; 2]; W]; HEIGHT / 2],
+        rows: [*const f32; HEIGHT],
+        [first, second]: [[V; W]; 2],
+    ) {
+        for column in 0..W {
+            let columns = first[column].interleave(second[column]);
+            for pair in 0..R.div_ceil(2) {
+                for (square, columns) in squares[pair][column].iter_mut().zip(columns) {
+                    // SAFETY: this function's own contract.
+                    *square = unsafe { square.dot_octets([rows[2 * pair], rows[2 * pair + 1]], columns) };
+                }
+            }
+        }
     }
 }
 
