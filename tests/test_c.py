@@ -60,6 +60,15 @@ def test_sessions_and_tensors_on_the_device(prefix: Path, tmp_path: Path) -> Non
     assert run(*VALGRIND, program, "cpu", tmp_path / "package.vitric") == run(program, "vulkan", PACKAGE) == ""
 
 
+def test_a_registered_operator_and_a_seed(prefix: Path, tmp_path: Path) -> None:
+    scale = torch.library.custom_op("own::scale", lambda x, by: x * by, mutates_args=(), schema="(Tensor x, int by) -> Tensor")
+    scale.register_fake(lambda x, by: torch.empty_like(x))
+    exported = torch.export.export(module(lambda _, x: scale(x, 3) + torch.rand(2)), (torch.ones(2),))
+    torch.export.save(exported, tmp_path / "own.pt2")
+    program = build(prefix, ROOT / "tests/operators.c", tmp_path)
+    assert run(program, "cpu", tmp_path / "own.pt2") == run(program, "vulkan", tmp_path / "own.pt2") == ""
+
+
 @pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-xc++")])
 @pytest.mark.parametrize(("stem", "entry"), [("1 odd", "model_1_odd_call"), ("vitric", "model_vitric_call")])
 def test_any_name_stays_text(prefix: Path, tmp_path: Path, compiler: tuple[str, ...], stem: str, entry: str) -> None:

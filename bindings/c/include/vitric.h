@@ -177,6 +177,21 @@ typedef struct {
   bool updated;
 } VitricInfo;
 
+// One use of a registered operator. All that it points to lasts until the function returns.
+typedef struct {
+  // All of its arguments as JSON: `{"args": [...], "kwargs": {...}}`, in which `{"tensor": N}` stands for `inputs[N]`.
+  const char *arguments;
+  // The tensors among the arguments, dense and in host memory.
+  const VitricTensor *inputs;
+  size_t input_count;
+  // The results, whose elements the function writes.
+  const VitricTensor *outputs;
+  size_t output_count;
+} VitricOperatorCall;
+
+// Computes an operator, and returns 0. Anything else fails the model's call. Several threads may call it at once.
+typedef int (*VitricOperator)(const VitricOperatorCall *call, void *context);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -329,6 +344,11 @@ VitricStatus vitric_call_on_device(const VitricFunction *function,
 
 // Frees the tensor.
 void vitric_device_tensor_free(VitricDeviceTensor *tensor);
+
+// Has `function` compute an operator that vitric lacks, in every model that is loaded afterwards. The name is
+// "library.operator" for PyTorch, and "domain.operator" for ONNX and TOSA. `context` is passed to it, and must last
+// while it is registered. A null function takes the registration back.
+VitricStatus vitric_register_operator(const char *name, VitricOperator function, void *context);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -14,6 +14,7 @@ fn the_header_is_up_to_date() {
         "src/function.rs",
         "src/session.rs",
         "src/resident.rs",
+        "src/operator.rs",
     ];
     let builder =
         cbindgen::Builder::new().with_config(cbindgen::Config::from_file(folder.join("cbindgen.toml")).unwrap());

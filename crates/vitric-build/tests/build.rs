@@ -63,3 +63,21 @@ fn shared_formulas_need_no_reader() {
         evaluate(|cx| Ok(arithmetic::floor_divide(counting(cx, DType::I32, &[3], -3), cx.scalar(DType::I32, 2))));
     assert_eq!(floored.unwrap(), [-2.0, -1.0, -1.0]);
 }
+
+/// The known answers that Random123 publishes for Threefry-2x32 with 20 rounds.
+#[test]
+fn threefry_gives_the_published_words() {
+    let known: [[[u32; 2]; 3]; 3] = [
+        [[0, 0], [0, 0], [0x6b20_0159, 0x99ba_4efe]],
+        [[u32::MAX; 2], [u32::MAX; 2], [0x1cb9_96fc, 0xbb00_2be7]],
+        [[0x1319_8a2e, 0x0370_7344], [0x243f_6a88, 0x85a3_08d3], [0xc492_3a9c, 0x483d_f7a0]],
+    ];
+    for words in known {
+        let agree = evaluate(|cx| {
+            let [key, counter, expected] = words.map(|pair| pair.map(|word| cx.scalar(DType::I32, i64::from(word as i32))));
+            let [first, second] = vitric_build::formulas::random::threefry(key, counter);
+            Ok(first.eq(expected[0]) & second.eq(expected[1]))
+        });
+        assert_eq!(agree.unwrap(), [1.0], "{words:x?}");
+    }
+}

@@ -206,3 +206,26 @@ pub fn check_settings(agree: bool) -> Result<()> {
     ensure!(agree, File, "its {SETTINGS_ASSET} does not fit its functions; export the model again");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// These may never change.
+    #[test]
+    fn the_settings_of_version_3_are_still_read() {
+        let kept = [
+            r#"{"text": {"context": 64, "source_context": 32, "chat_template": "", "special_tokens": {"bos_token": "<s>"},
+                "generation": {"eos_token_id": [1, 2], "decoder_start_token_id": 0}}}"#,
+            r#"{"embedding": {"max_tokens": 256, "pad_token": 0, "lower_case": false, "prefix": ""}}"#,
+            r#"{"speech": {"context": 448, "sample_rate": 16000, "frame": 400, "hop": 160, "window": 3000,
+                "frames_per_timestamp": 2, "languages": {"en": 5}, "tasks": {"transcribe": 6}, "no_timestamps": 7,
+                "latest_first_timestamp": null, "generation": {"eos_token_id": 3}}}"#,
+            r#"{"picture": {"resize": {"exactly": [8, 9]}, "labels": ["cat"], "detects": true}}"#,
+        ];
+        let tasks = kept.map(|json| serde_json::from_str::<Settings>(json).unwrap().task());
+        assert_eq!(tasks, [Task::Text, Task::Embedding, Task::Speech, Task::Picture]);
+        let others = r#"[{"shortest": 8}, {"shortest_and_longest": [8, 9]}, {"within": [8, 9]}]"#;
+        assert_eq!(serde_json::from_str::<Vec<Resize>>(others).unwrap().len(), 3);
+    }
+}

@@ -8,6 +8,7 @@ mod quantised;
 mod tour;
 mod version_1;
 mod version_2;
+mod version_3;
 
 use bytes::Bytes;
 use vitric_cpu::Cpu;

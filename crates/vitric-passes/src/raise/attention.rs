@@ -27,6 +27,8 @@ enum Mask {
 struct Found<'a> {
     /// The product of the queries and the keys.
     scores: &'a Node,
+    /// Its operands, without any constant factor, which has joined the scale.
+    factors: [Value; 2],
     /// The shape at the softmax.
     shape: Vec<Dim>,
     scale: f64,
@@ -155,14 +157,26 @@ impl<'a> Matcher<'_, 'a> {
             && ty(scores.operands[0]).dtype == dtype
             && batch(product.results[0]) == batch(softmax.results[0])
             && masks.len() <= 1;
-        fits.then(|| Found { scores, shape: shape.clone(), scale, causal, mask: masks.pop(), rounded, safe })
+        fits.then(|| {
+            let [(query, first), (key, second)] = [0, 1].map(|side| self.unscaled(scores.operands[side]));
+            let (factors, scale) = ([query, key], scale * first * second);
+            Found { scores, factors, shape: shape.clone(), scale, causal, mask: masks.pop(), rounded, safe }
+        })
+    }
+
+    /// ONNX exporters multiply the queries and the keys each by the root of the scale, which would cost a copy of both.
+    fn unscaled(&self, value: Value) -> (Value, f64) {
+        const USUAL: std::ops::RangeInclusive<f64> = 1.0 / 64.0..=1.0;
+        let is_wide = self.0.old.ty(value).dtype == DType::F32;
+        let found = self.0.producer(value).and_then(|node| self.factor(node));
+        found.filter(|(_, factor)| is_wide && USUAL.contains(factor)).unwrap_or((value, 1.0))
     }
 }
 
 impl Found<'_> {
     /// An operand of one of the products as `[B, H, rows, columns]`.
-    fn operand(&self, rewriter: &mut Rewriter<'_>, product: &Node, side: usize) -> Result<Value> {
-        let x = rewriter.copy_of(product.operands[side]);
+    fn operand(&self, rewriter: &mut Rewriter<'_>, product: &Node, x: Value) -> Result<Value> {
+        let x = rewriter.copy_of(x);
         let b = &mut rewriter.new;
         let batch = &rewriter.old.ty(product.results[0]).shape;
         let own = b.shape(x);
@@ -172,8 +186,8 @@ impl Found<'_> {
     }
 
     fn build(&self, rewriter: &mut Rewriter<'_>, product: &Node) -> Result<Value> {
-        let (query, key) = (self.operand(rewriter, self.scores, 0)?, self.operand(rewriter, self.scores, 1)?);
-        let value = self.operand(rewriter, product, 1)?;
+        let (query, key) = (self.operand(rewriter, self.scores, self.factors[0])?, self.operand(rewriter, self.scores, self.factors[1])?);
+        let value = self.operand(rewriter, product, product.operands[1])?;
         let mask = match self.mask {
             // The planner rounds the scores of plain attention to the dtype of its mask.
             Some(Mask::Added(mask)) if self.rounded && !self.safe => {

@@ -43,6 +43,15 @@ impl Test {
         Ok(described)
     }
 
+    /// The call that [`Self::measure`] has timed at this size, without its operands' bytes, and then those.
+    pub fn describe_benchmark(&self, size: i64) -> (Json, Vec<Tensor>) {
+        let operands = self.data(&[size; 3], 0, 0);
+        let mut call = self.call(&[size; 3], &[]);
+        let described = |own: &Tensor| json!({"dtype": own.dtype().to_string(), "shape": own.shape()});
+        call["operands"] = operands.iter().map(described).collect();
+        (self.describe(vec![call]), operands)
+    }
+
     fn describe(&self, calls: Vec<Json>) -> Json {
         let Self { case, dtype } = self;
         json!({

@@ -1,6 +1,7 @@
 //! `vitric ops bench`.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -34,6 +35,9 @@ pub struct Bench {
     /// Compare with what an earlier run printed with --json
     #[arg(long, value_name = "FILE.json")]
     baseline: Option<PathBuf>,
+    /// For scripts/operators_against_eager.py: print each call as a line of JSON and its operands' bytes, and wait for a line
+    #[arg(long, hide = true, requires = "json")]
+    take_turns: bool,
 }
 
 /// The time of each benchmark of an earlier run, by its name and size.
@@ -51,6 +55,17 @@ fn row(result: &Measurement, speedup: Option<f64>) -> String {
     let speedup = speedup.map_or(String::new(), |speedup| format!("{speedup:.2}x"));
     let [flops, bytes] = [flops_per_second, bytes_per_second].map(|rate| rate / 1e9);
     format!("{time_us:10.1} {speedup:>8} {flops:9.1} {bytes:8.1} {kernels:7} {size:7}  {name}")
+}
+
+/// Lets another program time the same call, while this one does nothing.
+fn take_turn(test: &Test, result: &Measurement) -> std::io::Result<()> {
+    let (mut call, operands) = test.describe_benchmark(result.size);
+    call["time_us"] = result.time_us.into();
+    let mut output = std::io::stdout().lock();
+    writeln!(output, "{call}")?;
+    operands.iter().try_for_each(|operand| output.write_all(operand.bytes()))?;
+    output.flush()?;
+    std::io::stdin().read_line(&mut String::new()).map(drop)
 }
 
 impl Bench {
@@ -73,6 +88,9 @@ impl Bench {
         for test in tests {
             match test.measure(&target, self.elements, Duration::from_millis(self.time)) {
                 Ok(result) => {
+                    if self.take_turns {
+                        take_turn(&test, &result).map_err(|cause| failure("standard output", cause))?;
+                    }
                     let before = earlier.get(&(result.name.clone(), result.size));
                     let speedup = before.map(|before| before / result.time_us).filter(|ratio| ratio.is_normal());
                     show(&row(&result, speedup))?;
