@@ -43,6 +43,8 @@ LIBRARIES = {
 }
 """The module that registers the operators of each namespace."""
 
+CUDA_KERNELS = [f"aten._scaled_dot_product_{kind}_attention.default" for kind in ("flash", "efficient", "cudnn")]
+
 Json = dict[str, Any]
 
 
@@ -101,11 +103,17 @@ def body(calls: list[tuple[str, list[int]]]) -> Callable[..., Any]:
     return run
 
 
+def attention_on_the_cpu(attn_bias: torch.Tensor | None = None, compute_log_sumexp: bool = True, **shared: Any) -> Any:
+    """Stands in for a CUDA kernel, with the two results that mean something outside the backward pass."""
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(attn_mask=attn_bias, **shared)
+
+
 def call(operator: str, described: Json, operands: Sequence[torch.Tensor]) -> list[Any]:
     """The flattened results of one call, which may change its operands."""
     given = [(name, argument(value, operands)) for name, value in described["arguments"]]
+    run = attention_on_the_cpu if operator in CUDA_KERNELS else function(operator)
     with warnings.catch_warnings(action="ignore"):
-        results = function(operator)(*(x for name, x in given if not name), **{name: x for name, x in given if name})
+        results = run(*(x for name, x in given if not name), **{name: x for name, x in given if name})
     return [result for result in pytree.tree_leaves(results) if result is not None]
 
 

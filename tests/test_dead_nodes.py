@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import check_agrees, export
+from support import check_agrees, export, module
 
 import vitric
 
@@ -17,24 +17,24 @@ bump.register_fake(torch.empty_like)
 
 def in_no_grad(x):
     with torch.no_grad():
-        return torch.linalg.det(x) + 1
+        return torch.linalg.matrix_exp(x).sum() + 1
 
 
 DEAD = {
     "alone": lambda x: torch.linalg.svd(x),
-    "chain": lambda x: torch.linalg.inv(x).t().add_(1).sum().item(),
-    "random": lambda x: torch.empty_like(x).normal_().mul_(2),
-    "data_size": lambda x: torch.linalg.inv(x).nonzero().shape[0] + 1,
+    "chain": lambda x: torch.linalg.matrix_exp(x).t().add_(1).sum().item(),
+    "random": lambda x: torch.empty_like(x).cauchy_().mul_(2),
+    "data_size": lambda x: torch.linalg.matrix_exp(x).nonzero().shape[0] + 1,
     "region": in_no_grad,
     "custom": lambda x: bump(x + 1),
 }
 ALIVE = {
-    "in_place": lambda x: x[0].normal_(),
-    "operand": lambda x: x.t().copy_(torch.linalg.inv(x)),
-    "out": lambda x: torch.linalg.inv(x + 0, out=x),
+    "in_place": lambda x: x[0].cauchy_(),
+    "operand": lambda x: x.t().copy_(torch.linalg.matrix_exp(x)),
+    "out": lambda x: torch.linalg.pinv(x + 0, out=x),
     "unknown_view": lambda x: torch._neg_view(x).add_(1),
     "custom": bump,
-    "assertion": lambda x: torch._assert_async(torch.linalg.det(x) > 0),
+    "assertion": lambda x: torch._assert_async(torch.linalg.matrix_exp(x).sum() > 0),
 }
 
 
@@ -53,6 +53,9 @@ def test_a_dead_node_is_no_reason_to_refuse(name):
 
 
 @pytest.mark.parametrize("name", ALIVE)
-def test_a_node_with_an_effect_is_not_dead(name):
+def test_a_node_with_an_effect_is_not_dead(name, tmp_path):
+    # A file is read as it is, where `vitric.compile` would try to decompose what it lacks.
+    net = module(lambda _, x: beside(ALIVE[name])(x))
+    torch.export.save(torch.export.export(net, (torch.eye(2),)), tmp_path / "alive.pt2")
     with pytest.raises(vitric.UnsupportedError):
-        export(beside(ALIVE[name]), torch.eye(2))
+        vitric.load(tmp_path / "alive.pt2", "cpu")

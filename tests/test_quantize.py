@@ -26,10 +26,6 @@ def net():
 def test_the_report_tells_the_size_and_the_error(net, tmp_path, weights, share, limit, activations, device):
     calls = [torch.randn(16, 128) for _ in range(4)]
     model = vitric.compile(net, calls[0], device=device)
-    if (weights, activations) == ("int4", "static"):
-        with pytest.raises(ValueError, match="static"):
-            model.quantize(weights, activations=activations, calibration=calls)
-        return
     small, report = model.quantize(weights, activations=activations, calibration=calls)
     measured = error(torch.cat([small(x) for x in calls]), net(torch.cat(calls)))
     assert measured < limit

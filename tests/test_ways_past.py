@@ -66,3 +66,9 @@ def test_an_operator_that_pytorch_can_decompose_needs_no_rule():
     net = module(lambda _, gradient, x: torch.ops.aten.gelu_backward(gradient, x))
     operands = torch.randn(5), torch.randn(5)
     torch.testing.assert_close(vitric.compile(net, operands, device="cpu")(*operands), net(*operands))
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Dropout(), torch.nn.BatchNorm1d(3)])
+def test_no_way_leads_past_training_mode(layer):
+    with pytest.raises(vitric.UnsupportedError, match="training mode"):
+        vitric.compile(layer, torch.ones(2, 3), device="cpu", fallback=True)

@@ -248,7 +248,7 @@ class Unsupported(nn.Module):
         self.layers = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(4), nn.Dropout())
 
     def forward(self, x: Tensor) -> Any:
-        return torch.linalg.inv(self.layers(x)) + 1
+        return torch.linalg.matrix_exp(self.layers(x)) + 1
 
 
 def fixtures() -> dict[str, Fixture]:

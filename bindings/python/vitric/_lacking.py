@@ -1,7 +1,6 @@
 """Ways past the operators of an exported program that vitric lacks: decomposing them, and leaving them to PyTorch."""
 
 import copy
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -26,8 +25,10 @@ def _calls(program: Any) -> Iterator[Any]:
         yield from (node for node in nodes if isinstance(node.target, torch._ops.OpOverload))
 
 
-def _lacking(program: Any, graph: _native.Graph) -> set[Any]:
-    names = {name for what in graph.lacking() for name in re.findall(r"\w+\.\w+\.\w+", what)}
+def _lacking(program: Any, graph: _native.Graph, with_rules: bool) -> set[Any]:
+    """`with_rules` adds the operators whose rule refuses these arguments. Training mode is refused on purpose."""
+    reasons = (what.partition(": ") for what in graph.lacking())
+    names = {name for name, _, why in reasons if not why or (with_rules and not why.startswith("training mode"))}
     return {node.target for node in _calls(program) if str(node.target) in names}
 
 
@@ -69,7 +70,7 @@ def get_past(program: Any, read: Callable[[Any], _native.Graph], fallback: bool)
     """Reads a program. If something stays lacking, the graph is of the program as it was, whose refusal says so."""
     first = graph = read(program)
     for _ in range(_ROUNDS):
-        operators = _lacking(program, graph)
+        operators = _lacking(program, graph, with_rules=False)
         try:
             rewritten = _decomposed(program, operators) if operators else None
         except (RuntimeError, AssertionError, NotImplementedError):
@@ -77,7 +78,7 @@ def get_past(program: Any, read: Callable[[Any], _native.Graph], fallback: bool)
         if rewritten is None:
             break
         program, graph = rewritten, read(rewritten)
-    left = set(filter(_is_pure, _lacking(program, graph))) if fallback else set()
+    left = set(filter(_is_pure, _lacking(program, graph, with_rules=True))) if fallback else set()
     if left:
         program = copy.copy(program)
         program._graph_module = copy.deepcopy(program.graph_module)

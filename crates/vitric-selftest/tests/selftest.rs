@@ -52,7 +52,9 @@ fn find(name: &str) -> Test {
 fn every_rule_has_cases() {
     let tested = cases().unwrap().iter().filter(|case| case.tests().next().is_some()).map(|case| &case.operator);
     let tested = tested.dedup().collect_vec();
-    let untested = vitric::supported_operators().into_iter().filter(|name| !tested.contains(&name)).collect_vec();
+    // Those of `vmap` only mean something together, so the Python tests have them in programs.
+    let is_untested = |name: &String| !tested.contains(&name) && !name.starts_with("torch._functorch.");
+    let untested = vitric::supported_operators().into_iter().filter(is_untested).collect_vec();
     assert!(
         untested.is_empty(),
         "add cases to crates/vitric-selftest/cases, and run scripts/aten_cases.py: {untested:?}"

@@ -68,8 +68,8 @@ fn scales_that_factor_out_of_the_sum_give_an_integer_product() {
     assert_eq!(product(&[], 3.0, &[]), "mat_mul i8");
     assert_eq!(product(&[], 3.0, &[5, 1]), "mat_mul i8");
     assert_eq!(product(&[], 3.0, &[1, 8]), "scaled_mat_mul i8");
-    assert_eq!(product(&[3, 1], 3.0, &[5, 1]), "scaled_mat_mul i8");
-    assert_eq!(product(&[], 2.5, &[5, 1]), "scaled_mat_mul i8");
+    assert_eq!(product(&[3, 1], 3.0, &[5, 1]), "mat_mul i8");
+    assert_eq!(product(&[], 2.5, &[5, 1]), "mat_mul i8");
 }
 
 #[test]

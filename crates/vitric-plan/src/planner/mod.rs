@@ -11,6 +11,7 @@ mod control;
 mod draft;
 mod evaluate;
 mod fuse;
+mod long_scans;
 mod margins;
 mod plain_attention;
 mod products;
@@ -100,7 +101,7 @@ pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
     let graph = accumulate::prepare(&graph, target)?;
     let graph = if target.is_wide() { selection::shorten_sorts(&graph)? } else { graph };
     let graph = match target.rows_to_fill() {
-        Some(rows) => spread::spread_rows(&graph, rows)?,
+        Some(rows) => long_scans::spread_scans(&spread::spread_rows(&graph, rows)?, rows)?,
         None => graph,
     };
     let mut plain_attention = PlainAttention::default();

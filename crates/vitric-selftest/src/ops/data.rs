@@ -92,6 +92,17 @@ impl Operand {
                 Tensor::from_fn(dtype, shape, |at| order[at].into())
             }
             Contents::Position => Tensor::from_fn(dtype, shape, |at| (at as i64).into()),
+            Contents::Regular | Contents::Definite => {
+                let noise = (0..count).map(|_| random.f64() - 0.5).collect_vec();
+                let is_definite = matches!(self.contents, Contents::Definite);
+                Tensor::from_fn(dtype, shape, |at| {
+                    let (first, i, j) = (at - at % (row * row), at / row % row, at % row);
+                    let mirrored = if is_definite { first + j * row + i } else { at };
+                    // One element of each row outweighs all the others together.
+                    let dominant = if is_definite { i } else { (i + 1) % row };
+                    (f64::from(j == dominant) + (noise[at] + noise[mirrored]) / (2 * row) as f64).into()
+                })
+            }
             Contents::Range(bounds) => {
                 let bounds = bounds.each_ref().map(|bound| number(bound, sizes).float());
                 Tensor::from_fn(dtype, shape, |_| between(random, dtype, bounds))

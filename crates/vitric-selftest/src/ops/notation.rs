@@ -61,6 +61,10 @@ pub enum Contents {
     Sorted,
     Permutation,
     Position,
+    /// Square matrices that are well conditioned, and need pivoting.
+    Regular,
+    /// The same, but symmetric and positive definite.
+    Definite,
     /// From the first up to the second.
     Range(Box<[Value; 2]>),
     /// These numbers, over and over.
@@ -283,6 +287,8 @@ impl<'a> Parser<'a> {
             "sorted" => Contents::Sorted,
             "permutation" => Contents::Permutation,
             "position" => Contents::Position,
+            "regular" => Contents::Regular,
+            "definite" => Contents::Definite,
             _ => {
                 *self = start;
                 match self.value()? {

@@ -3,20 +3,22 @@
 //! ```text
 //! map:     for each run of 1, 4 or 8 neighbouring points, in parallel:   load, evaluate, store
 //! serial:  for each point, in parallel:  for each step, in order:        load, evaluate, combine, store
-//! atomic:  for each point and step, in parallel:                         load, evaluate, combine atomically
+//! atomic:  for each point and run of 1 or 8 steps, in parallel:          load, evaluate, join neighbours that go to one
+//!                                                                        element, combine atomically
 //! ```
 //!
 //! The last two are scatters that combine. Atomics serve the integers, where the order changes nothing.
 
+use itertools::izip;
 use vitric_ir::view::unflatten;
-use vitric_ir::{Combine, DType};
-use vitric_ir::{Dim, Result};
+use vitric_ir::{Combine, DType, Dim, Result};
 
 use super::THREADS;
-use crate::builder::{Ty, for_range};
+use crate::builder::{Ty, Val, for_range};
 use crate::context::{Context, Launch, typical};
 use crate::evaluate::{LANES, lanes_for, most_lanes, nested, run_of};
 use crate::shader::Course;
+use crate::storage::Place;
 use crate::{Code, Parameter, Shader, Source};
 
 /// A shader that gives each invocation `lanes` neighbouring points.
@@ -38,15 +40,32 @@ pub fn map(source: Source) -> Result<Shader> {
 /// The most steps of a serial kernel in one dispatch. Older lavapipe silently ends a shader's loops after 65,535.
 const MOST_STEPS: usize = 1 << 14;
 
+/// The steps that an invocation takes where there are plenty. Indices often come in order, as those of bags do.
+const ATOMIC_RUN: usize = 8;
+
 fn atomic(source: Source, over: &[Dim], combine: Combine) -> Result<Shader> {
     let (points, steps) = (source.points(), over.iter().product::<Dim>());
-    let (all, threads) = (&points * steps, source.threads(THREADS));
+    let is_plenty = source.is_plenty(typical(&(&points * &steps)) / ATOMIC_RUN) && !steps.at_most(ATOMIC_RUN);
+    let run = if is_plenty { source.frugality.of(ATOMIC_RUN) } else { 1 };
+    let (all, threads) = (&points * steps.div_ceil(run), source.threads(THREADS));
     source.shader(Launch::covering(&all, threads, threads), |cx| {
         // Neighbouring invocations take neighbouring points, whose elements are usually neighbours too.
-        let mut at = unflatten(cx.invocation(&all), &[over, &cx.body.space].concat());
-        at.rotate_left(over.len());
-        cx.at(vec![at])
-            .each_store(|storage, places, values| storage.combine_atomically(&places[0], combine, values[0]));
+        let mut point = unflatten(cx.invocation(&all), &[&[steps.div_ceil(run)], &cx.body.space[..]].concat());
+        let first = point.remove(0) * run;
+        let (own, is_own): (Vec<Dim>, Vec<Val>) = (0..run).map(|step| cx.clamp(&(&first + step), &steps)).unzip();
+        let own = own.into_iter().map(|step| unflatten(step, over)).collect();
+        cx.at(nested(&point, own)).each_store(|storage, places, values| {
+            let mut pending = (Place { valid: places[0].valid & is_own[0], ..places[0].clone() }, values[0]);
+            for (place, &value, &is_own) in izip!(places, values, &is_own).skip(1) {
+                let (earlier, total) = pending;
+                let valid = place.valid & is_own;
+                let joins = valid & earlier.valid & cx.index(&place.index).equals(cx.index(&earlier.index));
+                storage.combine_atomically(&Place { valid: earlier.valid & !joins, ..earlier }, combine, total);
+                let joined = crate::math::binary(combine.binary(), total, value);
+                pending = (Place { valid, ..place.clone() }, joins.select(joined, value));
+            }
+            storage.combine_atomically(&pending.0, combine, pending.1);
+        });
     })
 }
 

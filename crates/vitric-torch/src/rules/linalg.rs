@@ -28,7 +28,7 @@ rules! { cx;
         let [sign, logarithm] = log_determinant(x)?;
         logarithm.unless(sign.lt(0), f64::NAN)
     };
-    "linalg_cholesky cholesky"(x: Tensor, upper: bool = false) => factor(x, upper, true)?[0];
+    "linalg_cholesky"(x: Tensor, upper: bool = false) => factor(x, upper, true)?[0];
     "linalg_cholesky_ex"(x: Tensor, upper: bool = false, check_errors: bool = false) => factor(x, upper, check_errors)?;
     "cholesky_solve"(x: Tensor, input2: Tensor, upper: bool = false) => through_factor(input2, x, upper)?;
     "cholesky_inverse"(x: Tensor, upper: bool = false) => through_factor(x, identity(x), upper)?;

@@ -3,7 +3,7 @@
 use itertools::{Itertools, iproduct};
 use vitric_ir::DType::{F16, F32, I64};
 use vitric_ir::{
-    Binary, Builder, Combine, Compare, Composite, Dim, Executor, Nan, Op, Result, Tensor, Transfer, Type, Unary, Value,
+    Binary, Builder, Combine, Compare, Composite, Coordinate, Dim, Executor, Nan, Op, Result, Tensor, Transfer, Type, Unary, Value,
 };
 use vitric_plan::{Anchor, Plan};
 use vitric_testgen::{Case, Data, check_all};
@@ -93,6 +93,36 @@ fn few_long_rows_are_spread() {
         assert!(kinds(&gpu, &case).ends_with("reduce map"), "{composite:?}");
         gpu.check([case]);
     }
+}
+
+#[test]
+fn few_long_scans_are_spread() {
+    let gpu = Validated::restricted(|hardware| hardware.processors = 8);
+    let combines = [Combine::Sum, Combine::Min(Nan::Propagate)];
+    for (dtype, combine, (shape, axis)) in iproduct!([F32, I64], combines, [([2, 16_999], 1), ([16_384, 3], 0)]) {
+        let case = Case::new(format!("{combine:?} of {dtype}{shape:?}"), Data::Whole, |b| {
+            let x = input(b, dtype, &shape)?;
+            Ok(vec![b.op(Op::Scan { combine, axis }, &[x])?])
+        });
+        assert_eq!(kinds(&gpu, &case).matches("scan").count(), 2);
+        gpu.check([case]);
+    }
+}
+
+#[test]
+fn long_scatters_join_neighbours_that_go_to_one_element() {
+    let gpu = Validated::restricted(|hardware| hardware.processors = 1);
+    let combines = [Combine::Sum, Combine::Max(Nan::Propagate)];
+    gpu.check(iproduct!([F32, I64], combines).map(|(dtype, combine)| {
+        Case::new(format!("{combine:?} of {dtype}"), Data::Whole, |b| {
+            let (data, updates) = (input(b, dtype, &[4, 5])?, input(b, dtype, &[3003, 5])?);
+            let signed = input(b, I64, &[3003, 1])?;
+            let rows = b.map_scalar(Binary::And, signed, 3)?;
+            let column = Coordinate::Mapped(Dim::vars(&b.shape(updates))[1].clone());
+            let coordinates = vec![Coordinate::Indexed { wrap: false }, column];
+            Ok(vec![b.op(Op::Scatter { coordinates, combine: Some(combine) }, &[data, updates, rows])?])
+        })
+    }));
 }
 
 #[test]

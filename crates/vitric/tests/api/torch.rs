@@ -157,7 +157,7 @@ fn everything_unsupported_is_named_at_once() {
         "aten.batch_norm.default",
         "call eval()",
         "2 uses, in layers.0, layers.2",
-        "aten.linalg_inv",
+        "aten.linalg_matrix_exp",
     ] {
         assert!(error.to_string().contains(part), "{error} lacks {part}");
     }

@@ -39,28 +39,32 @@ const DEEP: usize = 1 << 15;
 pub fn workload(source: Source, contraction: Contraction) -> Option<cost::Workload> {
     let problem = Problem::new(source, contraction);
     let rows = problem.rows.size().filter(|&rows| rows > vector::MOST_ROWS && problem.is_fixed())?;
-    let choice = Choice::new(source, &problem);
+    let choice = (!vector::takes_rows_apart(source, &problem)).then(|| Choice::new(source, &problem))?;
     Some(choice.workload(&choice.pick(rows, []), rows))
 }
 
 pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
     let problem = Problem::new(source, contraction);
     if let Some(rows) = problem.rows.size().filter(|&rows| rows <= vector::MOST_ROWS) {
-        return vector::shader(source, &problem, rows).map(Code::from);
+        return vector::shader(source, &problem, 1, rows).map(Code::from);
+    }
+    // The GEMV stores element by element, which an image cannot be.
+    let to_image = source.body.stores.iter().any(|store| matches!(source.textures.get(store.slot), Some(Some(_))));
+    if vector::takes_rows_apart(source, &problem) && !to_image {
+        return vector::shader(source, &problem, typical(&problem.rows), 1).map(Code::from);
     }
     let choice = Choice::new(source, &problem);
     if problem.is_fixed() {
         return tiled::code(source, &problem, &choice.pick(typical(&problem.rows), []));
     }
-    // One row, as in a decoding step, needs no tile. But it is stored element by element, which an image cannot be.
-    let to_image = source.body.stores.iter().any(|store| matches!(source.textures.get(store.slot), Some(Some(_))));
+    // One row, as in a decoding step, needs no tile.
     let pick = |rows: usize, picked: &[Option<Tile>]| {
         (rows > 1 || to_image).then(|| choice.pick(rows, picked.iter().flatten()))
     };
     let is_deep = problem.may_be_deep(1) && Dim::from(DEEP).at_most(&problem.depth);
     let code = for_sizes(&problem.rows, pick, |tile| match tile {
         Some(tile) => tiled::shader(source, &problem, tile, is_deep),
-        None => vector::shader(source, &problem, 1),
+        None => vector::shader(source, &problem, 1, 1),
     })?;
     if is_deep || !problem.may_be_deep(1) {
         return Ok(code);

@@ -34,6 +34,20 @@ pub fn takes_prologue(hardware: &Hardware, rows: usize, depth: usize) -> bool {
     (1..=MOST_ROWS).contains(&rows) && depth > 0 && depth.is_multiple_of(WIDEST) && fits
 }
 
+/// Whether a product of more rows is so small that a tile would leave the device idle, as a recurrent layer's step does.
+/// Each row then has teams of its own, which find the weights in the cache.
+pub fn takes_rows_apart(source: Source, problem: &Problem) -> bool {
+    const MOST_ROWS_APART: usize = 16;
+    const LEAST_DEPTH: usize = 64;
+    const MULTIPLY_ADDS_PER_PROCESSOR: usize = 1 << 13;
+    let work = &problem.batches * &problem.rows * &problem.columns * &problem.depth * problem.results;
+    problem.is_fixed()
+        && problem.rows.at_most(MOST_ROWS_APART)
+        && !problem.depth.at_most(LEAST_DEPTH - 1)
+        && work.at_most(source.hardware.processors * MULTIPLY_ADDS_PER_PROCESSOR)
+        && problem.prologue.is_none()
+}
+
 /// The weights in a piece.
 fn lanes(problem: &Problem) -> usize {
     let is_wide = problem.has_nibbles() && &problem.depth % (2 * WIDEST) == 0;
@@ -97,10 +111,10 @@ fn add_piece(problem: &Problem, inputs: &[Val], weights: &Piece, sum: Val) -> Va
     }
 }
 
-/// A team sums each column.
-pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> {
+/// A team sums each column of each of the `bands`, which have so many `rows`.
+pub fn shader(source: Source, problem: &Problem, bands: usize, rows: usize) -> Result<Shader> {
     let lanes = lanes(problem);
-    let items = &problem.batches * &problem.columns;
+    let items = &problem.batches * &problem.columns * bands;
     let pieces = problem.depth.div_ceil(lanes);
     let size = team_size(source, &items, typical(&pieces));
     let threads = source.threads(THREADS);
@@ -112,6 +126,7 @@ pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> 
     source.shader(launch, |cx| {
         let team = Team::new(cx, size, 1);
         let (item, is_own) = team.item(&items);
+        let (item, first_row) = (&item / bands, cx.remainder(&item, bands) * rows);
         let (batch, column) = (&item / &problem.columns, &item % &problem.columns);
         let (batch, column) = (cx.pin(&batch, &problem.batches), cx.pin(&column, &problem.columns));
         let numbers = |turn: &Dim| (0..together).map(|at| (turn * together + at) * size + &team.member).collect_vec();
@@ -122,7 +137,7 @@ pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> 
             };
             rights.iter().map(of).collect_vec()
         };
-        let outputs = cx.at((0..rows).map(|row| problem.point(&batch, &row.into(), &column)).collect());
+        let outputs = cx.at((0..rows).map(|row| problem.point(&batch, &(&first_row + row), &column)).collect());
         // The first weights are on their way while the rows are computed.
         weights(&Dim::ZERO);
         outputs.prefetch();
@@ -131,7 +146,7 @@ pub fn shader(source: Source, problem: &Problem, rows: usize) -> Result<Shader> 
             let Some(shared) = computed else {
                 return factors(
                     problem,
-                    &problem.left(cx, &batch, problem.byte_dot).fetch(cx, &row.into(), number, lanes),
+                    &problem.left(cx, &batch, problem.byte_dot).fetch(cx, &(&first_row + row), number, lanes),
                 );
             };
             let (number, inside) = cx.clamp(number, &pieces);
