@@ -9,7 +9,7 @@ use vitric_plan::{Anchor, BufferId, Home, Segment};
 
 use crate::checked::{self, Bounds};
 use crate::frame::{Binder, Launch};
-use crate::loops::{Accumulate, ArgReduce, Map, Reduce, Rows, Scan, Sort};
+use crate::loops::{self, Accumulate, ArgReduce, Map, Reduce, Rows, Scan, Sort};
 use crate::memory::{ALIGNMENT, Reservations};
 use crate::program::Compiled;
 use crate::tuned::{self, Attention, Bands, Decode, Stage, Weights};
@@ -94,6 +94,7 @@ impl Context<'_> {
         let Self { program: Compiled { cpu, plan, weights, .. }, segment, sizes } = *self;
         let kernel = &plan.segments[segment].kernels[position];
         let body = (!sizes.is_empty()).then(|| kernel.body.map_dims(|size| size.bind(sizes)));
+        let body = loops::unrolled(body.as_ref().unwrap_or(&kernel.body)).or(body);
         let mut binder = Binder {
             isa: cpu.isa,
             threads: cpu.pool.threads(),

@@ -12,6 +12,8 @@ pub trait Number: Copy + PartialOrd + Default {
     fn is_nan(self) -> bool;
     /// A key that sorts as the number does, with both zeros equal and NaN last.
     fn rank(self) -> u64;
+    /// The number that has a rank, which must be that of one.
+    fn of_rank(rank: u64) -> Self;
 
     #[inline(always)]
     fn greater(self, other: Self, nan: Nan) -> Self {
@@ -35,8 +37,17 @@ fn rank_float(value: f64) -> u64 {
     if value.is_nan() { u64::MAX } else { rank_integer(bits ^ ((bits >> 63) & i64::MAX)) }
 }
 
+fn integer_of_rank(rank: u64) -> i64 {
+    rank as i64 ^ i64::MIN
+}
+
+fn float_of_rank(rank: u64) -> f64 {
+    let bits = integer_of_rank(rank);
+    f64::from_bits((bits ^ ((bits >> 63) & i64::MAX)) as u64)
+}
+
 macro_rules! numbers {
-    ($($type:ty => $wide:ty, $plus:expr, $times:expr, $is_nan:expr, $rank:expr;)+) => {$(
+    ($($type:ty => $wide:ty, $plus:expr, $times:expr, $is_nan:expr, $rank:expr, $of_rank:expr;)+) => {$(
         impl Number for $type {
             type Wide = $wide;
 
@@ -63,15 +74,19 @@ macro_rules! numbers {
             fn rank(self) -> u64 {
                 $rank(self.into())
             }
+
+            fn of_rank(rank: u64) -> Self {
+                Self::narrow($of_rank(rank))
+            }
         }
     )+};
 }
 
 numbers! {
-    i32 => i64, i32::wrapping_add, i32::wrapping_mul, |_| false, rank_integer;
-    i64 => i64, i64::wrapping_add, i64::wrapping_mul, |_| false, rank_integer;
-    f32 => f64, std::ops::Add::add, std::ops::Mul::mul, f32::is_nan, rank_float;
-    f64 => f64, std::ops::Add::add, std::ops::Mul::mul, f64::is_nan, rank_float;
+    i32 => i64, i32::wrapping_add, i32::wrapping_mul, |_| false, rank_integer, integer_of_rank;
+    i64 => i64, i64::wrapping_add, i64::wrapping_mul, |_| false, rank_integer, integer_of_rank;
+    f32 => f64, std::ops::Add::add, std::ops::Mul::mul, f32::is_nan, rank_float, float_of_rank;
+    f64 => f64, std::ops::Add::add, std::ops::Mul::mul, f64::is_nan, rank_float, float_of_rank;
 }
 
 /// Evaluates `body` with `T` standing for the register type `dtype`.

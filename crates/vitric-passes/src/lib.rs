@@ -14,6 +14,7 @@ mod signed_bytes;
 mod split_projections;
 mod upsampling;
 mod volume;
+mod whole_reductions;
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Progra
     let graph = volume::flatten_volumes(&graph)?;
     let graph = share::share_equal_nodes(&graph)?;
     let graph = raise::raise_composites(&graph)?;
-    fold_constants(&graph, compile)
+    fold_constants(&whole_reductions::skip_rearrangements(&graph)?, compile)
 }
 
 /// The rewrites that only a GPU gains by. They come before [`optimise`], which folds what they do to weights.

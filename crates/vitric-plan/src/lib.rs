@@ -13,6 +13,7 @@ mod planner;
 mod text;
 mod traffic;
 mod undo;
+mod unroll;
 
 pub use body::data_in;
 pub use demand::{Demand, is_wasteful};

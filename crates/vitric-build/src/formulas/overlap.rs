@@ -19,26 +19,30 @@ pub fn overlap_add<'a>(x: Tensor<'a>, [windows, taps]: [usize; 2], window: &Wind
     if x.size(windows) == 0 {
         return cx.full(x.dtype(), shape, 0).sum(&[taps]).squeeze(&[taps]);
     }
-    let values = x.view(shape, |at| {
-        let (place, term) = (&at[windows] + before, &at[taps]);
-        let (number, tap) = match dilation {
-            1 => (&place / stride - term, &place % stride + term * stride),
-            _ => ((place - term * dilation) / stride, term.clone()),
-        };
-        let mut source = at.to_vec();
-        source[windows] = number.lesser(&(x.size(windows) - 1)).greater(&Dim::ZERO);
-        source[taps] = tap.lesser(&(window.taps - 1).into());
-        source
-    });
-    let [stride, dilation] = [stride, dilation].map(|step| step as i64);
-    let (place, term) = (values.positions(windows) + before as i64, values.positions(taps));
-    let tap = if dilation == 1 { place % stride + term * stride } else { term };
-    let start = place - tap * dilation;
-    let covers =
-        start.ge(0) & start.lt(&(x.size(windows) * stride)) & (start % stride).eq(0) & tap.lt(window.taps as i64);
-    let values = values.only(covers, 0);
-    let written_out = || (1..terms).fold(values.select(taps, 0), |sum, term| sum + values.select(taps, term));
-    if terms <= FEW { written_out() } else { values.sum(&[taps]).squeeze(&[taps]) }
+    let terms_from = |first: usize, count: usize| {
+        let mut shape = shape.clone();
+        shape[taps] = count.into();
+        let values = x.view(shape, |at| {
+            let (place, term) = (&at[windows] + before, if count == 1 { first.into() } else { &at[taps] + first });
+            let (number, tap) = match dilation {
+                1 => (&place / stride - &term, &place % stride + term * stride),
+                _ => ((place - &term * dilation) / stride, term),
+            };
+            let mut source = at.to_vec();
+            source[windows] = number.lesser(&(x.size(windows) - 1)).greater(&Dim::ZERO);
+            source[taps] = tap.lesser(&(window.taps - 1).into());
+            source
+        });
+        let [stride, dilation] = [stride, dilation].map(|step| step as i64);
+        let (place, term) = (values.positions(windows) + before as i64, values.positions(taps) + first as i64);
+        let tap = if dilation == 1 { place % stride + term * stride } else { term };
+        let start = place - tap * dilation;
+        let covers =
+            start.ge(0) & start.lt(&(x.size(windows) * stride)) & (start % stride).eq(0) & tap.lt(window.taps as i64);
+        values.only(covers, 0)
+    };
+    let written_out = || (1..terms).fold(terms_from(0, 1), |sum, term| sum + terms_from(term, 1));
+    if terms <= FEW { written_out() } else { terms_from(0, terms).sum(&[taps]) }.squeeze(&[taps])
 }
 
 /// From `[.., C * taps, windows]` to `[.., C, image..]`.

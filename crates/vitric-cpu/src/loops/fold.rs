@@ -140,6 +140,9 @@ impl Routine for Absorb<'_> {
         unsafe {
             match (self.fold.dtype, self.fold.combine, self.fold.direction) {
                 (DType::F32, Combine::Sum, Direction::Along) => return self.sum_rows::<V>(),
+                (DType::F32, Combine::Max(_) | Combine::Min(_), Direction::Along) if self.columns >= V::LANES => {
+                    return self.extreme_rows::<V>();
+                }
                 (DType::F32, Combine::Sum, Direction::Across) => {
                     let totals = self.frame.own(self.fold.totals);
                     return sums::add_columns::<V>(self.values, [self.rows, self.columns], totals);
@@ -185,6 +188,25 @@ fn sum<V: Vector>(values: &[f32]) -> f64 {
     total
 }
 
+/// The extreme of at least one vector of values, unless one of them is NaN.
+#[inline(always)]
+fn extreme<V: Vector>(values: &[f32], join: impl Fn(V, V) -> V + Copy) -> Option<f32> {
+    // The last vector may overlap the one before it, which changes no extreme.
+    let last = V::read(&values[values.len() - V::LANES..]);
+    let (mut extremes, mut nans) = ([last; 2], [last; 2]);
+    for pair in values.chunks(2 * V::LANES) {
+        for chain in 0..2 {
+            if pair.len() >= (chain + 1) * V::LANES {
+                let x = V::read(&pair[chain * V::LANES..]);
+                extremes[chain] = join(extremes[chain], x);
+                nans[chain] = V::select(x.equals(x), nans[chain], x);
+            }
+        }
+    }
+    let has_numbers = V::all(nans[0].equals(nans[0])) && V::all(nans[1].equals(nans[1]));
+    if has_numbers { Some(join(extremes[0], extremes[1]).fold(join)) } else { None }
+}
+
 /// Joins values in independent lanes, which become vectors.
 #[inline(always)]
 fn along<T: Number>(mut total: T::Wide, values: &[T], join: impl Fn(T::Wide, T::Wide) -> T::Wide) -> T::Wide {
@@ -215,6 +237,25 @@ impl Absorb<'_> {
                 *self.frame.own::<f64>(self.fold.totals).add(row) +=
                     if self.fold.precise { sums::of_row::<V>(values) } else { sum::<V>(values) };
             }
+        }
+    }
+
+    /// # Safety
+    /// As for the routine, whose values must be `f32`, in rows of at least one vector.
+    #[inline(always)]
+    unsafe fn extreme_rows<V: Vector>(&self) {
+        for row in 0..self.rows {
+            // SAFETY: there is a total for each row of the values.
+            let (values, total) = unsafe {
+                (from_raw_parts(self.values.row(row), self.columns), &mut *self.frame.own::<f64>(self.fold.totals).add(row))
+            };
+            let (found, join, nan): (_, fn(f64, f64, Nan) -> f64, _) = match self.fold.combine {
+                Combine::Max(nan) => (extreme(values, V::max), Number::greater, nan),
+                Combine::Min(nan) => (extreme(values, V::min), Number::lesser, nan),
+                _ => unreachable!("only extremes come here"),
+            };
+            let candidates = if found.is_some() { found.as_slice() } else { values };
+            *total = candidates.iter().fold(*total, |total, &value| join(total, value.into(), nan));
         }
     }
 

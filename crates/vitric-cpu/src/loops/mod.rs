@@ -10,7 +10,7 @@ use std::ops::Range;
 
 pub use map::{Accumulate, Map};
 pub use order::{ArgReduce, Sort};
-pub use reduce::{Reduce, Rows, Scan};
+pub use reduce::{Reduce, Rows, Scan, unrolled};
 
 use crate::frame::{Frame, chunks};
 use crate::grid::{COLUMNS, Grid, ROWS};

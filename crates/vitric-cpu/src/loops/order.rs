@@ -40,12 +40,12 @@ impl Keys {
         }
     }
 
-    /// Calls `visit` with the row within the strip, the column and the key of each element.
+    /// Calls `visit` with the row within the strip, the column and the key of each element. That may give the key which
+    /// the rest of the row must be below to matter, and elements that surely are not are then passed over.
     ///
     /// # Safety
     /// `rows` must be one of the strips of the tiling.
-    unsafe fn visit(&self, frame: &Frame, rows: &Range<usize>, mut visit: impl FnMut(usize, usize, u64)) {
-        let flip = if self.descending { u64::MAX } else { 0 };
+    unsafe fn visit(&self, frame: &Frame, rows: &Range<usize>, mut visit: impl FnMut(usize, usize, u64) -> Option<u64>) {
         for block in self.tiling.blocks(ROWS, rows) {
             // SAFETY: a block of a strip lies in the grid, and the program has no input. Its result covers the block,
             // and stays until the next run.
@@ -53,11 +53,31 @@ impl Keys {
                 let values = self.value.run(frame, &block, &[]);
                 with_number!(self.dtype, T => for row in 0..rows.len() {
                     let values = frame.slice(values.row::<T>(row), block[COLUMNS].len());
-                    for (column, &value) in block[COLUMNS].clone().zip(values) {
-                        visit(row, column, if Number::is_nan(value) { self.nan } else { value.rank() ^ flip });
-                    }
+                    self.visit_run(values, |column, key| visit(row, block[COLUMNS].start + column, key));
                 });
             }
+        }
+    }
+
+    #[inline(always)]
+    fn visit_run<T: Number>(&self, values: &[T], mut visit: impl FnMut(usize, u64) -> Option<u64>) {
+        /// The values that are compared at once, as vectors.
+        const GROUP: usize = 16;
+        let flip = if self.descending { u64::MAX } else { 0 };
+        let mut bar: Option<T> = None;
+        for (number, group) in values.chunks(GROUP).enumerate() {
+            // A NaN fails these comparisons, and so is visited.
+            let is_beyond = |value: T, bar: T| if self.descending { value <= bar } else { value >= bar };
+            if let (Some(bar), Ok(group)) = (bar, <&[T; GROUP]>::try_from(group))
+                && group.iter().fold(true, |all, &value| all & is_beyond(value, bar))
+            {
+                continue;
+            }
+            let mut limit = None;
+            for (at, &value) in group.iter().enumerate().filter(|&(_, &value)| !bar.is_some_and(|bar| is_beyond(value, bar))) {
+                limit = visit(number * GROUP + at, if value.is_nan() { self.nan } else { value.rank() ^ flip });
+            }
+            bar = limit.filter(|&limit| limit != self.nan).map(|limit| T::of_rank(limit ^ flip)).or(bar);
         }
     }
 }
@@ -94,6 +114,7 @@ impl Launch for ArgReduce {
                     if key < best[row] {
                         (best[row], positions[row]) = (key, column as i32);
                     }
+                    Some(best[row]).filter(|&best| best != u64::MAX)
                 });
                 self.stores.run(frame, &[0..1, rows], &[View::new(positions.as_mut_ptr(), 0)]);
             });
@@ -171,6 +192,7 @@ impl Launch for Sort {
                             (kept, limit) = (self.wanted.end, Some((*last >> 64) as u64));
                         }
                     }
+                    limit
                 });
                 self.finish(&mut entries[current * length..][..kept], &mut positions[current * length..]);
                 for block in chunks(self.wanted.clone(), tiling.block[COLUMNS]).map(|columns| [rows.clone(), columns]) {

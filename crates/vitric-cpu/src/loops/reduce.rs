@@ -8,8 +8,8 @@
 
 use std::ops::Range;
 
-use vitric_ir::Dim;
-use vitric_plan::{Expr, Reduction};
+use vitric_ir::{Combine, Dim};
+use vitric_plan::{Anchor, Body, Expr, Reduction, data_in};
 
 use super::Tiling;
 use super::fold::{Direction, Fold};
@@ -34,6 +34,22 @@ pub struct Reduce {
 /// The program that stores the results of a reduction, which lie in one row.
 pub fn store_results(binder: &mut Binder) -> Program {
     Compiler::new(binder, &Grid::split(&binder.space(), 0), [false, true]).stores()
+}
+
+/// A reduction of a few terms at many points as a map, if that is faster. Each term then has indices of its own, which
+/// vary along the rows or along the columns where together they would vary along both.
+pub fn unrolled(body: &Body) -> Option<Body> {
+    const MOST_TERMS: usize = 32;
+    const MOST_EXPRESSIONS: usize = 2048;
+    const LEAST_POINTS: usize = 256;
+    let Anchor::Reduce { reduction, .. } = &body.anchor else { return None };
+    let (terms, of_a_term) = (body.anchor.depth().size()?, body.reachable([reduction.value]));
+    let gathers = body.indices().any(|index| !data_in(index).is_empty());
+    // Only an interpolation can do without the precision that other sums of floats have.
+    let is_exact = body.exprs[reduction.value].dtype.is_integer() || matches!(reduction.combine, Combine::Max(_) | Combine::Min(_));
+    let is_short = terms <= MOST_TERMS && terms * of_a_term.len() <= MOST_EXPRESSIONS;
+    let is_wide = body.space.iter().map(extent).product::<usize>() >= LEAST_POINTS;
+    (is_short && is_wide && (is_exact || (gathers && reduction.combine == Combine::Sum))).then(|| body.unrolled())?
 }
 
 impl Reduce {

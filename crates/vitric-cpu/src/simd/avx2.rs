@@ -97,6 +97,7 @@ impl Vector for Avx2 {
         [fn] to_int(self) -> Self = Self::of(_mm256_cvttps_epi32(self.0));
         [fn] to_float(self) -> Self = Self(_mm256_cvtepi32_ps(self.int()));
         [fn] add_int(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.int(), other.int()));
+        [fn] mul_int(self, other: Self) -> Self = Self::of(_mm256_mullo_epi32(self.int(), other.int()));
         [fn] shift_left(self, bits: i32) -> Self = Self::of(_mm256_sllv_epi32(self.int(), _mm256_set1_epi32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = Self::of(_mm256_srav_epi32(self.int(), _mm256_set1_epi32(bits)));
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm256_madd_epi16(a.int(), b.int())));

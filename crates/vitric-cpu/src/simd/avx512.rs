@@ -119,6 +119,7 @@ impl Vector for Avx512 {
         [fn] to_int(self) -> Self = Self::of(_mm512_cvttps_epi32(self.0));
         [fn] to_float(self) -> Self = Self(_mm512_cvtepi32_ps(self.int()));
         [fn] add_int(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.int(), other.int()));
+        [fn] mul_int(self, other: Self) -> Self = Self::of(_mm512_mullo_epi32(self.int(), other.int()));
         [fn] shift_left(self, bits: i32) -> Self = Self::of(_mm512_sllv_epi32(self.int(), _mm512_set1_epi32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = Self::of(_mm512_srav_epi32(self.int(), _mm512_set1_epi32(bits)));
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm512_madd_epi16(a.int(), b.int())));

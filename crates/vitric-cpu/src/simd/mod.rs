@@ -86,6 +86,7 @@ pub trait Vector:
     fn to_int(self) -> Self;
     fn to_float(self) -> Self;
     fn add_int(self, other: Self) -> Self;
+    fn mul_int(self, other: Self) -> Self;
     fn shift_left(self, bits: i32) -> Self;
     /// Fills with the sign.
     fn shift_right(self, bits: i32) -> Self;

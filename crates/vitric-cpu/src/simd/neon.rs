@@ -97,6 +97,7 @@ impl Vector for Neon {
         [fn] to_int(self) -> Self = Self::of(vcvtq_s32_f32(self.0));
         [fn] to_float(self) -> Self = Self(vcvtq_f32_s32(self.int()));
         [fn] add_int(self, other: Self) -> Self = Self::of(vaddq_s32(self.int(), other.int()));
+        [fn] mul_int(self, other: Self) -> Self = Self::of(vmulq_s32(self.int(), other.int()));
         [fn] shift_left(self, bits: i32) -> Self = Self::of(vshlq_s32(self.int(), vdupq_n_s32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = Self::of(vshlq_s32(self.int(), vdupq_n_s32(-bits)));
         [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = {

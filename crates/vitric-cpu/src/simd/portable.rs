@@ -156,6 +156,7 @@ impl Vector for Portable {
         to_int(self) = i => lane(self.0[i] as i32);
         to_float(self) = i => int(self.0[i]) as f32;
         add_int(self, other: Self) = i => lane(int(self.0[i]).wrapping_add(int(other.0[i])));
+        mul_int(self, other: Self) = i => lane(int(self.0[i]).wrapping_mul(int(other.0[i])));
         shift_left(self, bits: i32) = i => lane(int(self.0[i]) << bits);
         shift_right(self, bits: i32) = i => lane(int(self.0[i]) >> bits);
         dot_pairs(self, a: Self, b: Self) = i => lane(int(self.0[i]).wrapping_add(dot(int(a.0[i]), int(b.0[i]))));

@@ -42,12 +42,11 @@ impl Footprint for Finish<'_> {
         };
         for step in self.steps {
             match step {
-                Step::Add(operand) | Step::AddInt(operand) | Step::Mul(operand) => {
-                    if let Operand::Plane(plane) | Operand::Column(plane) = operand {
-                        reads(plane);
-                    }
-                }
-                Step::AddOuter(by_row, by_column) => [by_row, by_column].into_iter().for_each(reads),
+                Step::Add(operand) | Step::AddInt(operand) | Step::Mul(operand) => match operand {
+                    Operand::Plane(plane) | Operand::Column(plane) => reads(plane),
+                    Operand::Outer { by_row, by_column, .. } => [by_row, by_column].into_iter().for_each(reads),
+                    Operand::Constant(_) => {}
+                },
                 Step::AddBytes { bytes, .. } => reads(bytes),
                 _ => {}
             }
@@ -136,6 +135,16 @@ impl Finish<'_> {
                     }
                     return;
                 }
+                Operand::Outer { by_row, by_column, of_integers } => {
+                    for column in 0..W {
+                        let factor = self.load::<V, W>(self.view(by_column).row(0), column);
+                        for (row, vectors) in tile.iter_mut().enumerate() {
+                            let own = self.of_row::<V>(by_row, row);
+                            vectors[column] = join(vectors[column], if *of_integers { own.mul_int(factor) } else { own * factor });
+                        }
+                    }
+                    return;
+                }
             };
             self.join(tile, view, join);
         }
@@ -170,14 +179,6 @@ impl Finish<'_> {
                     Step::Add(operand) => self.join_operand(&mut tile, operand, V::add),
                     Step::AddInt(operand) => self.join_operand(&mut tile, operand, V::add_int),
                     Step::Mul(operand) => self.join_operand(&mut tile, operand, V::mul),
-                    Step::AddOuter(by_row, by_column) => {
-                        for column in 0..W {
-                            let factor = self.load::<V, W>(self.view(by_column).row(0), column);
-                            for (row, vectors) in tile.iter_mut().enumerate() {
-                                vectors[column] = vectors[column] + self.of_row::<V>(by_row, row) * factor;
-                            }
-                        }
-                    }
                     &Step::AddBytes { ref bytes, zero, scale } => {
                         for (row, vectors) in tile.iter_mut().enumerate() {
                             let start = self.view(bytes).row::<i8>(row.min(self.rows - 1));

@@ -49,14 +49,14 @@ pub enum Operand {
     /// One element for each row.
     Column(Plane),
     Constant(Box<[u32; WIDEST]>),
+    /// The product of an element for each row and one for each column: scales, or a zero point's share of the sums.
+    Outer { by_row: Plane, by_column: Plane, of_integers: bool },
 }
 
 pub enum Step {
     Add(Operand),
     AddInt(Operand),
     Mul(Operand),
-    /// Adds the product of an element for each row, and one for each column: a zero point's share of the sums.
-    AddOuter(Plane, Plane),
     /// Adds `(i8 - zero) * scale`: a quantised residual.
     AddBytes {
         bytes: Plane,
@@ -124,12 +124,16 @@ fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId, earlier: &[St
         Expr::Load { slot, index } => Plane::of(binder, grid, *slot, index, &[dtype])
             .map(Operand::Plane)
             .or_else(|| Plane::of_rows(binder, grid, *slot, index, dtype).map(Operand::Column)),
+        &Expr::Binary(Binary::Mul, a, b) => {
+            let [a, b] = [a, b].map(|id| &exprs[id].expr);
+            outer(binder, grid, [a, b], dtype).or_else(|| outer(binder, grid, [b, a], dtype))
+        }
         _ => None,
     };
     let limit =
         if let Expr::Const(scalar) = other { Some(scalar.float() as f32).filter(|x| !x.is_nan()) } else { None };
     match (function, dtype) {
-        (Binary::Add, DType::F32) => operand().map(Step::Add).or_else(|| added_product(binder, grid, other)),
+        (Binary::Add, DType::F32) => operand().map(Step::Add).or_else(|| added_bytes(binder, grid, other)),
         (Binary::Add, DType::I32) => operand().map(Step::AddInt),
         (Binary::Mul, DType::F32) => operand().map(Step::Mul),
         (Binary::Max(Nan::Propagate), DType::F32) => Some(Step::Clamp(limit?, f32::INFINITY)),
@@ -138,18 +142,22 @@ fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId, earlier: &[St
     }
 }
 
-/// The step that adds a product, if there is one for its factors.
-fn added_product(binder: &Binder, grid: &Grid, product: &Expr) -> Option<Step> {
+fn outer(binder: &Binder, grid: &Grid, factors: [&Expr; 2], dtype: DType) -> Option<Operand> {
+    let [Expr::Load { slot: first, index: by_row }, Expr::Load { slot: second, index: by_column }] = factors else {
+        return None;
+    };
+    Some(Operand::Outer {
+        by_row: Plane::of_rows(binder, grid, *first, by_row, dtype)?,
+        by_column: Plane::of(binder, grid, *second, by_column, &[dtype]).filter(|plane| plane.stride == 0)?,
+        of_integers: dtype == DType::I32,
+    })
+}
+
+/// The step that adds a product, if that dequantises bytes.
+fn added_bytes(binder: &Binder, grid: &Grid, product: &Expr) -> Option<Step> {
     let expr = |id: ExprId| &binder.body.exprs[id].expr;
     let &Expr::Binary(Binary::Mul, a, b) = product else { return None };
-    let (steps, scale) = match (expr(a), expr(b)) {
-        (Expr::Load { slot: first, index: by_row }, Expr::Load { slot: second, index: by_column }) => {
-            let columns = Plane::of(binder, grid, *second, by_column, &[DType::F32]).filter(|it| it.stride == 0)?;
-            return Some(Step::AddOuter(Plane::of_rows(binder, grid, *first, by_row, DType::F32)?, columns));
-        }
-        (steps, Expr::Const(scale)) => (steps, scale.float() as f32),
-        _ => return None,
-    };
+    let (steps, Expr::Const(scale)) = (expr(a), expr(b)) else { return None };
     let (level, zero) = match *steps {
         Expr::Binary(Binary::Sub, level, zero) => (expr(level), expr(zero)),
         _ => (steps, &Expr::Const(Scalar::Float(0.0))),
@@ -160,5 +168,5 @@ fn added_product(binder: &Binder, grid: &Grid, product: &Expr) -> Option<Step> {
     let is_whole = grid.count(COLUMNS).is_multiple_of(MAX_LANES)
         && !matches!(&binder.body.anchor, Anchor::Conv(conv) if conv.groups > 1);
     let bytes = Plane::of(binder, grid, *slot, index, &[DType::I8]).filter(|_| is_whole)?;
-    Some(Step::AddBytes { bytes, zero: zero.float() as f32, scale })
+    Some(Step::AddBytes { bytes, zero: zero.float() as f32, scale: scale.float() as f32 })
 }

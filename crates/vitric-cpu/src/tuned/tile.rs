@@ -23,6 +23,11 @@ pub const HEIGHT: usize = 6;
 /// The most columns in a tile.
 pub const WIDEST: usize = 4 * MAX_LANES;
 
+/// Without an instruction for quads, x86 adds two products of bytes in an `i16`. That is exact for weights up to this.
+pub const SMALL_WEIGHT: u8 = 64;
+/// A pair of `i16` that are both 1.
+const TWO_ONES: u32 = 0x0001_0001;
+
 /// For each row of a tile, the byte offset of one contiguous segment of its operand.
 pub type Offsets = [isize; HEIGHT];
 
@@ -202,7 +207,7 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
     unsafe fn run<V: Vector>(&self) {
         if const { W <= V::WIDE } {
             // SAFETY: the tile's columns end in the last of `W` vectors, and weights are packed in quads or bf16 only where
-            // those exist.
+            // those exist. Small weights take the arm that needs no instruction for quads.
             unsafe {
                 let sums = match self.1 {
                     Word::Float => self.sums(
@@ -213,6 +218,10 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
                     Word::Quad if V::HAS_OCTETS && R > 1 && self.0.finish.frame.isa.has_octets() => {
                         self.sums_by_octets()
                     }
+                    Word::Quad if V::HAS_SHORT_DOT && !self.0.finish.frame.isa.has_quads() => self.sums(
+                        #[inline(always)]
+                        |sum: V, a, b| sum.dot_pairs(V::bits(0).dot_into_shorts(a, b), V::bits(TWO_ONES)),
+                    ),
                     Word::Quad if V::HAS_QUADS => self.sums(
                         #[inline(always)]
                         |sum: V, a, b| sum.dot_quads(a, b),

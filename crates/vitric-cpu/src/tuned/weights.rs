@@ -1,6 +1,7 @@
 //! Right operands: packed once if they are constant, and otherwise at each call.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -12,7 +13,7 @@ use super::blocking::Part;
 use super::blocks::Dot;
 use super::pack::{Form, Matrices};
 use super::scaling::Scaling;
-use super::tile::Word;
+use super::tile::{SMALL_WEIGHT, Word};
 use super::transform::Variant;
 use super::winograd;
 use crate::frame::{Address, Binder, Frame, PACKED};
@@ -21,7 +22,6 @@ use crate::memory::{Memory, Reservations};
 use crate::packed::{Packed, TRAILER};
 use crate::pool::Pool;
 use crate::simd::Isa;
-use std::ops::Range;
 
 #[derive(Clone)]
 pub struct Weights {
@@ -219,20 +219,28 @@ impl<'a> Packer<'a> {
     }
 
     /// The form for weights that are packed once, which can take more work and had better take less room.
-    fn lasting_form(&mut self, plan: &Plan, kernel: &Kernel, matrices: &Matrices) -> Form {
+    fn lasting_form(&mut self, weights: &Tensor, kernel: &Kernel, matrices: &Matrices) -> Form {
         let body = &kernel.body;
-        if matrices.form != Form::Words(Word::Float) || matches!(body.anchor, Anchor::Depthwise(_)) {
+        if matches!(body.anchor, Anchor::Depthwise(_)) {
+            return matrices.form;
+        }
+        // Files that were quantised for x86 without VNNI have weights of 7 bits.
+        let is_small = || weights.bytes().iter().all(|byte| byte.cast_signed().unsigned_abs() <= SMALL_WEIGHT);
+        let may_be_quads = matrices.zero_points[1] == 0 && self.isa.has_short_dot();
+        if matrices.form == Form::Words(Word::Pair) && may_be_quads && is_small() {
+            return Form::Words(Word::Quad);
+        }
+        if matrices.form != Form::Words(Word::Float) {
             return matrices.form;
         }
         // TOSA bounds the error of each output by its own inputs, which the transforms do not keep to.
         if let (Anchor::Conv(conv), Rules::Torch) = (&body.anchor, kernel.origin.rules) {
-            let suits = || constant(plan, kernel.buffers[conv.weights.slot]).is_some_and(winograd::suits);
             for variant in winograd::worthwhile(self.isa, body, conv) {
                 let form = Form::Winograd(variant);
                 let plain = matrices.depth.count() * matrices.columns;
                 let extra = Matrices { form, ..matrices.clone() }.bytes(self.isa) - plain * matrices.dtype.size();
                 // The smaller variant gains far more for each byte, so the larger must leave room for it elsewhere.
-                if extra <= self.allowance / if variant == Variant::Four { 4 } else { 1 } && suits() {
+                if extra <= self.allowance / if variant == Variant::Four { 4 } else { 1 } && winograd::suits(weights) {
                     self.allowance -= extra;
                     return form;
                 }
@@ -248,7 +256,7 @@ impl<'a> Packer<'a> {
             packed_slots(&kernel.body, slot).map(|slot| constant(plan, kernel.buffers[slot]));
         // A view can leave its constant if a guard on the way always fails, and no guard has run yet.
         let sources = [weights.filter(|weights| matrices.lie_within(weights.len()))?, scales?, zeros?];
-        matrices.form = self.lasting_form(plan, kernel, &matrices);
+        matrices.form = self.lasting_form(sources[0], kernel, &matrices);
         let form = (matrices.clone(), [sources[1], sources[2]].map(Identity::of));
         let offset = *self.offsets.place(sources[0], form, || {
             let offset = self.room.take::<u8>(matrices.bytes(self.isa));

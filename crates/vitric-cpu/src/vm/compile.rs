@@ -152,8 +152,10 @@ impl<'a, 'b> Compiler<'a, 'b> {
 
     /// Adds an instruction, unless an equal one was added a short while ago.
     fn push(&mut self, op: Op, operands: &[Value], dtype: DType, varies: Varies) -> Value {
+        // Keeping a value for long takes a register, which only a load with strides is worth.
+        let is_costly = matches!(&op, Op::Load { access, .. } if access.strides[COLUMNS].abs() > 1);
         let instruction = Instruction { op, operands: operands.to_vec(), dtype, varies };
-        let mut recent = (0..self.instructions.len()).rev().take(256);
+        let mut recent = (0..self.instructions.len()).rev().take(if is_costly { 4096 } else { 256 });
         recent.find(|&value| self.instructions[value] == instruction).unwrap_or_else(|| {
             self.instructions.push(instruction);
             self.instructions.len() - 1

@@ -5,6 +5,7 @@
 //! so that nearly every load is a set of runs, and a contiguous one is not even copied.
 
 mod accumulate;
+mod bounds;
 mod compile;
 mod convert;
 mod floats;

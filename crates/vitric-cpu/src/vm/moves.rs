@@ -4,10 +4,13 @@ use super::View;
 use crate::checked::{Check, Footprint, Mode};
 use crate::frame::Frame;
 use crate::grid::{COLUMNS, ROWS};
-use crate::simd::{Routine, Vector};
+use crate::simd::{MAX_LANES, Routine, Vector, prefetch, transposed};
 
 /// The position in [`Place::tables`] of the offsets for each element.
 pub const EACH: usize = 2;
+/// The processor cannot foresee the rows that a table picks, so the start of each is asked for so many rows early.
+const ROWS_AHEAD: usize = 16;
+const BYTES_AHEAD: usize = 256;
 
 /// An [`super::Access`] on one block. Strides and tables count elements.
 #[derive(Clone, Copy)]
@@ -169,10 +172,27 @@ impl Transfer {
                 line::<V, T, STORE>(start, place.strides[ROWS], register.row(0), rows);
             };
         }
+        if let (1, Some(offsets), 0) = (columns, place.tables[ROWS], place.strides[ROWS]) {
+            // SAFETY: the table has an entry for each row, and the one column has one offset.
+            return unsafe {
+                let start = place.start.cast::<T>().wrapping_offset(place.offset(COLUMNS, 0));
+                for (row, &offset) in std::slice::from_raw_parts(offsets.row::<i64>(0), rows).iter().enumerate() {
+                    element::<T, STORE>(start.wrapping_offset(offset as isize), register.row(row));
+                }
+            };
+        }
         let dense = place.strides[ROWS] == place.strides[COLUMNS] * columns as isize
             && register.stride == (columns * size_of::<T>()) as isize;
         if dense && place.tables.iter().all(Option::is_none) {
             (rows, columns) = (1, rows * columns);
+        }
+        // SAFETY: there are two rows and two columns to compare, and enough of both for a square.
+        unsafe {
+            let step = |side: usize| place.offset(side, 1) - place.offset(side, 0);
+            let is_square = rows.min(columns) >= V::LANES;
+            if size_of::<T>() == 4 && is_square && step(ROWS) == 1 && step(COLUMNS).abs() > 1 {
+                return self.transpose::<V, STORE>();
+            }
         }
         let mut column = 0;
         while column < columns {
@@ -182,8 +202,18 @@ impl Transfer {
                 let (step, count) = self.run_from(column, columns);
                 let start = place.start.cast::<T>().wrapping_offset(place.offset(COLUMNS, column));
                 let register = register.from::<T>(0, column);
+                if count < 8 && count < columns - column && self.is_irregular(column + count, columns) {
+                    return self.by_table::<T, STORE>(column, columns);
+                }
                 if count >= 8 || count >= rows {
+                    let mut asked = if !STORE && place.tables[ROWS].is_some() { 0 } else { rows };
                     for row in 0..rows {
+                        while asked < rows.min(row + ROWS_AHEAD) {
+                            let ahead = start.wrapping_offset(place.offset(ROWS, asked)).cast::<u8>();
+                            let bytes = (count * size_of::<T>()).min(BYTES_AHEAD);
+                            (0..bytes).step_by(64).for_each(|byte| prefetch(ahead.wrapping_add(byte)));
+                            asked += 1;
+                        }
                         line::<V, T, STORE>(
                             start.wrapping_offset(place.offset(ROWS, row)),
                             step,
@@ -200,6 +230,75 @@ impl Transfer {
                     }
                 }
                 column += count;
+            }
+        }
+    }
+
+    /// Copies elements of 4 bytes whose rows are mostly neighbours in memory, in squares that are turned in registers.
+    /// The last square on each side overlaps the one before it.
+    ///
+    /// # Safety
+    /// As for [`Self::copy`], without a table for each element, and with at least a vector's lanes on each side.
+    #[inline(always)]
+    unsafe fn transpose<V: Vector, const STORE: bool>(&self) {
+        let Self { place, register, shape: [rows, columns] } = *self;
+        let firsts = |count: usize| (0..count).step_by(V::LANES).map(move |first| first.min(count - V::LANES));
+        for column in firsts(columns) {
+            for row in firsts(rows) {
+                // SAFETY: the square lies in the transfer, and is moved as vectors only where its rows are neighbours.
+                unsafe {
+                    let in_memory = |down: usize, across: usize| {
+                        let offset = place.offset(ROWS, row + down) + place.offset(COLUMNS, column + across);
+                        place.start.cast::<f32>().wrapping_offset(offset)
+                    };
+                    let in_register = |down: usize| register.row::<f32>(row + down).add(column);
+                    let corner = place.offset(ROWS, row);
+                    if (1..V::LANES).any(|down| place.offset(ROWS, row + down) != corner + down as isize) {
+                        for at in 0..V::LANES * V::LANES {
+                            let (down, across) = (at % V::LANES, at / V::LANES);
+                            element::<u32, STORE>(in_memory(down, across).cast(), in_register(down).add(across).cast());
+                        }
+                        continue;
+                    }
+                    let mut square = [V::splat(0.0); MAX_LANES];
+                    for (line, vector) in square.iter_mut().enumerate().take(V::LANES) {
+                        *vector = V::load(if STORE { in_register(line) } else { in_memory(0, line) });
+                    }
+                    for (line, vector) in transposed(square).into_iter().enumerate().take(V::LANES) {
+                        vector.store(if STORE { in_memory(0, line) } else { in_register(line) });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether the run from `first` on is short too, so that looking for runs will not pay.
+    ///
+    /// # Safety
+    /// As for [`Self::run_from`].
+    #[inline(always)]
+    unsafe fn is_irregular(&self, first: usize, end: usize) -> bool {
+        // SAFETY: the columns are among those given.
+        end - first >= 32 && unsafe { self.run_from(first, first + 8).1 < 8 }
+    }
+
+    /// Copies the columns from `first` to `end`, each from its entry in their table.
+    ///
+    /// # Safety
+    /// As for [`Self::run_from`], with elements of `T`.
+    #[inline(never)]
+    unsafe fn by_table<T: Copy, const STORE: bool>(&self, first: usize, end: usize) {
+        let Self { place, register, shape: [rows, _] } = *self;
+        let table = place.tables[COLUMNS].expect("columns without a table are one run");
+        // SAFETY: the table has an entry for each column, and the place and the register have the shape of the transfer.
+        unsafe {
+            let offsets = std::slice::from_raw_parts(table.row::<i64>(0), end);
+            for row in 0..rows {
+                let (start, register) = (place.start.cast::<T>().wrapping_offset(place.offset(ROWS, row)), register.row::<T>(row));
+                for (column, &offset) in offsets.iter().enumerate().skip(first) {
+                    let memory = start.wrapping_offset(column as isize * place.strides[COLUMNS] + offset as isize);
+                    element::<T, STORE>(memory, register.add(column));
+                }
             }
         }
     }

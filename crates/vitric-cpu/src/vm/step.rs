@@ -1,5 +1,6 @@
 //! One instruction on one block.
 
+use super::bounds::Bounds;
 use super::lanes::{Arithmetic, CHUNK, Held, Lanes};
 use super::moves::{Place, Transfer};
 use super::schedule::Scheduled;
@@ -160,7 +161,12 @@ impl<'a> Step<'a> {
     /// Each element of the place, at the instruction's shape, must lie in its buffer.
     #[inline(always)]
     unsafe fn fetch(&self, place: Place, borrow: bool) -> View {
-        let borrowed = self.in_place(&place).filter(|_| borrow);
+        let is_one_run = self.columns == 1
+            && self.rows.is_multiple_of(CHUNK)
+            && place.strides[ROWS] == 1
+            && place.tables.iter().all(Option::is_none);
+        let column = is_one_run.then_some(View { start: place.start, ..self.register });
+        let borrowed = self.in_place(&place).or(column).filter(|_| borrow);
         if let Some(view) = borrowed {
             self.frame
                 .check(|check| check.rows("a load", Mode::Read, view, self.rows, self.columns * self.scheduled.size));
@@ -209,24 +215,21 @@ impl<'a> Step<'a> {
     /// # Safety
     /// As for [`Self::execute`].
     unsafe fn check(&self, size: i64, wrap: bool, mut unreported: Option<usize>) {
-        let added = if wrap { size } else { 0 };
-        let wrapped = |index: i64| index + (index >> 63 & added);
-        let fits = |index: i64| (wrapped(index) as u64) < size.max(0) as u64;
-        for row in 0..self.rows {
-            // SAFETY: the operand and the register have the instruction's shape.
-            let (given, safe) = unsafe {
-                (
-                    self.frame.slice(self.operand(0).view.row(row), self.columns),
-                    self.frame.slice_mut(self.register.row(row), self.columns),
-                )
-            };
-            safe.iter_mut().zip(given).for_each(|(safe, &index)| *safe = if fits(index) { wrapped(index) } else { 0 });
-            if let Some(check) = unreported
-                && let Some(column) = given.iter().position(|&index| !fits(index))
+        let given = self.operand(0).view;
+        let is_flat = given.stride == self.register.stride;
+        let (rows, count) = if is_flat { (1, self.rows * self.columns) } else { (self.rows, self.columns) };
+        for row in 0..rows {
+            // SAFETY: the operand and the register have the instruction's shape, and are different memory.
+            let (given, safe) =
+                unsafe { (self.frame.slice(given.row(row), count), self.frame.slice_mut(self.register.row(row), count)) };
+            let bounds = Bounds { size, wrap };
+            if !bounds.apply(self.frame.isa, given, safe)
+                && let Some(check) = unreported.take()
+                && let Some(at) = given.iter().position(|&index| !bounds.holds(index))
             {
+                let [row, column] = [row + at / self.columns, at % self.columns];
                 let position = [self.block[ROWS].start + row, self.block[COLUMNS].start + column];
-                self.frame.fail(Failure { check, position, index: given[column] });
-                unreported = None;
+                self.frame.fail(Failure { check, position, index: given[at] });
             }
         }
     }

@@ -104,6 +104,23 @@ fn convolutions_are_exact() -> Result<()> {
 }
 
 #[test]
+fn the_greatest_bytes_meet_weights_of_seven_bits_and_of_eight_with_dynamic_factors() -> Result<()> {
+    for (seed, weight) in [-65, -64, 64, 65].into_iter().enumerate() {
+        let mut case = Case::new(seed as u64);
+        let a = case.given(Tensor::from_fn(DType::I8, vec![7, 22], |at| (127 - at as i64 / 100).into()));
+        let b = case.constant(Tensor::from_fn(DType::I8, vec![22, 19], |at| (weight * (at as i64 % 19).min(1)).into()));
+        let mut y = case.op(Op::MatMul(Product { output: DType::I32, zero_points: [-128, 0] }), &[a, b])?;
+        for (dtype, function) in [(DType::I32, Binary::Add), (DType::F32, Binary::Mul)] {
+            let factors = [[1, 19], [7, 1]].map(|shape| case.exact_input(dtype, &shape));
+            let (outer, cast) = (case.map(Binary::Mul, &factors)?, case.cast(y, dtype)?);
+            y = case.map(function, &[cast, outer])?;
+        }
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn quantised_results_are_exact() -> Result<()> {
     for seed in 0..40 {
         let mut case = Case::new(seed);

@@ -174,6 +174,17 @@ fn a_convolution_in_three_dimensions_becomes_one_in_two() {
 }
 
 #[test]
+fn a_reduction_of_everything_skips_rearrangements() {
+    let graph = optimise(|b| {
+        let x = input(b, &[2, 3, 4])?;
+        let turned = b.move_axis(x, 2, 0)?;
+        let matrix = b.reshape(turned, dims(&[4, 6]))?;
+        b.reduce(Combine::Max(Nan::Propagate), matrix, &[0, 1])
+    });
+    assert_eq!(names(&graph), ["reduce", "reshape"]);
+}
+
+#[test]
 fn transposes_meet_and_cancel() {
     let cancelled = |graph: &Graph| reference(&vitric_passes::cancel_transposes(graph)?);
     check_all((0..500).map(random_case), &cancelled);

@@ -1,7 +1,7 @@
 //! Writes that change a buffer: scatters and variables.
 
 use itertools::Itertools;
-use vitric_ir::{Combine, Coordinate, Dim, Node, Op, Value, view};
+use vitric_ir::{Rules, Combine, Coordinate, Dim, Node, Op, Value, view};
 
 use super::Planner;
 use super::access::Storage;
@@ -141,7 +141,12 @@ impl<'a> Planner<'a> {
         let target = self.indexed(draft, node, coordinates, &node.operands[2..], at);
         let index = view::flatten(&target.at, &ty.shape) * ty.elements().lesser(&Dim::ONE);
         let checked = target.keep_checks(draft, data_in(&index));
-        let guard = draft.both(target.valid, checked);
+        // A bad index fails the call and stands for 0, so it can spoil only a result that nobody sees.
+        let is_discarded = node.origin.rules == Rules::Torch
+            && matches!(draft.kernel.body.anchor, Anchor::Accumulate { .. })
+            && !matches!(self.plan.buffers[buffer].home, Home::Variable(_))
+            && Dim::ONE.at_most(ty.elements());
+        let guard = draft.both(target.valid.filter(|_| !is_discarded), checked);
         draft.store(buffer, ty.dtype, index, value, guard);
     }
 
