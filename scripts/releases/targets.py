@@ -10,6 +10,15 @@ from pathlib import Path
 GLIBC = "2.28"
 MACOS = "11.0"
 ANDROID_API = 28
+# Zig takes the list of a DLL's exports only as a plain argument, and would otherwise export everything.
+ZIG_LINKER = """#!/bin/sh
+for word; do
+    shift
+    case $word in -Wl,*.def) word=${{word#-Wl,}} ;; esac
+    set -- "$@" "$word"
+done
+exec {program} zig cc -- -target {system} "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ def _link_with_zig(toolchain: Toolchain, system: str, folder: Path) -> None:
     linker = folder / f"zig-{system}"
     folder.mkdir(parents=True, exist_ok=True)
     program = shlex.quote(shutil.which("cargo-zigbuild") or "cargo-zigbuild")
-    linker.write_text(f'#!/bin/sh\nexec {program} zig cc -- -target {system} "$@"\n')
+    linker.write_text(ZIG_LINKER.format(program=program, system=system))
     linker.chmod(0o755)
     toolchain.set("LINKER", str(linker))
 

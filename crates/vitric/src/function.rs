@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vitric_ir::interrupt::{self, Watch};
-use vitric_ir::{Executor, Result, Transfer, ensure, error};
+use vitric_ir::{DType, Executor, Result, Transfer, ensure, error};
 
 use crate::binder::{Binder, Inputs, Source, Target, blame};
 use crate::host::check_narrow;
@@ -247,7 +247,7 @@ impl Function {
     }
 
     /// Runs the last call again and waits for it, moving nothing between the host and the device. This is for timing.
-    /// The CPU reads large float inputs in place, so here it has their values from an earlier call.
+    /// The CPU reads large inputs in place, so here it has their values from an earlier call.
     pub fn repeat(&mut self) -> Result<()> {
         self.check_called()?;
         self.all_or_nothing(|function| function.executor.run(&mut function.sizes, Transfer::Resident))
@@ -353,9 +353,9 @@ fn load<'a>(
                 executor.input(input, size)?.copy_from_slice(&value.encode(dtype).to_le_bytes()[..size]);
             }
             Source::Device(tensor) => tensor.load(executor, input)?,
-            // `repeat` has only the copy of an earlier call. For floats, and without state, that does as well.
+            // `repeat` has only the copy of an earlier call. Without state, that does as well for its timing.
             Source::Host(tensor)
-                if dtype.is_float()
+                if (dtype.is_float() || matches!(dtype, DType::I32 | DType::I64))
                     && !binder.signature.has_state()
                     && tensor.as_dense().is_some_and(|bytes| loans.offer(executor, input, bytes)) => {}
             Source::Host(tensor) => {

@@ -58,6 +58,7 @@ pub fn power<'a>(x: Tensor<'a>, exponent: Tensor<'a>) -> Result<Tensor<'a>> {
         Some(2.0) => x.square(),
         Some(3.0) => x.square() * x,
         _ if !x.is_float() => integer_power(x, exponent)?,
+        Some(0.0) => x.cx.full(x.dtype(), x.shape(), 1),
         Some(0.5) => x.sqrt(),
         Some(-0.5) => x.rsqrt(),
         Some(-1.0) => x.recip(),

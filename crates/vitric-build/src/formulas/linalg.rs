@@ -4,7 +4,7 @@
 
 use vitric_ir::{Combine, DType, Dim, Result};
 
-use crate::{Tensor, broadcast, concat};
+use crate::{At, Tensor, broadcast, concat};
 
 /// The axes of a matrix's rows and columns.
 fn axes(x: Tensor) -> (usize, usize) {
@@ -41,7 +41,7 @@ pub fn eliminate<'a>(a: Tensor<'a>, b: Tensor<'a>) -> Result<Eliminated<'a>> {
         let (matrix, step, places) = (given[0], given[1], given[0].positions(rows));
         let best = line(matrix, columns, step).abs().only(places.ge(step), -1).arg_extreme(rows, true);
         let swap = places.unless(places.eq(step), best).unless(places.eq(best), step);
-        let matrix = matrix.take_along(rows, swap.expand(matrix.shape()));
+        let matrix = matrix.gather(matrix.shape(), At::Index(swap).on_axis(rows, &matrix.shape()));
         let (row, column) = (line(matrix, rows, step), line(matrix, columns, step));
         let pivot = line(row, columns, step);
         // A singular matrix goes on with finite numbers, so that its determinant is 0.

@@ -254,6 +254,7 @@ impl Absorb<'_> {
                 Combine::Min(nan) => (extreme(values, V::min), Number::lesser, nan),
                 _ => unreachable!("only extremes come here"),
             };
+            let found = found.or((nan == Nan::Propagate).then_some(f32::NAN));
             let candidates = if found.is_some() { found.as_slice() } else { values };
             *total = candidates.iter().fold(*total, |total, &value| join(total, value.into(), nan));
         }

@@ -5,11 +5,12 @@
 //! accumulate:  for each strip of the space, in parallel;  for each block of steps, in order:  run it
 //! ```
 
-use vitric_ir::Dim;
+use vitric_ir::{Combine, Dim};
 
 use super::Tiling;
 use crate::frame::{Binder, Frame, Launch, extent};
 use crate::grid::{COLUMNS, Grid, ROWS, lone_variable};
+use crate::simd::MAX_LANES;
 use crate::vm::{BLOCK, Compiler, FULL, Program};
 
 pub struct Map {
@@ -59,20 +60,28 @@ impl Launch for Map {
     }
 }
 
-/// The steps are the rows, which are combined in order.
+/// The points are one side of a grid, and the steps, which are combined in order, the other.
 pub struct Accumulate {
+    /// The side of the points.
+    side: usize,
     tiling: Tiling,
     stores: Program,
 }
 
 impl Accumulate {
-    pub fn bind(binder: &mut Binder, over: &[Dim], combine: vitric_ir::Combine) -> Self {
+    pub fn bind(binder: &mut Binder, over: &[Dim], combine: Combine) -> Self {
         let extents: Vec<usize> = binder.body.space.iter().chain(over).map(extent).collect();
         let rank = binder.body.space.len();
-        let grid = Grid::new(&extents, rank..extents.len(), 0..rank);
-        let share = grid.count(COLUMNS).div_ceil(binder.threads).next_multiple_of(crate::simd::MAX_LANES);
-        let tiling = Tiling::new(&grid, share.clamp(1, BLOCK));
-        Self { tiling, stores: Compiler::new(binder, &grid, FULL).accumulation(combine) }
+        let across = Grid::new(&extents, rank..extents.len(), 0..rank);
+        // The columns should run the way that the updates lie.
+        let runs_along = |side: usize| binder.body.indices().any(|index| across.walk(side, index).stride() == Some(1));
+        let (side, grid, widest) = if across.count(COLUMNS) > 1 && runs_along(ROWS) && !runs_along(COLUMNS) {
+            (ROWS, Grid::split(&extents, rank), BLOCK)
+        } else {
+            let share = across.count(COLUMNS).div_ceil(binder.threads).next_multiple_of(MAX_LANES);
+            (COLUMNS, across, share.clamp(1, BLOCK))
+        };
+        Self { side, tiling: Tiling::new(&grid, widest), stores: Compiler::new(binder, &grid, FULL).accumulation(combine) }
     }
 }
 
@@ -80,8 +89,8 @@ impl Launch for Accumulate {
     unsafe fn launch(&self, frame: &Frame) {
         // SAFETY: different points store to different elements.
         unsafe {
-            self.tiling.strips(frame, COLUMNS, &|frame, points| {
-                for block in self.tiling.blocks(COLUMNS, &points) {
+            self.tiling.strips(frame, self.side, &|frame, points| {
+                for block in self.tiling.blocks(self.side, &points) {
                     self.stores.run(frame, &block, &[]);
                 }
             });

@@ -77,6 +77,9 @@ impl Keys {
             for (at, &value) in group.iter().enumerate().filter(|&(_, &value)| !bar.is_some_and(|bar| is_beyond(value, bar))) {
                 limit = visit(number * GROUP + at, if value.is_nan() { self.nan } else { value.rank() ^ flip });
             }
+            if limit == Some(0) {
+                return;
+            }
             bar = limit.filter(|&limit| limit != self.nan).map(|limit| T::of_rank(limit ^ flip)).or(bar);
         }
     }

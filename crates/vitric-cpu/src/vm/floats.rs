@@ -3,7 +3,6 @@
 use vitric_ir::{Binary, Compare, Nan, Unary};
 
 use super::lanes::{Function, Lanes, vectors};
-use super::scalars::Scalars;
 use super::wide::Wide;
 use crate::simd::{Routine, Vector, math};
 
@@ -23,7 +22,7 @@ impl Routine for Floats<'_> {
                 Function::Unary(Unary::Cos) => Wide::Cos.apply::<V>(lanes),
                 Function::Unary(Unary::Atan) => Wide::Atan.apply::<V>(lanes),
                 Function::Binary(Binary::Pow) => Wide::Pow.apply::<V>(lanes),
-                Function::Binary(Binary::Rem) => Scalars::<f32>::new(function, lanes).floats(),
+                Function::Binary(Binary::Rem) => Wide::Rem.apply::<V>(lanes),
                 Function::Unary(function) => unary::<V>(function, lanes),
                 Function::Binary(function) => binary::<V>(function, lanes),
                 Function::Compare(Compare::Equal) => vectors!(lanes, |a, b| V::select(a.equals(b), yes, no)),

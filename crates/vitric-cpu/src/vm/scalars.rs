@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use vitric_ir::{Binary, Compare, Nan, Unary};
 
-use super::lanes::{Function, Lanes};
+use super::lanes::{CHUNK, Function, Lanes};
 use crate::number::Number;
 use crate::simd::{Routine, Vector};
 
@@ -100,6 +100,36 @@ fn binary(function: Binary, a: f64, b: f64) -> f64 {
     }
 }
 
+/// Divides indices. No processor divides vectors of integers, but those of `f64` are exact for the usual ones.
+///
+/// # Safety
+/// As for [`Lanes`], with two inputs and an output of `i64`.
+#[inline(always)]
+unsafe fn floor_divide(lanes: &Lanes) {
+    /// A whole number below this is the low bits of its sum with it.
+    const SHIFT: f64 = (1u64 << 52) as f64;
+    const EXACT_BITS: u32 = 51;
+    let float = |x: i64| f64::from_bits(SHIFT.to_bits() | x as u64) - SHIFT;
+    lanes.each::<i64, i64, i64>(
+        CHUNK,
+        #[inline(always)]
+        |output, a, b, _| {
+            // SAFETY: each pointer leads to a chunk. The inputs are read before the output is written.
+            let (a, b): ([i64; CHUNK], [i64; CHUNK]) = unsafe { (*a.cast(), *b.cast()) };
+            let (mut quotients, mut all_bits) = ([0; CHUNK], 0);
+            for lane in 0..CHUNK {
+                quotients[lane] = (((float(a[lane]) / float(b[lane])).floor() + SHIFT).to_bits() ^ SHIFT.to_bits()) as i64;
+                all_bits |= a[lane] | b[lane].wrapping_sub(1);
+            }
+            if all_bits >> EXACT_BITS != 0 {
+                quotients = std::array::from_fn(|lane| a[lane].checked_div_euclid(b[lane]).unwrap_or(0));
+            }
+            // SAFETY: as above.
+            unsafe { output.cast::<[i64; CHUNK]>().write(quotients) };
+        },
+    );
+}
+
 macro_rules! integers {
     ($($type:ty, $unsigned:ty;)+) => {$(
         impl Routine for Scalars<'_, $type> {
@@ -134,9 +164,9 @@ macro_rules! integers {
                         }
                         Function::Compare(relation) => self.compare(relation),
                         Function::Select => lanes.select::<T>(),
-                        Function::FloorDiv => lanes.zip(|a: T, b| a.checked_div_euclid(b).unwrap_or(0)),
-                        Function::Unary(_) | Function::Binary(Binary::Pow) | Function::Silu => {
-                            unreachable!("{function:?} takes no integers")
+                        Function::FloorDiv if BITS == 64 => floor_divide(lanes),
+                        Function::Unary(_) | Function::Binary(Binary::Pow) | Function::Silu | Function::FloorDiv => {
+                            unreachable!("{function:?} takes no such integers")
                         }
                     }
                 }

@@ -89,6 +89,16 @@ fn power<V: Vector>(base: f64, exponent: f64) -> f64 {
     if base == 0.0 { 0.0 } else { f64::from_bits(fraction.to_bits().wrapping_add(rounded.to_bits() << FRACTION)) }
 }
 
+/// The same for a base of either sign, whose exponent must be whole if it is negative.
+#[inline(always)]
+fn signed_power<V: Vector>(base: f64, exponent: f64) -> f64 {
+    let (size, half) = (power::<V>(base.abs(), exponent), exponent * 0.5);
+    if half.floor() == half { size } else { size.copysign(base) }
+}
+
+/// Below this quotient of two `f32`, its whole part and that times the divisor are exact in `f64`.
+const EXACT_QUOTIENT: f32 = (1 << 26) as f32;
+
 /// # Safety
 /// As for [`Lanes`], with an output and so many inputs of `f32`.
 #[inline(always)]
@@ -127,6 +137,7 @@ pub enum Wide {
     Cos,
     Atan,
     Pow,
+    Rem,
 }
 
 impl Wide {
@@ -135,8 +146,9 @@ impl Wide {
     #[inline(always)]
     pub unsafe fn apply<V: Vector>(self, lanes: &Lanes) {
         let is_near = |x: f32, _| x.abs() < 1e6;
-        let is_plain =
-            |x: f32, y: f32| (x.to_bits() < f32::INFINITY.to_bits()) & y.is_finite() & ((x > 0.0) | (y > 0.0));
+        let is_plain = |x: f32, y: f32| {
+            x.is_finite() & y.is_finite() & ((x != 0.0) | (y > 0.0)) & (x.is_sign_positive() | (y.floor() == y))
+        };
         // SAFETY: each arm names the inputs that its function has.
         unsafe {
             match self {
@@ -161,7 +173,14 @@ impl Wide {
                     |x, _| arc_tangent::<V>(x),
                     |x, _| x,
                 ),
-                Self::Pow => apply::<2>(lanes, is_plain, power::<V>, libm::powf),
+                Self::Pow => apply::<2>(lanes, is_plain, signed_power::<V>, libm::powf),
+                Self::Rem => apply::<2>(
+                    lanes,
+                    |x, y| y.is_finite() & ((x / y).abs() < EXACT_QUOTIENT),
+                    #[inline(always)]
+                    |x, y| (x - (x / y).trunc() * y).copysign(x),
+                    |x, y| x % y,
+                ),
             }
         }
     }

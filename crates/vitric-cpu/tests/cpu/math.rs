@@ -1,6 +1,6 @@
 //! The errors that `docs/cpu.md` states for the vector math.
 
-use vitric_ir::{DType, Result, Tensor, Unary};
+use vitric_ir::{Binary, DType, Result, Tensor, Unary};
 
 use crate::support::{Case, DEVICES, call};
 
@@ -65,6 +65,31 @@ fn errors_stay_within_the_stated_bounds() -> Result<()> {
         for &(function, exact, bound) in bounds {
             let error = worst_error(function, exact, unit)?;
             assert!(error <= bound, "{function:?} is off by {error} ULP");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn remainders_are_exact_and_powers_rounded_once() -> Result<()> {
+    let sizes = [0.0, 1e-44, 1e-30, 0.1, 0.75, 1.0, 2.0, 3.0, 5.0, 33.3, 60_000.0, 6.7e7, 16_777_217.0, 3e38, f32::INFINITY];
+    let numbers: Vec<f32> = sizes.into_iter().flat_map(|x| [x, -x]).chain([f32::NAN]).collect();
+    let count = numbers.len();
+    let exact: [(Binary, fn(f64, f64) -> f64); 2] = [(Binary::Rem, std::ops::Rem::rem), (Binary::Pow, f64::powf)];
+    for (function, exact) in exact {
+        let mut case = Case::new(0);
+        let operands = [[count, 1], [1, count]]
+            .map(|shape| case.given(Tensor::from_fn(DType::F32, shape.into(), |at| numbers[at].into())));
+        let y = case.map(function, &operands)?;
+        let (graph, inputs) = case.finish(&[y]);
+        for cpu in &*DEVICES {
+            let results = call(&mut *cpu.compile(&graph)?.instantiate()?, &graph, &inputs, &mut [])?;
+            for (at, got) in results[0].iter().map(|y| y.float() as f32).enumerate() {
+                let (a, b) = (numbers[at / count], numbers[at % count]);
+                let expected = exact(a.into(), b.into()) as f32;
+                let is_same = got.to_bits() == expected.to_bits() || (got.is_nan() && expected.is_nan());
+                assert!(is_same, "{function:?} of {a} and {b} is {got}, not {expected}");
+            }
         }
     }
     Ok(())
