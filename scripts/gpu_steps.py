@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import runpy
 import subprocess
 import tempfile
 import time
@@ -22,11 +21,11 @@ from typing import Any
 import torch
 import torchvision
 import transformers
+from benchmarks.decoder import Step
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.export import Dim
 
-DECODER = Path(__file__).resolve().parent.parent / "examples/smollm2/export.py"
 SHAPES, REPEATS = 8, 100
 
 
@@ -43,11 +42,11 @@ class Encoder(nn.Module):
 
 
 def decoder() -> Any:
-    """SmolLM2-135M over the cache of the example."""
+    """SmolLM2-135M over a cache."""
     sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3, "tie_word_embeddings": True}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig.from_dict(sizes | heads))
-    return runpy.run_path(str(DECODER))["Step"](model)
+    return Step(model)
 
 
 @dataclass

@@ -11,6 +11,7 @@ import math
 import multiprocessing
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -136,7 +137,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool() as pool:
         paths = {name: Path(folder, f"{number}.pt2") for number, name in enumerate(names)}
         work = dict(zip(names, pool.starmap(partial(export, dtype=options.dtype), paths.items()), strict=True))
-        times = {name: seconds(options.vitric, options.device, path) for name, path in paths.items()}
+        times = {}
+        for name, path in paths.items():
+            times[name] = seconds(options.vitric, options.device, path)
+            print(f"{len(times)} of {len(paths)}: {name} takes {times[name] * 1e6:.1f} µs", file=sys.stderr)
     peak = max(work[name][0] / times[name] for name in names)
     bandwidth = work[COPY][1] / times[COPY]
     shares = {name: max(work[name][0] / peak, work[name][1] / bandwidth) / times[name] for name in names}

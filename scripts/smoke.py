@@ -25,7 +25,9 @@ def check(command: list[str], scratch: Path, devices: list[str], shard: str) -> 
         done = subprocess.run([*command, *words], cwd=scratch, env=environment, capture_output=True, timeout=1800)
         printed = (done.stdout + done.stderr).decode(errors="replace")
         if done.returncode != status or text not in printed:
-            sys.exit(f"`{' '.join(words)}` should give {text!r} and status {status}, but gave {done.returncode}:\n{printed}")
+            sys.exit(
+                f"`{' '.join(words)}` should give {text!r} and status {status}, but gave {done.returncode}:\n{printed}"
+            )
         print(f"ok: {' '.join(words)}".encode("ascii", "backslashreplace").decode(), flush=True)
 
     shutil.copytree(DIGITS, scratch / FOLDER)

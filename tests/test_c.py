@@ -61,7 +61,9 @@ def test_sessions_and_tensors_on_the_device(prefix: Path, tmp_path: Path) -> Non
 
 
 def test_a_registered_operator_and_a_seed(prefix: Path, tmp_path: Path) -> None:
-    scale = torch.library.custom_op("own::scale", lambda x, by: x * by, mutates_args=(), schema="(Tensor x, int by) -> Tensor")
+    scale = torch.library.custom_op(
+        "own::scale", lambda x, by: x * by, mutates_args=(), schema="(Tensor x, int by) -> Tensor"
+    )
     scale.register_fake(lambda x, by: torch.empty_like(x))
     exported = torch.export.export(module(lambda _, x: scale(x, 3) + torch.rand(2)), (torch.ones(2),))
     torch.export.save(exported, tmp_path / "own.pt2")

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import check_agrees, export, module
+from support import check_agrees, module
 
 import vitric
 

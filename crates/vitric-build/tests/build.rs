@@ -74,7 +74,8 @@ fn threefry_gives_the_published_words() {
     ];
     for words in known {
         let agree = evaluate(|cx| {
-            let [key, counter, expected] = words.map(|pair| pair.map(|word| cx.scalar(DType::I32, i64::from(word as i32))));
+            let [key, counter, expected] =
+                words.map(|pair| pair.map(|word| cx.scalar(DType::I32, i64::from(word as i32))));
             let [first, second] = vitric_build::formulas::random::threefry(key, counter);
             Ok(first.eq(expected[0]) & second.eq(expected[1]))
         });

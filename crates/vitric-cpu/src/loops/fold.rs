@@ -247,7 +247,10 @@ impl Absorb<'_> {
         for row in 0..self.rows {
             // SAFETY: there is a total for each row of the values.
             let (values, total) = unsafe {
-                (from_raw_parts(self.values.row(row), self.columns), &mut *self.frame.own::<f64>(self.fold.totals).add(row))
+                (
+                    from_raw_parts(self.values.row(row), self.columns),
+                    &mut *self.frame.own::<f64>(self.fold.totals).add(row),
+                )
             };
             let (found, join, nan): (_, fn(f64, f64, Nan) -> f64, _) = match self.fold.combine {
                 Combine::Max(nan) => (extreme(values, V::max), Number::greater, nan),

@@ -81,7 +81,11 @@ impl Accumulate {
             let share = across.count(COLUMNS).div_ceil(binder.threads).next_multiple_of(MAX_LANES);
             (COLUMNS, across, share.clamp(1, BLOCK))
         };
-        Self { side, tiling: Tiling::new(&grid, widest), stores: Compiler::new(binder, &grid, FULL).accumulation(combine) }
+        Self {
+            side,
+            tiling: Tiling::new(&grid, widest),
+            stores: Compiler::new(binder, &grid, FULL).accumulation(combine),
+        }
     }
 }
 

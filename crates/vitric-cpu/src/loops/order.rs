@@ -45,7 +45,12 @@ impl Keys {
     ///
     /// # Safety
     /// `rows` must be one of the strips of the tiling.
-    unsafe fn visit(&self, frame: &Frame, rows: &Range<usize>, mut visit: impl FnMut(usize, usize, u64) -> Option<u64>) {
+    unsafe fn visit(
+        &self,
+        frame: &Frame,
+        rows: &Range<usize>,
+        mut visit: impl FnMut(usize, usize, u64) -> Option<u64>,
+    ) {
         for block in self.tiling.blocks(ROWS, rows) {
             // SAFETY: a block of a strip lies in the grid, and the program has no input. Its result covers the block,
             // and stays until the next run.
@@ -74,7 +79,9 @@ impl Keys {
                 continue;
             }
             let mut limit = None;
-            for (at, &value) in group.iter().enumerate().filter(|&(_, &value)| !bar.is_some_and(|bar| is_beyond(value, bar))) {
+            for (at, &value) in
+                group.iter().enumerate().filter(|&(_, &value)| !bar.is_some_and(|bar| is_beyond(value, bar)))
+            {
                 limit = visit(number * GROUP + at, if value.is_nan() { self.nan } else { value.rank() ^ flip });
             }
             if limit == Some(0) {

@@ -46,7 +46,8 @@ pub fn unrolled(body: &Body) -> Option<Body> {
     let (terms, of_a_term) = (body.anchor.depth().size()?, body.reachable([reduction.value]));
     let gathers = body.indices().any(|index| !data_in(index).is_empty());
     // Only an interpolation can do without the precision that other sums of floats have.
-    let is_exact = body.exprs[reduction.value].dtype.is_integer() || matches!(reduction.combine, Combine::Max(_) | Combine::Min(_));
+    let is_exact = body.exprs[reduction.value].dtype.is_integer()
+        || matches!(reduction.combine, Combine::Max(_) | Combine::Min(_));
     let is_short = terms <= MOST_TERMS && terms * of_a_term.len() <= MOST_EXPRESSIONS;
     let is_wide = body.space.iter().map(extent).product::<usize>() >= LEAST_POINTS;
     (is_short && is_wide && (is_exact || (gathers && reduction.combine == Combine::Sum))).then(|| body.unrolled())?

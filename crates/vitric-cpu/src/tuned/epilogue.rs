@@ -140,7 +140,8 @@ impl Finish<'_> {
                         let factor = self.load::<V, W>(self.view(by_column).row(0), column);
                         for (row, vectors) in tile.iter_mut().enumerate() {
                             let own = self.of_row::<V>(by_row, row);
-                            vectors[column] = join(vectors[column], if *of_integers { own.mul_int(factor) } else { own * factor });
+                            vectors[column] =
+                                join(vectors[column], if *of_integers { own.mul_int(factor) } else { own * factor });
                         }
                     }
                     return;

@@ -50,7 +50,11 @@ pub enum Operand {
     Column(Plane),
     Constant(Box<[u32; WIDEST]>),
     /// The product of an element for each row and one for each column: scales, or a zero point's share of the sums.
-    Outer { by_row: Plane, by_column: Plane, of_integers: bool },
+    Outer {
+        by_row: Plane,
+        by_column: Plane,
+        of_integers: bool,
+    },
 }
 
 pub enum Step {

@@ -58,7 +58,8 @@ impl Accumulation {
                     *total = join(*total, *register.row::<T>(row).add(column));
                 }
             };
-            let is_list = columns == 1 && place.strides == [0; 2] && place.tables[COLUMNS..].iter().all(Option::is_none);
+            let is_list =
+                columns == 1 && place.strides == [0; 2] && place.tables[COLUMNS..].iter().all(Option::is_none);
             if let (true, Some(offsets)) = (is_list && self.guard.start.is_null(), place.tables[ROWS]) {
                 // The usual scatter of single elements, with nothing left to decide in its loop.
                 for (row, &offset) in from_raw_parts(offsets.row::<i64>(0), rows).iter().enumerate() {

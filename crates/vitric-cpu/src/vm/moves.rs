@@ -294,7 +294,8 @@ impl Transfer {
         unsafe {
             let offsets = std::slice::from_raw_parts(table.row::<i64>(0), end);
             for row in 0..rows {
-                let (start, register) = (place.start.cast::<T>().wrapping_offset(place.offset(ROWS, row)), register.row::<T>(row));
+                let (start, register) =
+                    (place.start.cast::<T>().wrapping_offset(place.offset(ROWS, row)), register.row::<T>(row));
                 for (column, &offset) in offsets.iter().enumerate().skip(first) {
                     let memory = start.wrapping_offset(column as isize * place.strides[COLUMNS] + offset as isize);
                     element::<T, STORE>(memory, register.add(column));

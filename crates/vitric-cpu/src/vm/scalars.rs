@@ -118,7 +118,8 @@ unsafe fn floor_divide(lanes: &Lanes) {
             let (a, b): ([i64; CHUNK], [i64; CHUNK]) = unsafe { (*a.cast(), *b.cast()) };
             let (mut quotients, mut all_bits) = ([0; CHUNK], 0);
             for lane in 0..CHUNK {
-                quotients[lane] = (((float(a[lane]) / float(b[lane])).floor() + SHIFT).to_bits() ^ SHIFT.to_bits()) as i64;
+                quotients[lane] =
+                    (((float(a[lane]) / float(b[lane])).floor() + SHIFT).to_bits() ^ SHIFT.to_bits()) as i64;
                 all_bits |= a[lane] | b[lane].wrapping_sub(1);
             }
             if all_bits >> EXACT_BITS != 0 {

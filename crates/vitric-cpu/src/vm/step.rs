@@ -220,8 +220,9 @@ impl<'a> Step<'a> {
         let (rows, count) = if is_flat { (1, self.rows * self.columns) } else { (self.rows, self.columns) };
         for row in 0..rows {
             // SAFETY: the operand and the register have the instruction's shape, and are different memory.
-            let (given, safe) =
-                unsafe { (self.frame.slice(given.row(row), count), self.frame.slice_mut(self.register.row(row), count)) };
+            let (given, safe) = unsafe {
+                (self.frame.slice(given.row(row), count), self.frame.slice_mut(self.register.row(row), count))
+            };
             let bounds = Bounds { size, wrap };
             if !bounds.apply(self.frame.isa, given, safe)
                 && let Some(check) = unreported.take()

@@ -72,7 +72,8 @@ fn errors_stay_within_the_stated_bounds() -> Result<()> {
 
 #[test]
 fn remainders_are_exact_and_powers_rounded_once() -> Result<()> {
-    let sizes = [0.0, 1e-44, 1e-30, 0.1, 0.75, 1.0, 2.0, 3.0, 5.0, 33.3, 60_000.0, 6.7e7, 16_777_217.0, 3e38, f32::INFINITY];
+    let sizes =
+        [0.0, 1e-44, 1e-30, 0.1, 0.75, 1.0, 2.0, 3.0, 5.0, 33.3, 60_000.0, 6.7e7, 16_777_217.0, 3e38, f32::INFINITY];
     let numbers: Vec<f32> = sizes.into_iter().flat_map(|x| [x, -x]).chain([f32::NAN]).collect();
     let count = numbers.len();
     let exact: [(Binary, fn(f64, f64) -> f64); 2] = [(Binary::Rem, std::ops::Rem::rem), (Binary::Pow, f64::powf)];

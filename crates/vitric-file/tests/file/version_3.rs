@@ -53,7 +53,8 @@ fn write() {
     let start = cx.full(DType::F32, vec![1.into()], 0);
     let sums = cx.scan(&[start], &[product], &mut |step| Ok(vec![step[0] + step[1]; 2])).unwrap()[1];
     let attributes = r#"{"args":[{"tensor":0}],"kwargs":{}}"#.into();
-    let negated = sums.apply(Op::Custom(Custom { name: "kept.negate".into(), attributes, results: vec![sums.ty()] }), &[]);
+    let negated =
+        sums.apply(Op::Custom(Custom { name: "kept.negate".into(), attributes, results: vec![sums.ty()] }), &[]);
     for (name, output) in [("rounded", rounded), ("product", product), ("sums", sums), ("negated", negated)] {
         cx.build(|b| b.output(name, output.value));
     }

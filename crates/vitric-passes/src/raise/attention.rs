@@ -186,7 +186,10 @@ impl Found<'_> {
     }
 
     fn build(&self, rewriter: &mut Rewriter<'_>, product: &Node) -> Result<Value> {
-        let (query, key) = (self.operand(rewriter, self.scores, self.factors[0])?, self.operand(rewriter, self.scores, self.factors[1])?);
+        let (query, key) = (
+            self.operand(rewriter, self.scores, self.factors[0])?,
+            self.operand(rewriter, self.scores, self.factors[1])?,
+        );
         let value = self.operand(rewriter, product, product.operands[1])?;
         let mask = match self.mask {
             // The planner rounds the scores of plain attention to the dtype of its mask.

@@ -1,4 +1,4 @@
-//! Spreads the norms and softmaxes of long rows over the whole device.
+//! Spreads the norms, softmaxes and searches of long rows over the whole device.
 //!
 //! A `Rows` kernel gives each row to one workgroup. That leaves a GPU idle where rows are few, and reads a
 //! channels-last image with a stride where a row is a group of its channels. Such a node becomes reductions, which a
@@ -10,6 +10,8 @@
 //!     (x - centre) * rsqrt(mean((x - centre)^2) + epsilon)
 //! softmax(x):
 //!     exp(x - max(x)) / sum(exp(x - max(x)))
+//! argmax(x):
+//!     min(position where x == max(x))
 //! ```
 //!
 //! Each pass has elementwise nodes of its own, so that nothing of the size of `x` is stored between passes.
@@ -28,6 +30,7 @@ const LONG_GROUP: i64 = 1 << 14;
 pub fn spread_rows(graph: &Graph, rows_to_fill: usize) -> Result<Graph> {
     graph.rewrite(&mut |rewriter, node| {
         let (axis, is_centred) = match node.op {
+            Op::ArgReduce { axis, .. } if graph.ty(node.operands[0]).dtype.is_float() => (axis, false),
             Op::Composite(Composite::Norm { centred, .. }) => (graph.ty(node.operands[0]).rank() - 1, centred),
             Op::Composite(Composite::Softmax { axis, .. }) => (axis, false),
             _ => return Ok(None),
@@ -44,12 +47,18 @@ pub fn spread_rows(graph: &Graph, rows_to_fill: usize) -> Result<Graph> {
         let mut rows = Rows { source: rewriter.copy_of(source), dtype: ty.dtype.register(), shape: ty.shape.clone() };
         let b = &mut rewriter.new;
         let result = match node.op {
+            Op::ArgReduce { greatest, nan, .. } => {
+                let position = rows.first_extreme(b, axis, greatest, nan)?;
+                let declared = graph.ty(node.results[0]);
+                let position = b.reshape(position, declared.shape.clone())?;
+                return Ok(Some(vec![b.cast(position, declared.dtype)?]));
+            }
             Op::Composite(Composite::Softmax { log, safe, .. }) => rows.softmax(b, axis, log, safe)?,
             Op::Composite(Composite::Norm { epsilon, centred }) => {
                 rows.shape.splice(axis.., pixels.unwrap_or_else(|| [Dim::ONE, ty.shape[axis].clone()]));
                 rows.norm(b, epsilon, centred)?
             }
-            _ => unreachable!("only norms and softmaxes have rows"),
+            _ => unreachable!("no other operator has rows"),
         };
         let result = b.reshape(result, ty.shape.clone())?;
         Ok(Some(vec![b.cast(result, ty.dtype)?]))
@@ -139,6 +148,25 @@ impl Rows {
         let scale = b.map(Unary::Rsqrt, &[variance])?;
         let deviations = self.less(b, centre)?;
         b.map(Binary::Mul, &[deviations, scale])
+    }
+
+    /// The position, or 0 in a row that has no number.
+    fn first_extreme(&self, b: &mut Builder, axis: usize, greatest: bool, nan: Nan) -> Result<Value> {
+        const NOWHERE: i32 = i32::MAX;
+        let x = self.elements(b)?;
+        let extreme = b.reduce(if greatest { Combine::Max(nan) } else { Combine::Min(nan) }, x, &[axis])?;
+        let x = self.elements(b)?;
+        let mut is_it = b.map(Compare::Equal, &[x, extreme])?;
+        if nan == Nan::Propagate {
+            let is_number = b.map(Compare::Equal, &[x, x])?;
+            let is_nan = b.map(Unary::Not, &[is_number])?;
+            is_it = b.map(Binary::Or, &[is_it, is_nan])?;
+        }
+        let positions = b.iota(&self.shape, axis)?;
+        let (positions, nowhere) = (b.cast(positions, DType::I32)?, b.scalar(DType::I32, NOWHERE));
+        let candidates = b.map(Op::Select, &[is_it, positions, nowhere])?;
+        let first = b.reduce(Combine::Min(Nan::Ignore), candidates, &[axis])?;
+        b.map_scalar(Binary::Rem, first, NOWHERE)
     }
 
     fn softmax(&self, b: &mut Builder, axis: usize, log: bool, safe: bool) -> Result<Value> {

@@ -1,7 +1,7 @@
 //! Writes that change a buffer: scatters and variables.
 
 use itertools::Itertools;
-use vitric_ir::{Rules, Combine, Coordinate, Dim, Node, Op, Value, view};
+use vitric_ir::{Combine, Coordinate, Dim, Node, Op, Rules, Value, view};
 
 use super::Planner;
 use super::access::Storage;

@@ -3,7 +3,8 @@
 use itertools::{Itertools, iproduct};
 use vitric_ir::DType::{F16, F32, I64};
 use vitric_ir::{
-    Binary, Builder, Combine, Compare, Composite, Coordinate, Dim, Executor, Nan, Op, Result, Tensor, Transfer, Type, Unary, Value,
+    Binary, Builder, Combine, Compare, Composite, Coordinate, Dim, Executor, Nan, Op, Result, Tensor, Transfer, Type,
+    Unary, Value,
 };
 use vitric_plan::{Anchor, Plan};
 use vitric_testgen::{Case, Data, check_all};
@@ -91,6 +92,23 @@ fn few_long_rows_are_spread() {
             Ok(vec![b.op(composite.clone(), &[x])?])
         });
         assert!(kinds(&gpu, &case).ends_with("reduce map"), "{composite:?}");
+        gpu.check([case]);
+    }
+}
+
+#[test]
+fn few_long_searches_are_spread() {
+    let gpu = Validated::restricted(|hardware| hardware.processors = 8);
+    for (data, greatest, nan) in [
+        (Data::Whole, true, Nan::Propagate),
+        (Data::Extreme, true, Nan::Propagate),
+        (Data::Extreme, false, Nan::Ignore),
+    ] {
+        let case = Case::new(format!("{greatest} {nan:?}"), data, |b| {
+            let x = input(b, F16, &[2, 131_075])?;
+            Ok(vec![b.op(Op::ArgReduce { axis: 1, greatest, nan }, &[x])?])
+        });
+        assert!(!kinds(&gpu, &case).contains("argreduce"));
         gpu.check([case]);
     }
 }
