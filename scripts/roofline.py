@@ -82,6 +82,7 @@ def memory_bound() -> Iterator[Case]:
     yield Case(COPY, torch.neg, ((1 << 26,),))
     yield Case("GELU", functional.gelu, ((1 << 25,),))
     yield Case("transpose", lambda x: x.T.contiguous(), ((4096, 8192),))
+    shape: Shape
     for shape in [(524288, 64), (32768, 1024), (256, 131072)]:
         yield Case(f"layer norm {sizes(shape)}", partial(functional.layer_norm, normalized_shape=shape[1:]), (shape,))
     for shape in [(1, 128, 512, 512), (16, 512, 64, 64)]:

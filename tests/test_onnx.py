@@ -280,3 +280,12 @@ def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):
         (tmp_path / "cut.onnx").write_bytes(whole[:length])
         with pytest.raises(vitric.Error, match=r"cut\.onnx"):
             vitric.load(tmp_path / "cut.onnx", "cpu")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_real_frequencies_of_an_stft_lie_above_the_branch_cut(device):
+    model = parsed("g (float[1, 60, 1] x, float[20] w) => (float[1, 9, 11, 2] y) <int64 s = {5}> { y = STFT(x, s, w) }")
+    feed = {"x": floats(1, 60, 1), "w": floats(20)}
+    check(model, feed, device=device)
+    ends = session(model, device).run(None, feed)[0][0, :, ::10, 1]
+    assert ((ends > 0) & (ends < 1e-37)).all()

@@ -22,8 +22,8 @@ def exports(monkeypatch: pytest.MonkeyPatch) -> Iterator[list[Any]]:
     """The tensors and sizes that each graph took, when it was compiled."""
     seen, read = [], vars(_graph)["read"]
 
-    def recording(program: Any, name: str) -> Any:
-        graph = read(program, name)
+    def recording(program: Any, *settings: Any) -> Any:
+        graph = read(program, *settings)
         seen.append(program.graph_signature.user_inputs)
         return graph
 

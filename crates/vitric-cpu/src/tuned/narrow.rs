@@ -9,6 +9,8 @@
 //!     to multiply:  sums += scale * sum(x * (weight - zero))
 //! ```
 
+#![allow(clippy::needless_range_loop, reason = "an index names the same register in several arrays")]
+
 use std::ops::Range;
 
 use vitric_ir::DType;

@@ -76,7 +76,8 @@ fn remainders_are_exact_and_powers_rounded_once() -> Result<()> {
         [0.0, 1e-44, 1e-30, 0.1, 0.75, 1.0, 2.0, 3.0, 5.0, 33.3, 60_000.0, 6.7e7, 16_777_217.0, 3e38, f32::INFINITY];
     let numbers: Vec<f32> = sizes.into_iter().flat_map(|x| [x, -x]).chain([f32::NAN]).collect();
     let count = numbers.len();
-    let exact: [(Binary, fn(f64, f64) -> f64); 2] = [(Binary::Rem, std::ops::Rem::rem), (Binary::Pow, f64::powf)];
+    type Exact = fn(f64, f64) -> f64;
+    let exact: [(Binary, Exact); 2] = [(Binary::Rem, std::ops::Rem::rem), (Binary::Pow, f64::powf)];
     for (function, exact) in exact {
         let mut case = Case::new(0);
         let operands = [[count, 1], [1, count]]

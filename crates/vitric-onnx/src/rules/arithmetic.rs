@@ -18,7 +18,7 @@ rules! { call;
     "Div"(a: Tensor, b: Tensor) => join(call, [a, b], |a, b| a / b)?;
     "Mod"(a: Tensor, b: Tensor; fmod: bool) => join(call, [a, b], |a, b| match fmod {
         true => a % b,
-        false if a.is_float() => remainder(a, b).unless((a % b).eq(0), (b * 0).only(b.is_finite(), b.recip())),
+        false if a.is_float() => remainder(a, b).unless((a % b).eq(0), (b * 0.0).only(b.is_finite(), b.recip())),
         false => remainder(a, b),
     })?;
     "Pow"(x: Tensor, exponent: Tensor) => {

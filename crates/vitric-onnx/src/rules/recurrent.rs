@@ -56,21 +56,21 @@ fn activations(call: &Call, usual: &[&str], directions: usize) -> Result<Vec<Act
     let lists: [Vec<f64>; 2] = [call.attribute("activation_alpha", None)?, call.attribute("activation_beta", None)?];
     let mut lists = lists.map(Vec::into_iter);
     let activation = |name: &str| {
-        let (formula, defaults): (for<'a> fn(Tensor<'a>, f64, f64) -> Tensor<'a>, &[f64]) =
-            match name.to_lowercase().as_str() {
-                "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
-                "tanh" => (|x, _, _| x.tanh(), &[]),
-                "relu" => (|x, _, _| x.max(0), &[]),
-                "softsign" => (|x, _, _| softsign(x), &[]),
-                "softplus" => (|x, _, _| softplus(x), &[]),
-                "leakyrelu" => (|x, alpha, _| leaky(x, alpha), &[0.01]),
-                "thresholdedrelu" => (|x, alpha, _| x.only(x.gt(alpha), 0), &[1.0]),
-                "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
-                "affine" => (|x, alpha, beta| x * alpha + beta, &[1.0, 0.0]),
-                "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),
-                "hardsigmoid" => (hard_sigmoid, &[0.2, 0.5]),
-                _ => bail!(Unsupported, "the activation `{name}`"),
-            };
+        type Formula = for<'a> fn(Tensor<'a>, f64, f64) -> Tensor<'a>;
+        let (formula, defaults): (Formula, &[f64]) = match name.to_lowercase().as_str() {
+            "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
+            "tanh" => (|x, _, _| x.tanh(), &[]),
+            "relu" => (|x, _, _| x.max(0), &[]),
+            "softsign" => (|x, _, _| softsign(x), &[]),
+            "softplus" => (|x, _, _| softplus(x), &[]),
+            "leakyrelu" => (|x, alpha, _| leaky(x, alpha), &[0.01]),
+            "thresholdedrelu" => (|x, alpha, _| x.only(x.gt(alpha), 0), &[1.0]),
+            "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
+            "affine" => (|x, alpha, beta| x * alpha + beta, &[1.0, 0.0]),
+            "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),
+            "hardsigmoid" => (hard_sigmoid, &[0.2, 0.5]),
+            _ => bail!(Unsupported, "the activation `{name}`"),
+        };
         let parameters =
             [0, 1].map(|own| defaults.get(own).map_or(0.0, |&default| lists[own].next().unwrap_or(default)));
         Ok(Activation { formula, parameters })

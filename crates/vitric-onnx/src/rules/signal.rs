@@ -34,7 +34,8 @@ rules! { call;
         call.cx.guard(room.lesser(&(&step - 1)), "a signal of {} has no frames of {}, {} apart", &[&signal.size(1), &length, &step]);
         let frames = signal.view_axis(1, &[room / &step + 1, length.clone()], |at| &at[0] * &step + &at[1]);
         let frames = window.map_or(frames, |window| frames * window.unsqueeze(1));
-        transformed(frames, Transform { inverse: false, half: onesided }, 2, &length)?
+        let spectra = transformed(frames, Transform { inverse: false, half: onesided }, 2, &length)?;
+        if signal.size(2) == 1 { above_the_cut(spectra, &length) } else { spectra }
     };
     "HannWindow"(size: Tensor; periodic: bool = true, output_datatype: DType = DType::F32) => {
         cosine_sum(call, size, periodic, &[0.5, -0.5], output_datatype)?
@@ -68,6 +69,14 @@ fn transformed<'a>(x: Tensor<'a>, transform: Transform, axis: usize, points: &Di
     let result = transform.along(signal, axis, points, if transform.inverse { 1.0 } else { 0.0 })?;
     let is_real = transform.inverse && transform.half;
     Ok(stack(&[result.re, result.imaginary()][..2 - usize::from(is_real)], x.last())?.cast(x.dtype()))
+}
+
+/// The first and the middle frequency of a real signal are real, and so may lie on the branch cut of their phase.
+/// PyTorch's phase there is pi, but the `atan2` that it exports gives -pi unless the imaginary part is above 0. So that
+/// part is the least normal `f32`, which is far less than the rounding error that other runtimes have there.
+fn above_the_cut<'a>(spectra: Tensor<'a>, points: &Dim) -> Tensor<'a> {
+    let is_real = (spectra.positions(2) * 2 % points).eq(0);
+    spectra.unless(is_real & spectra.positions(3).eq(1), f64::from(f32::MIN_POSITIVE))
 }
 
 fn cosine_sum<'a>(

@@ -6,6 +6,8 @@
 //!     floats[row][..] += float(integers[row][..]) * scale of the row's block * scales of the group
 //! ```
 
+#![allow(clippy::needless_range_loop, reason = "an index names the same register in several arrays")]
+
 use vitric_plan::BLOCK;
 
 use super::super::scaling::Scaling;
