@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
-use rubato::{Fft, FixedSync, Resampler};
+use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters};
 use symphonia::core::codecs::audio::AudioDecoderOptions;
 use symphonia::core::errors::Error as SoundError;
 use symphonia::core::formats::TrackType;
@@ -97,12 +97,16 @@ impl Sound {
     /// Its samples at another rate.
     pub(crate) fn at_rate(&self, rate: u32) -> Result<Vec<f32>> {
         const CHUNK: usize = 1024;
+        /// The length of the filter, in samples at the lower of the two rates.
+        const TAPS: usize = 128;
         if rate == self.rate {
             return Ok(self.samples.clone());
         }
         let failed = |cause: &dyn std::error::Error| error!(Argument, "cannot resample to {rate} Hz: {cause}");
-        let mut resampler = Fft::<f32>::new(self.rate as usize, rate as usize, CHUNK, 1, FixedSync::Both)
-            .map_err(|cause| failed(&cause))?;
+        let filter = SincInterpolationParameters::default().sinc_len(TAPS * self.rate.div_ceil(rate) as usize);
+        let mut resampler =
+            Async::new_sinc(f64::from(rate) / f64::from(self.rate), 1.0, &filter, CHUNK, 1, FixedAsync::Input)
+                .map_err(|cause| failed(&cause))?;
         let input = InterleavedSlice::new(&self.samples, 1, self.samples.len()).map_err(|cause| failed(&cause))?;
         Ok(resampler.process_all(&input, self.samples.len(), None).map_err(|cause| failed(&cause))?.take_data())
     }
@@ -129,5 +133,25 @@ impl Promise {
         let is_whole = self.0.is_none_or(|least| samples >= least);
         ensure!(is_whole, File, "the sound is cut short or damaged: it has fewer samples than it says; copy it again");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Sound;
+
+    #[test]
+    fn resampling_keeps_a_tone_and_drops_one_that_the_new_rate_cannot_hold() {
+        let power = |hertz: f64, rate: u32| {
+            let samples =
+                (0..rate).map(|at| (std::f64::consts::TAU * hertz * f64::from(at) / f64::from(rate)).sin() as f32);
+            let resampled = Sound { samples: samples.collect(), rate }.at_rate(16_000).unwrap();
+            assert!(resampled.len().abs_diff(16_000) <= 1, "{rate} Hz gave {} samples", resampled.len());
+            resampled[4000..12_000].iter().map(|x| x * x).sum::<f32>() / 4000.0
+        };
+        for rate in [8000, 22_050, 44_100, 192_000] {
+            assert!((power(3000.0, rate) - 1.0).abs() < 1e-3, "{rate} Hz");
+        }
+        assert!(power(9000.0, 44_100) < 1e-8 && power(9000.0, 192_000) < 1e-8);
     }
 }
