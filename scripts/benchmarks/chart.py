@@ -29,12 +29,13 @@ def elements(title: str, speedups: dict[str, dict[str, float]]) -> Iterator[str]
     yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="#24292f">'
     yield f'<rect {size} fill="white"/>'
     yield text(WIDTH / 2, 20, title, 'font-weight="bold" text-anchor="middle"')
-    for position, dtype in enumerate(COLOURS):
+    dtypes = [dtype for dtype in COLOURS if all(dtype in ratios for ratios in speedups.values())]
+    for position, dtype in enumerate(dtypes):
         yield bar(left + 60 * position, 29, BAR_HEIGHT, dtype) + text(left + 60 * position + 16, 39, dtype)
     for row, (model, ratios) in enumerate(speedups.items()):
         top = TOP_MARGIN + ROW_HEIGHT * row
         yield text(left - 8, top + BAR_HEIGHT + 4, model, 'text-anchor="end"')
-        for position, dtype in enumerate(COLOURS):
+        for position, dtype in enumerate(dtypes):
             y = top + (BAR_HEIGHT + 1) * position
             length = ratios[dtype] * unit
             yield bar(left, y, length, dtype) + text(left + length + 4, y + 10, f"{ratios[dtype]:.1f}x")
