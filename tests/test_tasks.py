@@ -156,7 +156,7 @@ def test_the_command_chats_and_exports_quantised(exported, tmp_path):
     assert float(report.split("with int8 weights:")[1]) < 0.1
     described = run(*COMMAND, "inspect", tmp_path / "small.vitric")
     assert " MB  i8" in described
-    assert "(tokens): from 2 to 128" in described
+    assert "(tokens): from 0 to 128" in described
     timed = ("bench", own.file, "--device", "cpu", "--function", "prefill", "--shape", "tokens=8")
     assert "--shape" in run(*COMMAND, *timed, status=1)
     assert "whole call" in run(*COMMAND, *timed, "--shape", "seen=32")
