@@ -186,6 +186,16 @@ mod no_choice {
             work(self)
         }
 
+        /// The GPUs that `auto` passed over. This build looks at none.
+        pub fn passed_over(&self) -> &[String] {
+            &[]
+        }
+
+        /// Why `auto` took this device. This build gives no reason, since it has no choice.
+        pub fn reason(&self) -> Option<String> {
+            None
+        }
+
         #[cfg(feature = "internal")]
         #[doc(hidden)]
         #[must_use]
