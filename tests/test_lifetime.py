@@ -207,12 +207,20 @@ def test_a_forked_child_can_call_what_torch_compile_has_made(tmp_path: Path) -> 
         from vitric._backend import backend
         torch.set_num_threads(2)
         x, layer = torch.ones(1, 1024), torch.nn.Linear(1024, 1024).requires_grad_(False)
-        fast = torch.compile(layer, backend=backend, options={"device": "cpu"})
+        calls = []
+
+        def recording(graph, examples):
+            run = backend(graph, examples, options={"device": "cpu"})
+            return lambda *arguments: calls.append((run, arguments)) or run(*arguments)
+
+        fast = torch.compile(layer, backend=recording)
         expected = fast(x)
 
+        # This passes Dynamo by, since a fork while a thread is inside that can leave the child hanging there.
         def serve():
+            run, arguments = calls[0]
             while True:
-                fast(x)
+                run(*arguments)
 
         def child():
             os._exit(fast(x).tolist() != expected.tolist())
