@@ -98,6 +98,7 @@ impl Context<'_> {
         let mut binder = Binder {
             isa: cpu.isa,
             threads: cpu.pool.threads(),
+            is_step: plan.segments[segment].steps.is_some(),
             body: body.as_ref().unwrap_or(&kernel.body),
             buffers: &kernel.buffers,
             empty: kernel.buffers.iter().map(|&buffer| plan.buffers[buffer].bytes(sizes) == 0).collect(),

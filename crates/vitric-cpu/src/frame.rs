@@ -47,6 +47,8 @@ pub fn extent(size: &Dim) -> usize {
 pub struct Binder<'a> {
     pub isa: Isa,
     pub threads: usize,
+    /// Whether the kernel runs in every step of a recurrence.
+    pub is_step: bool,
     /// The body, without symbols.
     pub body: &'a Body,
     pub buffers: &'a [BufferId],

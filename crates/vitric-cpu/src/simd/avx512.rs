@@ -103,6 +103,7 @@ impl Vector for Avx512 {
             Self(_mm512_fmadd_ps(guess, _mm512_fnmadd_ps(guess, self.0, _mm512_set1_ps(1.0)), guess))
         };
         [fn] scale(self, power: Self) -> Self = Self(_mm512_scalef_ps(self.0, power.0));
+        [fn] scale_moderate(self, power: Self) -> Self = self.scale(power);
 
         [fn] less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
         [fn] at_most(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);

@@ -31,12 +31,12 @@ fn exp_moderate<V: Vector>(x: V) -> V {
     (rest + V::splat(1.0)).scale(n)
 }
 
-/// `2^x` for a magnitude below 250, or NaN.
+/// `2^x` for a magnitude below 126, or NaN.
 #[inline(always)]
 #[allow(clippy::approx_constant, reason = "the best fit is not quite the series")]
 pub fn exp2_moderate<V: Vector>(x: V) -> V {
     let n = x.round();
-    polynomial(x - n, [1.0, 0.693_147, 0.240_222_45, 0.055_507_075, 0.009_671_361, 0.001_327_106_1]).scale(n)
+    polynomial(x - n, [1.0, 0.693_147, 0.240_222_45, 0.055_507_075, 0.009_671_361, 0.001_327_106_1]).scale_moderate(n)
 }
 
 /// `exp(x)`, but 0 below `least`. Those lanes are kept out of the arithmetic, where underflow is very slow.

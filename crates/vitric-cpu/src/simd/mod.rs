@@ -162,6 +162,12 @@ pub trait Vector:
         self * half.add_int(bias).shift_left(23) * rest.add_int(bias).shift_left(23)
     }
 
+    /// As [`Self::scale`], for a `power` of magnitude 126 at most.
+    #[inline(always)]
+    fn scale_moderate(self, power: Self) -> Self {
+        self * power.to_int().add_int(Self::bits(127)).shift_left(23)
+    }
+
     /// `1 / self` to within one unit in the last place, where both are normal numbers.
     #[inline(always)]
     fn recip_moderate(self) -> Self {

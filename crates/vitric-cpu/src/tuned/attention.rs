@@ -16,12 +16,13 @@ use vitric_ir::Dim;
 use vitric_plan::Strided;
 
 use super::cache;
-use super::epilogue::Epilogue;
+use super::epilogue::{Epilogue, Stages};
+use super::finish::Finish;
 use super::input::{Element, Input};
 use super::scoring::Scoring;
 use super::softmax::Softmax;
-use super::steps::{Step, steps};
-use super::tile::{HEIGHT, Tile, Tiles, evenly};
+use super::steps::steps;
+use super::tile::{HEIGHT, Left, Sweep, Tiles, evenly};
 use super::weights::{Weights, matrices};
 use crate::frame::{Binder, Frame, Launch, chunks, extent};
 use crate::grid::{Grid, Walk};
@@ -67,7 +68,7 @@ pub struct Attention {
     causal: bool,
     safe: bool,
     /// From a dot product to a score: what is done in registers, and the rest.
-    steps: Vec<Step>,
+    stages: Stages,
     scoring: Scoring,
     epilogue: Epilogue,
     /// The queries in a task, and the offset and the pitch of their scores in the scratch memory.
@@ -101,7 +102,7 @@ impl Attention {
             queries: space[2],
             causal: attention.causal,
             safe: attention.safe,
-            steps,
+            stages: Stages::new(steps),
             scoring,
             epilogue: Epilogue::bind(binder, &Grid::of_rows(&space)),
             height,
@@ -124,14 +125,16 @@ impl Attention {
         let tiles = Tiles::new(queries.len());
         let segments = [evenly(query.stride)];
         let first = head * self.queries + queries.start;
-        let mut tile = Tile { segments: &segments, depth: keys.run(), ..Tile::new(frame, width) };
-        tile.finish.steps = &self.steps;
-        let aim = |tile: &mut Tile, _, row| tile.base = query.row(queries.start + row);
-        for columns in chunks(0..keys.columns.min(seen.next_multiple_of(width)), width) {
-            tile.weights = self.keys.panel(frame, head, columns.start);
-            (tile.finish.corner[1], tile.finish.columns) = (columns.start, columns.len());
-            // SAFETY: the queries and the keys exist, and `bind` reserved their scores.
-            unsafe { tile.sweep(first, tiles, 0..tiles.count, scores.from::<f32>(0, columns.start), &aim) };
+        let left = Left::Even(query.from::<u8>(queries.start, 0), &segments);
+        let reached = keys.columns.min(seen.next_multiple_of(width));
+        // SAFETY: the queries and the keys exist, and `bind` reserved their scores.
+        unsafe {
+            for columns in chunks(0..reached, width) {
+                let weights = self.keys.panel(frame, head, columns.start);
+                let sweep = Sweep { left, depth: keys.run(), weights, ..Sweep::new(frame, tiles, columns.len()) };
+                sweep.all(&self.stages.finish(frame, [first, columns.start], scores.from::<f32>(0, columns.start)));
+            }
+            self.stages.take_others(frame, &[first..first + queries.len(), 0..reached], scores);
         }
     }
 
@@ -153,22 +156,22 @@ impl Attention {
         let segments = [evenly(weights.stride)];
         let width = columns.len().next_multiple_of(frame.isa.lanes());
         let carried = View::new(frame.own::<f32>(self.carried), width);
-        let mut tile = Tile { segments: &segments, ..Tile::new(frame, width) };
         for start in (0..seen.max(1)).step_by(STRETCH) {
             let carry = if start == 0 { View::NONE } else { carried };
-            (tile.depth, tile.finish.carry) = (STRETCH.min(seen - start), carry);
-            tile.weights = self.values.panel(frame, head, columns.start).wrapping_add(start * width);
-            let aim = |tile: &mut Tile, _, row| {
-                (tile.base, tile.finish.carry.start) = (weights.from::<f32>(row, start).start, carry.row(row));
+            let sweep = Sweep {
+                left: Left::Even(weights.from::<f32>(0, start), &segments),
+                depth: STRETCH.min(seen - start),
+                weights: self.values.panel(frame, head, columns.start).wrapping_add(start * width),
+                ..Sweep::new(frame, tiles, columns.len())
             };
             // SAFETY: the weights have `seen` columns in these rows, the panel has a row for each key, and `bind`
             // reserved a panel of carried sums for each query of a task. The rows and columns that are stored are in
             // the grid.
             unsafe {
                 if start + STRETCH < seen {
-                    tile.sweep(0, tiles, 0..tiles.count, carried, &aim);
+                    sweep.all(&Finish { carry, ..Finish::plain(carried) });
                 } else {
-                    self.epilogue.sweep(&mut tile, rows.start, tiles, columns, aim);
+                    self.epilogue.sweep(&sweep, [rows.start, columns.start], carry);
                 }
             }
         }

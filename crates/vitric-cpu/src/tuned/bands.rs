@@ -15,18 +15,33 @@ use vitric_ir::{DType, Dim, view};
 use vitric_plan::{Anchor, Conv, Expr, Home, Image, Kernel, Plan};
 
 use super::pack::Form;
-use super::product::Product;
 use super::weights::Weights;
-use super::{cache, product};
+use super::{cache, depthwise, product};
 use crate::frame::{Binder, FIRST_BUFFER, Frame, Launch, chunks, extent, part};
 use crate::memory::Reservations;
 
 /// The most kernels in a chain. Each adds to the lines that neighbouring tasks both compute.
 const LONGEST: usize = 6;
 
-/// The image of a kernel that can compute any range of its output's pixels by itself.
+/// A kernel that can compute any range of its output's pixels by itself.
+pub trait Pixels: Send {
+    /// Converts and packs the operands.
+    ///
+    /// # Safety
+    /// It must be called before the tasks, and not from one of them.
+    unsafe fn prepare(&self, frame: &Frame);
+
+    /// Computes some pixels on this thread, once the operands are prepared.
+    ///
+    /// # Safety
+    /// The pixels must exist, the image must hold the lines of their windows, and no other task may touch them.
+    unsafe fn compute(&self, frame: &Frame, pixels: Range<usize>);
+}
+
+/// The image of such a kernel.
 fn image<'a>(kernel: &'a Kernel, weights: Option<&Weights>) -> Option<&'a Image> {
-    let direct = weights.is_some_and(|weights| !matches!(weights.matrices.form, Form::Winograd(_)));
+    let direct =
+        weights.is_some_and(|weights| !matches!(weights.matrices.form, Form::Winograd(_) | Form::WinogradLine));
     match &kernel.body.anchor {
         _ if !kernel.checks.is_empty() => None,
         Anchor::Conv(conv) if direct && conv.groups == 1 => Some(&conv.image),
@@ -74,10 +89,11 @@ pub fn chains(
             .flatten()
             .all(|w| w.matrices.depth.count() * w.matrices.columns < cache() / 32);
         let large = plan.buffers[*between].bytes(sizes) as usize > threads * cache();
+        let has_bands = window.size[0].evaluate(sizes) > 1;
         let exists = second.body.space.iter().all(|size| size.evaluate(sizes) > 0);
         let transient =
             second.body.stores.iter().all(|s| !matches!(plan.buffers[second.buffers[s.slot]].home, Home::Variable(_)));
-        Some(private && light && large && exists && transient && feeds(first, second, window))
+        Some(private && light && large && has_bands && exists && transient && feeds(first, second, window))
     };
     let mut chains: Vec<Range<usize>> = Vec::new();
     for position in 0..kernels.len() {
@@ -91,7 +107,7 @@ pub fn chains(
 
 /// One kernel of a chain.
 pub struct Stage {
-    product: Product,
+    kernel: Box<dyn Pixels>,
     /// The images, lines, pixels and channels of its output.
     shape: [usize; 4],
     /// How its window meets the lines of its input.
@@ -116,7 +132,10 @@ impl Stage {
             reach: (down.taps - 1) * down.dilation + 1,
             before: down.before,
             output: FIRST_BUFFER + binder.buffers[binder.body.stores[0].slot],
-            product: product(binder, packed),
+            kernel: match depthwise(binder, packed) {
+                Some(kernel) => Box::new(kernel),
+                None => Box::new(product(binder, packed)),
+            },
         }
     }
 
@@ -197,7 +216,7 @@ impl Bands {
                         buffers[stage.output] = memory.wrapping_sub((image * height + needed.start) * bytes);
                     }
                     let pixels = (image * height + new.start) * width..(image * height + new.end) * width;
-                    stage.product.rows(&Frame { buffers, ..*frame }, pixels);
+                    stage.kernel.compute(&Frame { buffers, ..*frame }, pixels);
                 }
                 *held = needed.clone();
             }
@@ -210,7 +229,7 @@ impl Launch for Bands {
         let [images, lines, ..] = self.stages[self.stages.len() - 1].shape;
         // SAFETY: each task has its own lines of the last output, and its own memory for the others.
         unsafe {
-            self.stages[0].product.prepare(frame);
+            self.stages[0].kernel.prepare(frame);
             frame.tasks(images * self.parts, &|frame, number| {
                 self.task(frame, number / self.parts, part(lines, self.parts, number % self.parts));
             });

@@ -1,193 +1,360 @@
-//! Depthwise convolution of floats with the usual windows. A run of outputs along one line shares each pixel that it
-//! loads, where the general microkernel loads it again for every tap.
+//! Depthwise convolution with the usual windows. A run of outputs along one line shares each pixel that it loads, where
+//! the general microkernel loads it again for every tap. Bytes are summed as floats, which hold such short sums exactly.
 //!
 //! ```text
-//! for each run of outputs, and each few vectors of channels
-//!     for each line of the window:  load its taps
-//!         for each pixel under the run:  add pixel * tap to every sum whose window holds it
+//! for each run of outputs:  list its pixels, each of which is in the image or is the padding
+//!     for each vector of channels
+//!         for each line of the window:  load its taps
+//!             for each pixel under the run:  add pixel * tap to every sum whose window holds it
 //! ```
 
 use std::ops::Range;
 
+use itertools::iproduct;
+use vitric_ir::DType;
+use vitric_plan::Conv;
+
+use super::bands::Pixels;
+use super::blocking::Part;
+use super::epilogue::Epilogue;
+use super::finish::{Finish, Spot};
+use super::image_extents;
+use super::input::{Element, Input};
+use super::pack::Form;
+use super::weights::Weights;
 use super::window::Axis;
-use crate::checked::{Check, Footprint, Mode};
-use crate::simd::{Isa, Routine, Vector};
-use crate::vm::View;
+use crate::checked::{Check, Footprint};
+use crate::frame::{Binder, Frame, Launch, chunks, part};
+use crate::grid::Grid;
+use crate::simd::{Isa, MAX_LANES, Routine, Vector};
+use crate::vm::Block;
 
 /// The outputs in a run: as many as leave registers for the widest window's weights.
-pub const RUN: usize = 7;
+const RUN: usize = 7;
+const MOST_TAPS: usize = 7;
+/// The most pixels of one line that a run reads.
+const SPAN: usize = (RUN - 1) * 2 + MOST_TAPS;
+/// The most channels that are taken together. The lines under a run then stay in the first-level cache.
+const MOST_CHANNELS: usize = 128;
+/// An image of up to so many pixels is shared out by its channels, as the product before it is.
+const FEW_PIXELS: usize = 256;
 
-/// An image whose window suits runs.
-#[derive(Clone, Copy)]
-pub struct Lines {
-    image_pitch: isize,
+/// For each line of the window, the byte offset of each pixel under a run.
+type Table = [[isize; SPAN]; MOST_TAPS];
+
+pub struct Depthwise {
+    input: Input,
+    weights: Weights,
     axes: [Axis; 2],
+    channels: usize,
+    /// A pixel that adds nothing.
+    padding: Vec<u32>,
+    /// That of any run which meets no padding.
+    regular: Table,
+    epilogue: Epilogue,
+    /// Some pixels and some channels.
+    parts: Vec<Part>,
 }
 
-impl Lines {
-    pub fn new(isa: Isa, image_pitch: isize, axes: [Axis; 2]) -> Option<Self> {
-        let usual = matches!(axes[1], Axis { taps: 3 | 5 | 7, stride: 1 | 2, dilation: 1, .. });
-        // With few registers a run is one vector wide, and the narrowest window then saves too few loads.
-        (usual && (axes[1].taps > 3 || isa.panel() > 2 * isa.lanes())).then_some(Self { image_pitch, axes })
+impl Depthwise {
+    pub fn suits(isa: Isa, conv: &Conv, dtype: DType) -> bool {
+        let [down, across] = &conv.image.window;
+        let is_usual = matches!((across.taps, across.stride, across.dilation), (3 | 5 | 7, 1 | 2, 1));
+        // Only the widest vectors load a part of their lanes at no cost.
+        let may_be_masked = isa.lanes() == MAX_LANES && dtype.is_float();
+        is_usual && down.taps <= MOST_TAPS && (may_be_masked || conv.image.channels.is_multiple_of(isa.lanes()))
     }
 
-    /// The outputs that are best kept in one task, so that runs are whole.
-    pub fn unit(&self) -> usize {
+    pub fn bind(binder: &mut Binder, conv: &Conv, weights: Weights) -> Self {
+        let (space, channels) = (binder.space(), conv.image.channels);
+        let (element, nothing) = match weights.matrices.form {
+            Form::Levels => (Element::Signed, u32::from_ne_bytes([conv.zero_points[0] as u8; 4])),
+            _ => (Element::Float, 0),
+        };
+        let input = Input::bind(binder, &conv.image.pixels, &image_extents(&space, &conv.image), element);
+        let axes @ [y, x] = Axis::pair(&conv.image, &input.strides);
+        let padding = vec![nothing; channels];
+        binder.lend_padding(&padding);
+        let line =
+            |tap: usize| std::array::from_fn(|pixel| tap as isize * y.dilation * y.pitch + pixel as isize * x.pitch);
+        Self {
+            regular: std::array::from_fn(line),
+            epilogue: Epilogue::bind(binder, &Grid::of_rows(&space)),
+            parts: parts(binder, space[0] * space[1], space[2], channels),
+            input,
+            weights,
+            axes,
+            channels,
+            padding,
+        }
+    }
+
+    fn is_of_bytes(&self) -> bool {
+        self.weights.matrices.form == Form::Levels
+    }
+
+    /// # Safety
+    /// The operands must be prepared. The pixels and the channels must exist and be no other task's, and the channels
+    /// must start a panel.
+    unsafe fn task(&self, frame: &Frame, [pixels, channels]: Part) {
         let line = self.axes[1].outputs;
-        if line <= 9 * RUN { line } else { RUN }
+        for channels in chunks(channels, MOST_CHANNELS) {
+            let mut first = pixels.start;
+            while first < pixels.end {
+                let limit = first + self.epilogue.tallest(channels.len());
+                let end = pixels.end.min(limit - limit % line % RUN);
+                let block = &[first..end, channels.clone()];
+                // SAFETY: the block is some of the task's outputs, and no taller than the epilogue takes.
+                unsafe {
+                    self.epilogue.around(frame, block, |finish| frame.run(&Runs { of: self, frame, block, finish }))
+                };
+                first = end;
+            }
+        }
     }
 }
 
-/// Stores the sums of some outputs, in rows of whole vectors. To be safe, the outputs and the channels must exist,
-/// the weights must be those channels' panel, and there must be room for the sums and for one more run.
-pub struct Runs<'a> {
-    pub lines: &'a Lines,
-    /// The first of the channels, in the first pixel of the first image.
-    pub origin: *const u8,
-    pub outputs: Range<usize>,
-    pub channels: usize,
-    pub weights: *const f32,
-    pub sums: *mut f32,
+/// Cuts so many `lines` of so many pixels into tasks.
+fn parts(binder: &Binder, lines: usize, line: usize, channels: usize) -> Vec<Part> {
+    const WORTH_A_TASK: usize = 4096;
+    let (panel, pixels) = (binder.isa.panel(), lines * line);
+    let wanted = (pixels * channels / WORTH_A_TASK).clamp(1, if binder.threads == 1 { 1 } else { 4 * binder.threads });
+    let panels = channels.div_ceil(panel);
+    let across = if pixels <= FEW_PIXELS { wanted.min(binder.threads).min(panels) } else { 1 };
+    let unit = if lines >= wanted.div_ceil(across) || line <= 2 * RUN { line } else { RUN };
+    let down = wanted.div_ceil(across).min(pixels.div_ceil(unit));
+    let scaled = |range: Range<usize>, unit: usize, most: usize| range.start * unit..most.min(range.end * unit);
+    let cut = |(column, row)| {
+        [
+            scaled(part(pixels.div_ceil(unit), down, row), unit, pixels),
+            scaled(part(panels, across, column), panel, channels),
+        ]
+    };
+    iproduct!(0..across, 0..down).map(cut).collect()
+}
+
+impl Pixels for Depthwise {
+    unsafe fn prepare(&self, frame: &Frame) {
+        // SAFETY: both need only a frame that fits, and no task is running yet.
+        unsafe {
+            self.input.prepare(frame);
+            self.weights.prepare(frame);
+        }
+    }
+
+    unsafe fn compute(&self, frame: &Frame, pixels: Range<usize>) {
+        // SAFETY: the contract is the same.
+        unsafe { self.task(frame, [pixels, 0..self.channels]) }
+    }
+}
+
+impl Launch for Depthwise {
+    unsafe fn launch(&self, frame: &Frame) {
+        // SAFETY: each task has its own outputs.
+        unsafe {
+            self.prepare(frame);
+            frame.tasks(self.parts.len(), &|frame, number| self.task(frame, self.parts[number].clone()));
+        }
+    }
+}
+
+/// Computes a block. To be safe, its pixels and channels must exist, those must start a panel, and the finish must be
+/// valid for it.
+struct Runs<'a> {
+    of: &'a Depthwise,
+    frame: &'a Frame<'a>,
+    block: &'a Block,
+    finish: Finish,
+}
+
+/// The pixels under one run.
+struct Run<'a> {
+    /// Its place in the block, and its outputs.
+    first: usize,
+    count: usize,
+    /// What the offsets are from.
+    corner: *const u8,
+    /// The lines of the window that count, from the `top`th on.
+    top: usize,
+    lines: &'a [[isize; SPAN]],
+}
+
+impl Runs<'_> {
+    /// Calls `visit` with each run, whose lines have so many pixels.
+    #[inline(always)]
+    fn each(&self, span: usize, visit: impl Fn(&Run)) {
+        let (of, [y, x], pixels) = (self.of, self.of.axes, &self.block[0]);
+        let origin = self.frame.at::<u8>(of.input.origin).cast_const();
+        let mut listed: Table = [[0; SPAN]; MOST_TAPS];
+        let (mut first, line) = (pixels.start, pixels.start / x.outputs);
+        let [mut image, mut row, mut column] = [line / y.outputs, line % y.outputs, first % x.outputs];
+        while first < pixels.end {
+            let count = RUN.min(x.outputs - column).min(pixels.end - first);
+            let (top, left) = (y.first(row), x.first(column));
+            let corner = origin.wrapping_offset(image as isize * of.input.strides[0] + top * y.pitch + left * x.pitch);
+            let is_inside = |tap: usize| y.holds(top + tap as isize * y.dilation);
+            let mut taps = 0..y.taps as usize;
+            // The weights for bytes start with a row that expects every tap.
+            if !of.is_of_bytes() {
+                let first = taps.clone().find(|&tap| is_inside(tap)).unwrap_or(0);
+                taps = first..taps.rfind(|&tap| is_inside(tap)).map_or(0, |last| last + 1);
+            }
+            let is_clear = x.clear(column..column + RUN) && (!of.is_of_bytes() || y.clear(row..row + 1));
+            if !is_clear {
+                let padding = of.padding.as_ptr().expose_provenance().wrapping_sub(corner.addr()) as isize;
+                for tap in taps.clone() {
+                    for (pixel, offset) in listed[tap][..span].iter_mut().enumerate() {
+                        let is_there = is_inside(tap) & x.holds(left + pixel as isize);
+                        *offset = if is_there { of.regular[tap][pixel] } else { padding };
+                    }
+                }
+            }
+            let table = if is_clear { &of.regular } else { &listed };
+            visit(&Run { first: first - pixels.start, count, corner, top: taps.start, lines: &table[taps] });
+            first += count;
+            [image, row, column] = match column + count {
+                next if next < x.outputs => [image, row, next],
+                _ if row + 1 < y.outputs => [image, row + 1, 0],
+                _ => [image + 1, 0, 0],
+            };
+        }
+    }
+
+    /// # Safety
+    /// As for the routine. `TAPS` and `STRIDE` must be those along a line, and `BYTES` must be right.
+    #[inline(always)]
+    unsafe fn all<V: Vector, const TAPS: usize, const STRIDE: usize, const BYTES: bool>(&self) {
+        let (of, channels, panel) = (self.of, &self.block[1], V::WIDE * V::LANES);
+        let first_panel = of.weights.panel(self.frame, 0, channels.start).cast::<f32>();
+        let panel_rows = usize::from(BYTES) + of.axes[0].taps as usize * TAPS;
+        self.each(
+            (RUN - 1) * STRIDE + TAPS,
+            #[inline(always)]
+            |run| {
+                for at in (0..channels.len()).step_by(V::LANES) {
+                    let (before, channel) = (at - at % panel, channels.start + at);
+                    let width = panel.min(of.channels - channels.start - before).next_multiple_of(V::LANES);
+                    let weights = first_panel.wrapping_add(before * panel_rows + at % panel);
+                    let lanes = if V::LANES == MAX_LANES { V::LANES.min(channels.end - channel) } else { V::LANES };
+                    let pixels = run.corner.wrapping_add(channel * if BYTES { 1 } else { size_of::<f32>() });
+                    // SAFETY: each listed pixel has the channels, which are whole vectors unless they are masked. The
+                    // panel has a row of `width` for each tap, and the finish covers the run.
+                    unsafe {
+                        let mut sums = [[if BYTES { V::load(weights) } else { V::splat(0.0) }]; RUN];
+                        let mut taps = weights.add((usize::from(BYTES) + run.top * TAPS) * width);
+                        for offsets in run.lines {
+                            add_line::<V, TAPS, STRIDE>(
+                                &mut sums,
+                                taps,
+                                width,
+                                #[inline(always)]
+                                |position| {
+                                    let pixel = pixels.wrapping_offset(offsets[position]);
+                                    if BYTES {
+                                        V::load_i8(pixel.cast()).to_float()
+                                    } else {
+                                        V::load_first(pixel.cast(), lanes)
+                                    }
+                                },
+                            );
+                            taps = taps.add(TAPS * width);
+                        }
+                        if BYTES {
+                            for [sum] in &mut sums {
+                                *sum = sum.to_int();
+                            }
+                        }
+                        self.finish.apply(
+                            sums,
+                            Spot { corner: [run.first, at], rows: run.count, columns: lanes },
+                            BYTES,
+                        );
+                    }
+                }
+            },
+        );
+    }
+
+    /// # Safety
+    /// As for the routine, and `BYTES` must be right.
+    #[inline(always)]
+    unsafe fn of<V: Vector, const BYTES: bool>(&self) {
+        // SAFETY: the constants are the window's own, since `Depthwise::suits` accepts no others.
+        unsafe {
+            match (self.of.axes[1].taps, self.of.axes[1].stride) {
+                (3, 1) => self.all::<V, 3, 1, BYTES>(),
+                (3, _) => self.all::<V, 3, 2, BYTES>(),
+                (5, 1) => self.all::<V, 5, 1, BYTES>(),
+                (5, _) => self.all::<V, 5, 2, BYTES>(),
+                (_, 1) => self.all::<V, 7, 1, BYTES>(),
+                _ => self.all::<V, 7, 2, BYTES>(),
+            }
+        }
+    }
 }
 
 impl Footprint for Runs<'_> {
     fn footprint(&self, check: &Check) {
-        let &Self { lines: &Lines { image_pitch, axes: [y, x] }, origin, ref outputs, channels, weights, sums } = self;
-        let width = channels.next_multiple_of(check.lanes());
-        for line in outputs.start / x.outputs..outputs.end.div_ceil(x.outputs) {
-            let image = origin.wrapping_offset((line / y.outputs) as isize * image_pitch).cast_mut();
-            let rows = (0..y.taps).map(|tap| y.first(line % y.outputs) + tap * y.dilation);
-            for row in rows.filter(|&row| y.holds(row)) {
-                let pixels = View { start: image.wrapping_offset(row * y.pitch), stride: x.pitch };
-                check.rows(
-                    "the image of a depthwise run",
-                    Mode::Read,
-                    pixels,
-                    x.size as usize,
-                    channels * size_of::<f32>(),
-                );
+        let (of, [pixels, channels], x) = (self.of, self.block, self.of.axes[1]);
+        let size = if of.is_of_bytes() { 1 } else { size_of::<f32>() };
+        let span = (RUN - 1) * x.stride as usize + x.taps as usize;
+        self.each(span, |run| {
+            for &offset in run.lines.iter().flat_map(|offsets| &offsets[..span]) {
+                let pixel = run.corner.wrapping_offset(offset).wrapping_add(channels.start * size);
+                check.reads("the image of a depthwise run", pixel, channels.len() * size);
             }
-        }
-        check.reads("the weights of a depthwise run", weights, (y.taps * x.taps) as usize * width);
-        check.writes("the sums of a depthwise run", sums, (outputs.len() + RUN - 1) * width);
+        });
+        let bytes = of.weights.matrices.panel_start(self.frame.isa, 0, channels.len().next_multiple_of(check.lanes()));
+        check.reads("the weights of a depthwise run", of.weights.panel(self.frame, 0, channels.start), bytes);
+        self.finish.footprint(check, pixels.len(), channels.len());
     }
 }
 
 impl Routine for Runs<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        // SAFETY: the width of a run changes only the order of the accesses.
-        unsafe { if const { V::WIDE > 2 } { self.of_width::<V, 2>() } else { self.of_width::<V, 1>() } }
+        // SAFETY: the constant says what the image holds.
+        unsafe { if self.of.is_of_bytes() { self.of::<V, true>() } else { self.of::<V, false>() } }
     }
 }
 
-impl Runs<'_> {
-    /// # Safety
-    /// As for the routine.
-    #[inline(always)]
-    unsafe fn of_width<V: Vector, const W: usize>(&self) {
-        // SAFETY: the constants are the window's own, since `Lines::new` accepts no others.
-        unsafe {
-            match (self.lines.axes[1].taps, self.lines.axes[1].stride) {
-                (3, 1) => self.all::<V, W, 3, 1>(),
-                (3, _) => self.all::<V, W, 3, 2>(),
-                (5, 1) => self.all::<V, W, 5, 1>(),
-                (5, _) => self.all::<V, W, 5, 2>(),
-                (_, 1) => self.all::<V, W, 7, 1>(),
-                _ => self.all::<V, W, 7, 2>(),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for the routine. `TAPS` and `STRIDE` must be the window's.
-    #[inline(always)]
-    unsafe fn all<V: Vector, const W: usize, const TAPS: usize, const STRIDE: usize>(&self) {
-        let &Self { lines: &Lines { image_pitch, axes: [y, x] }, channels, .. } = self;
-        let width = channels.next_multiple_of(V::LANES);
-        let mut output = self.outputs.start;
-        while output < self.outputs.end {
-            let (line, column) = (output / x.outputs, output % x.outputs);
-            let top = y.first(line % y.outputs);
-            let left = x.first(column);
-            let corner = (line / y.outputs) as isize * image_pitch + top * y.pitch + left * x.pitch;
-            let below = |end: isize| (1u32 << end.clamp(0, 31)) - 1;
-            let inside = below(x.size - left) & !below(-left);
-            for first in (0..width).step_by(W * V::LANES) {
-                // An odd vector at the end is computed twice.
-                let mut lanes = [first; W];
-                lanes[W - 1] = (first + (W - 1) * V::LANES).min(width - V::LANES);
-                let mut sums = [[V::splat(0.0); W]; RUN];
-                // SAFETY: `holds` and `inside` leave out the pixels that are not in the image. The panel has a row of
-                // `width` for each tap, and the last run ends within one run of the last output.
-                unsafe {
-                    for tap in (0..y.taps).filter(|tap| y.holds(top + tap * y.dilation)) {
-                        let pixels = self.origin.wrapping_offset(corner + tap * y.dilation * y.pitch);
-                        let weights = self.weights.add(tap as usize * TAPS * width);
-                        self.line::<V, W, TAPS, STRIDE>(&mut sums, pixels, inside, weights, lanes);
-                    }
-                    for (position, sums) in sums.iter().enumerate() {
-                        for (sum, lane) in sums.iter().zip(lanes) {
-                            sum.store(self.sums.add((output - self.outputs.start + position) * width + lane));
-                        }
-                    }
-                }
-            }
-            output += RUN.min(x.outputs - column);
-        }
-    }
-
-    /// Adds one line of the window. Bit `i` of `inside` says whether the `i`th of the pixels is in the image.
-    ///
-    /// # Safety
-    /// Each pixel that is `inside` must have the channels, and `weights` must have a padded row of them for each tap.
-    #[inline(always)]
-    unsafe fn line<V: Vector, const W: usize, const TAPS: usize, const STRIDE: usize>(
-        &self,
-        sums: &mut [[V; W]; RUN],
-        pixels: *const u8,
-        inside: u32,
-        weights: *const f32,
-        lanes: [usize; W],
-    ) {
-        let channels = self.channels;
-        let pitch = self.lines.axes[1].pitch;
-        let mut taps = [[V::splat(0.0); W]; TAPS];
-        for (tap, vectors) in taps.iter_mut().enumerate() {
-            for (vector, lane) in vectors.iter_mut().zip(lanes) {
-                // SAFETY: `lanes` are whole vectors within the padded channels, and the line has a row of those for
-                // each tap.
-                *vector = unsafe { V::load(weights.add(tap * channels.next_multiple_of(V::LANES) + lane)) };
-            }
-        }
-        // Written out, so that which sums each pixel adds to is settled at compile time.
-        macro_rules! pixels {
-            ($($position:literal)+) => {$(
-                if const { $position < (RUN - 1) * STRIDE + TAPS } && inside >> $position & 1 != 0 {
-                    let pixel = pixels.wrapping_offset($position * pitch);
-                    for (vector, lane) in lanes.into_iter().enumerate() {
-                        // SAFETY: the pixel is in the image, and has these channels.
-                        let x = unsafe { V::load_first(pixel.cast::<f32>().add(lane), V::LANES.min(channels - lane)) };
-                        meet::<V, W, TAPS, STRIDE, $position>(sums, &taps, vector, x);
-                    }
-                }
-            )+};
-        }
-        pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
-    }
-}
-
-/// Adds one vector of the pixel at `POSITION` to each sum whose window holds it.
+/// Adds one line of the window, whose pixels `load` gives by their position under the run.
+///
+/// # Safety
+/// `weights` must have a vector for each tap, `width` apart.
 #[inline(always)]
-fn meet<V: Vector, const W: usize, const TAPS: usize, const STRIDE: usize, const POSITION: usize>(
-    sums: &mut [[V; W]; RUN],
-    taps: &[[V; W]; TAPS],
-    vector: usize,
-    x: V,
+unsafe fn add_line<V: Vector, const TAPS: usize, const STRIDE: usize>(
+    sums: &mut [[V; 1]; RUN],
+    weights: *const f32,
+    width: usize,
+    load: impl Fn(usize) -> V,
 ) {
-    for (output, sums) in sums.iter_mut().enumerate() {
-        if let Some(weights) = taps.get(POSITION.wrapping_sub(output * STRIDE)) {
-            sums[vector] = x.mul_add(weights[vector], sums[vector]);
+    let mut taps = [V::splat(0.0); TAPS];
+    for (tap, vector) in taps.iter_mut().enumerate() {
+        // SAFETY: this function's own contract.
+        *vector = unsafe { V::load(weights.add(tap * width)) };
+    }
+    // Written out, so that which sums each pixel adds to is settled at compile time.
+    macro_rules! pixels {
+        ($($position:literal)+) => {$(
+            if const { $position < (RUN - 1) * STRIDE + TAPS } {
+                meet::<V, TAPS, STRIDE, $position>(sums, &taps, load($position));
+            }
+        )+};
+    }
+    pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
+}
+
+/// Adds the pixel at `POSITION` to each sum whose window holds it.
+#[inline(always)]
+fn meet<V: Vector, const TAPS: usize, const STRIDE: usize, const POSITION: usize>(
+    sums: &mut [[V; 1]; RUN],
+    taps: &[V; TAPS],
+    pixel: V,
+) {
+    for (output, [sum]) in sums.iter_mut().enumerate() {
+        if let Some(&weight) = taps.get(POSITION.wrapping_sub(output * STRIDE)) {
+            *sum = pixel.mul_add(weight, *sum);
         }
     }
 }

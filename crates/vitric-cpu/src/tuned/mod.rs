@@ -8,21 +8,22 @@ mod decode;
 mod depthwise;
 mod doubles;
 mod epilogue;
+mod finish;
 mod input;
-mod matrix_unit;
+mod microkernel;
 mod narrow;
 mod pack;
 mod product;
-mod repair;
 mod requantise;
 mod scaling;
 mod scoring;
+mod slide;
 mod softmax;
+mod stepper;
 mod steps;
 mod stored;
 mod streams;
 mod tile;
-mod transform;
 mod unpacked;
 mod weights;
 mod window;
@@ -31,7 +32,7 @@ mod winograd;
 pub use attention::Attention;
 pub use bands::{Bands, Stage, chains};
 pub use decode::Decode;
-use depthwise::Lines;
+use depthwise::Depthwise;
 use input::{Element, Input};
 use once_cell::race::OnceBox;
 use pack::{Form, Matrices};
@@ -41,7 +42,7 @@ use vitric_ir::{Combine, DType};
 use vitric_plan::{Anchor, Conv, Image, MatMul};
 pub use weights::{Packer, Weights, packed_slots};
 use window::{Axis, Rows};
-use winograd::Winograd;
+use winograd::{line, square};
 
 use crate::frame::{Binder, Launch, extent};
 use crate::grid::Walk;
@@ -99,7 +100,6 @@ fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Op
         row_bytes: depth * element.size(),
         rows: Rows::matrix(rows),
         weights: Some(weights),
-        lines: None,
         stream: input.stream(&extents, element, 0),
         input,
     }
@@ -122,8 +122,6 @@ fn sliding(
     let axes = Axis::pair(image, &input.strides);
     binder.lend_padding(&padding);
     Operands {
-        lines: Lines::new(binder.isa, input.strides[0], axes)
-            .filter(|_| operation == Operation::Depthwise(Word::Float)),
         stream: input.stream(&extents, element, lead).filter(|_| down.taps >= down.stride),
         operation,
         rows: Rows::windows((space[0], input.strides[0]), axes, merged, padding),
@@ -181,11 +179,23 @@ fn product(binder: &mut Binder, packed: Option<&Weights>) -> Product {
     Product::bind(binder, operands)
 }
 
+/// The kernel of its own that a depthwise convolution with a usual window has.
+fn depthwise(binder: &mut Binder, packed: Option<&Weights>) -> Option<Depthwise> {
+    let Anchor::Depthwise(conv) = &binder.body.anchor else { return None };
+    Depthwise::suits(binder.isa, conv, binder.dtype(conv.weights.slot)).then(|| {
+        let weights = right_operand(binder, packed);
+        Depthwise::bind(binder, conv, weights)
+    })
+}
+
 /// Binds a product, a convolution or a pool. `packed` is its right operand, if that is constant.
 pub fn bind(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
     match (&binder.body.anchor, packed.map(|weights| (weights, weights.matrices.form))) {
         (Anchor::Conv(conv), Some((weights, Form::Winograd(variant)))) => {
-            Box::new(Winograd::bind(binder, conv, weights.clone(), variant))
+            Box::new(square::Winograd::bind(binder, conv, weights.clone(), variant))
+        }
+        (Anchor::Conv(conv), Some((weights, Form::WinogradLine))) => {
+            Box::new(line::Winograd::bind(binder, conv, weights.clone()))
         }
         (Anchor::MatMul(product), Some((weights, Form::Blocks(scaling, dot)))) => {
             Box::new(blocks::Blocks::bind(binder, product, weights.clone(), scaling, dot))
@@ -193,6 +203,9 @@ pub fn bind(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
         (Anchor::MatMul(product), _) if binder.dtype(product.a.slot) == DType::F64 => {
             Box::new(doubles::Doubles::bind(binder, product))
         }
-        _ => Box::new(product(binder, packed)),
+        _ => match depthwise(binder, packed) {
+            Some(kernel) => Box::new(kernel),
+            None => Box::new(product(binder, packed)),
+        },
     }
 }

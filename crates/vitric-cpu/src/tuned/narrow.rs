@@ -237,15 +237,17 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
                 let first_level = FIRST_LEVEL.max(length / FIRST_LEVEL_SUMS);
                 while done < length {
                     let end = length.min(done + first_level);
-                    let mut recent = [V::splat(0.0); W];
+                    let mut recent = [[V::splat(0.0); W]; STREAMS];
                     for done in done..end {
                         let lead = if done < ending { STREAM_LEAD } else { STREAM_LEAD + jump };
                         for stream in 0..STREAMS {
-                            self.add::<SHIFTED>(left, stream * length + done, zeros, lead, &mut recent);
+                            self.add::<SHIFTED>(left, stream * length + done, zeros, lead, &mut recent[stream]);
                         }
                     }
-                    for vector in 0..W {
-                        part[vector] = part[vector] + recent[vector];
+                    for stream in 0..STREAMS {
+                        for vector in 0..W {
+                            part[vector] = part[vector] + recent[stream][vector];
+                        }
                     }
                     done = end;
                 }

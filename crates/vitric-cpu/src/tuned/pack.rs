@@ -8,7 +8,7 @@ use vitric_ir::DType;
 use super::blocks::{self, Dot};
 use super::scaling::Scaling;
 use super::tile::Word;
-use super::transform::Variant;
+use super::winograd::{Variant, line};
 use crate::checked::Check;
 use crate::frame::chunks;
 use crate::grid::Walk;
@@ -27,6 +27,10 @@ pub enum Form {
     Blocks(Scaling, Dot),
     /// Floats: one matrix for each point of a transformed 3x3 window.
     Winograd(Variant),
+    /// Floats, as [`super::winograd::line`] wants them.
+    WinogradLine,
+    /// Integers less their zero point, as floats. They follow one row of sums that undo the left zero point.
+    Levels,
 }
 
 /// Equal matrices in a buffer, and how they are packed. Strides count elements.
@@ -66,8 +70,8 @@ impl Matrices {
     /// For one column, the bytes of a panel that come before this row.
     pub fn bytes_before(&self, row: usize) -> usize {
         match self.form {
-            Form::Words(Word::Quad) => 4 + 4 * row,
-            Form::Words(_) | Form::Winograd(_) => 4 * row,
+            Form::Words(Word::Quad) | Form::Levels => 4 + 4 * row,
+            Form::Words(_) | Form::Winograd(_) | Form::WinogradLine => 4 * row,
             Form::Halves => 2 * row,
             Form::Scaled(scaling) | Form::Blocks(scaling, _) => {
                 scaling.bytes() * (self.run() / scaling.group) + if self.has_nibbles() { row / 2 } else { row }
@@ -78,6 +82,7 @@ impl Matrices {
     fn column_bytes(&self) -> usize {
         match self.form {
             Form::Winograd(variant) => self.bytes_before(variant.points() * self.run()),
+            Form::WinogradLine => self.bytes_before(line::planes(self.segments) * self.run()),
             Form::Scaled { .. } => self.bytes_before(self.run().next_multiple_of(2)),
             _ => self.bytes_before(self.segments * self.run()),
         }
@@ -190,6 +195,11 @@ impl Routine for Panel<'_> {
                     let sum = self.to.cast::<i32>().add(column);
                     *sum = (*sum).wrapping_sub(i32::from(x) * (left_zero + self.byte_bias));
                 }),
+                (Form::Levels, _) => self.each(|row, column, x: i8| {
+                    let level = (i32::from(x) - right_zero) as f32;
+                    *to.cast::<f32>().add(row * width + column) = level;
+                    *self.to.cast::<f32>().add(column) -= level * left_zero as f32;
+                }),
                 (Form::Words(Word::Brain), _) => self.each(|row, column, bits: u16| {
                     *to.cast::<u16>().add((row / 2 * width + column) * 2 + row % 2) = bits;
                 }),
@@ -199,8 +209,12 @@ impl Routine for Panel<'_> {
                 _ if matrices.depth.is_dense() => self.transpose::<V>(),
                 _ => self.floats(|x: f32| x),
             }
-            if let Form::Winograd(variant) = matrices.form {
-                variant.transform_weights::<V>(to.cast(), matrices.run() * width);
+            match matrices.form {
+                Form::Winograd(variant) => variant.transform_weights::<V>(to.cast(), matrices.run() * width),
+                Form::WinogradLine => {
+                    line::transform_weights::<V>(to.cast(), matrices.segments, matrices.run() * width)
+                }
+                _ => {}
             }
         }
     }

@@ -1,21 +1,25 @@
-//! The GEMM's microkernels. Each keeps a tile of a few rows and a few vectors in registers, from zero to its store.
+//! Register tiles. Each keeps a few rows and a few vectors of sums in registers, from zero to its store.
 //!
 //! ```text
-//! for each segment, and each word of it
-//!     load one row of the panel, as W vectors
-//!     for each of the R rows:  sums[row][..] += splat(word of that row) * vectors
+//! for each tile of a sweep down one panel
+//!     for each segment, and each word of it
+//!         load one row of the panel, as W vectors
+//!         for each of the R rows:  sums[row][..] += splat(word of that row) * vectors
 //! ```
 //!
-//! Depthwise convolutions and pools have an element for each column instead, and take one step for each segment.
+//! Pools and unusual depthwise convolutions are in [`super::slide`].
 
 use std::ops::Range;
 
-use vitric_ir::{Combine, Nan};
+use vitric_ir::Combine;
 
-use super::epilogue::Finish;
-use crate::checked::{Check, Footprint};
+use super::finish::{Finish, Spot};
+use super::slide::Slide;
+use super::streams::Upcoming;
+use super::window::Source;
+use crate::checked::Check;
 use crate::frame::Frame;
-use crate::simd::{Isa, MAX_LANES, Routine, Vector, prefetch};
+use crate::simd::{MAX_LANES, Routine, Vector, prefetch};
 use crate::vm::View;
 
 /// The most rows in a tile. Six leave registers for the weights on every instruction set.
@@ -81,7 +85,7 @@ impl Ahead {
 
     /// Where the share of one of those tiles starts, if each takes `steps`.
     #[inline(always)]
-    pub fn share(self, tile: usize, steps: usize) -> *const u8 {
+    fn share(self, tile: usize, steps: usize) -> *const u8 {
         self.start.wrapping_add(tile * steps * self.step)
     }
 }
@@ -89,150 +93,219 @@ impl Ahead {
 /// A prefetch of an address that is not mapped is slow.
 static NOWHERE: u8 = 0;
 
-/// To be safe, the segments of the finish's rows and the weights must be readable, and the finish must be valid.
-pub struct Tile<'a> {
+/// Where the rows of a sweep's tiles are.
+#[derive(Clone, Copy)]
+pub enum Left<'a> {
+    /// Evenly spaced. The offsets of the segments are from a tile's first row.
+    Even(View, &'a [Offsets]),
+    /// Each tile has its source, of whose segments so many from the `first` on are read, `skipped` bytes in.
+    Listed { sources: &'a [Source], first: usize, count: usize, skipped: usize },
+}
+
+/// The left operand of one tile.
+pub struct Segments<'a> {
+    base: *const u8,
+    pub offsets: &'a [Offsets],
+}
+
+impl Segments<'_> {
+    #[inline(always)]
+    pub fn start(&self, offsets: &Offsets, row: usize) -> *const f32 {
+        self.base.wrapping_offset(offsets[row]).cast()
+    }
+}
+
+impl Left<'_> {
+    /// # Safety
+    /// It must have a tile of this number, which starts at this row.
+    #[inline(always)]
+    pub unsafe fn of_tile(&self, number: usize, row: usize) -> Segments<'_> {
+        match *self {
+            Self::Even(rows, offsets) => Segments { base: rows.row(row), offsets },
+            Self::Listed { sources, first, count, skipped } => {
+                let Source { base, segments } = sources[number];
+                // SAFETY: a source lists every segment of its tile.
+                let offsets = unsafe { std::slice::from_raw_parts(segments.add(first), count) };
+                Segments { base: base.wrapping_add(skipped), offsets }
+            }
+        }
+    }
+}
+
+/// Tiles, one below the other, that meet the same weights. To be safe, those and the tiles' segments must be readable.
+pub struct Sweep<'a> {
+    pub frame: &'a Frame<'a>,
     pub operation: Operation,
-    pub base: *const u8,
-    pub segments: &'a [Offsets],
+    pub tiles: Tiles,
+    /// At most a panel.
+    pub columns: usize,
+    pub left: Left<'a>,
     /// The words in each segment of a product.
     pub depth: usize,
-    /// Rows of as many whole vectors as the finish's columns need.
+    /// Rows of as many whole vectors as the columns need.
     pub weights: *const f32,
     pub ahead: Ahead,
-    pub finish: Finish<'a>,
+    pub upcoming: Option<&'a Upcoming>,
 }
 
-impl<'a> Tile<'a> {
-    /// A product of no segments, which would be stored as it is.
-    #[inline(always)]
-    pub fn new(frame: &'a Frame, columns: usize) -> Self {
-        let operation = Operation::Product(Word::Float);
-        let base = std::ptr::null();
-        let none = View::NONE;
-        let finish =
-            Finish { frame, corner: [0; 2], rows: 0, columns, carry: none, steps: &[], output: none, bytes: false };
-        Self { operation, base, segments: &[], depth: 0, weights: base.cast(), ahead: Ahead::NOTHING, finish }
-    }
+/// Some tiles of a sweep, and the finish of a block that starts at the sweep's row `origin`.
+#[derive(Clone)]
+pub struct Stripe<'a> {
+    pub sweep: &'a Sweep<'a>,
+    pub tiles: Range<usize>,
+    pub origin: usize,
+    pub finish: &'a Finish,
+}
 
-    /// Computes `some` of the tiles of the grid's rows from `first` on, into successive rows of `output`. Before
-    /// each, `aim` gets its number and its first row among the tiles, and points it at its operands.
-    ///
-    /// One `Tile` is changed in place, because a copy would have to wait for all the stores of the tile before.
-    ///
-    /// # Safety
-    /// Each tile must be safe once it is aimed. `output` must have its rows and columns, which no other task may touch.
+impl<'a> Sweep<'a> {
+    /// A product of floats that has no segments.
     #[inline(always)]
-    pub unsafe fn sweep(
-        &mut self,
-        first: usize,
-        tiles: Tiles,
-        some: Range<usize>,
-        output: View,
-        aim: &impl Fn(&mut Self, usize, usize),
-    ) {
-        self.finish.output = output;
-        for number in some {
-            let rows = tiles.rows(number);
-            (self.finish.corner[0], self.finish.rows) = (first + rows.start, rows.len());
-            aim(self, number, rows.start);
-            self.finish.frame.check(|check| self.footprint(check));
-            // SAFETY: the tile is aimed at operands that it may read, and its output is the next rows of `output`.
-            unsafe { self.compute(self.finish.frame.isa) };
-            self.finish.output.start = self.finish.output.row(rows.len());
+    pub fn new(frame: &'a Frame, tiles: Tiles, columns: usize) -> Self {
+        Self {
+            frame,
+            operation: Operation::Product(Word::Float),
+            tiles,
+            columns,
+            left: Left::Even(View::NONE, &[]),
+            depth: 0,
+            weights: std::ptr::null(),
+            ahead: Ahead::NOTHING,
+            upcoming: None,
         }
     }
 
     /// # Safety
-    /// As for [`Tile`].
-    #[inline(always)]
-    unsafe fn compute(&self, isa: Isa) {
+    /// As for [`Self::some`].
+    pub unsafe fn all(&self, finish: &Finish) {
+        // SAFETY: these are its tiles.
+        unsafe { self.some(0..self.tiles.count, finish) }
+    }
+
+    /// # Safety
+    /// The sweep must be safe, and have these tiles. The finish must be valid for the block that they make.
+    pub unsafe fn some(&self, tiles: Range<usize>, finish: &Finish) {
+        let stripe = Stripe { sweep: self, origin: self.tiles.rows(tiles.start).start, tiles, finish };
+        self.frame.check(|check| stripe.footprint(check));
         // SAFETY: the width is the number of vectors that the columns need.
         unsafe {
-            match (self.finish.columns - 1) >> isa.lanes().ilog2() {
-                0 => self.of_width::<1>(isa),
-                1 => self.of_width::<2>(isa),
-                2 => self.of_width::<3>(isa),
-                _ => self.of_width::<4>(isa),
+            match (self.columns - 1) >> self.frame.isa.lanes().ilog2() {
+                0 => stripe.of_width::<1>(),
+                1 => stripe.of_width::<2>(),
+                2 => stripe.of_width::<3>(),
+                _ => stripe.of_width::<4>(),
+            }
+        }
+    }
+}
+
+impl Stripe<'_> {
+    /// # Safety
+    /// As for [`Sweep::some`], with columns that end in the last of `W` vectors.
+    #[inline(always)]
+    unsafe fn of_width<const W: usize>(&self) {
+        let &Sweep { frame, operation, tiles, .. } = self.sweep;
+        let Operation::Product(word) = operation else {
+            // SAFETY: the contract is the same.
+            return unsafe { frame.isa.run(&Slide::<W>(self)) };
+        };
+        let border = tiles.taller.clamp(self.tiles.start, self.tiles.end);
+        for alike in [self.tiles.start..border, border..self.tiles.end].into_iter().filter(|alike| !alike.is_empty()) {
+            let (height, stripe) = (tiles.rows(alike.start).len(), &Stripe { tiles: alike, ..*self });
+            let sweep = self.sweep;
+            // SAFETY: each routine is for tiles of this height.
+            unsafe {
+                match height {
+                    1 => frame.isa.run(&Multiply::<1, W> { stripe, sweep, word }),
+                    2 => frame.isa.run(&Multiply::<2, W> { stripe, sweep, word }),
+                    3 => frame.isa.run(&Multiply::<3, W> { stripe, sweep, word }),
+                    4 => frame.isa.run(&Multiply::<4, W> { stripe, sweep, word }),
+                    5 => frame.isa.run(&Multiply::<5, W> { stripe, sweep, word }),
+                    _ => frame.isa.run(&Multiply::<HEIGHT, W> { stripe, sweep, word }),
+                }
             }
         }
     }
 
-    /// A tile with fewer rows than its microkernel computes its last row again.
+    /// The left operand of one of its tiles, and where that lies in the block. It fetches a share of what comes next.
     ///
     /// # Safety
-    /// As for [`Tile`], whose columns must end in the last of `W` vectors.
+    /// The sweep must be safe, and have this tile.
     #[inline(always)]
-    unsafe fn of_width<const W: usize>(&self, isa: Isa) {
-        // SAFETY: each microkernel has at least the tile's rows, and is of its operation.
-        unsafe {
-            match (self.operation, self.finish.rows) {
-                (Operation::Product(word), 1) => isa.run(&Multiply::<1, W>(self, word)),
-                (Operation::Product(word), 2..=4) => isa.run(&Multiply::<4, W>(self, word)),
-                (Operation::Product(word), 5) => isa.run(&Multiply::<5, W>(self, word)),
-                (Operation::Product(word), _) => isa.run(&Multiply::<HEIGHT, W>(self, word)),
-                _ => isa.run(&Slide::<W>(self)),
-            }
+    pub unsafe fn begin(&self, number: usize) -> (Segments<'_>, Spot) {
+        let (sweep, rows) = (self.sweep, self.sweep.tiles.rows(number));
+        if let Some(upcoming) = sweep.upcoming {
+            upcoming.fetch_some();
         }
+        let spot = Spot { corner: [rows.start - self.origin, 0], rows: rows.len(), columns: sweep.columns };
+        // SAFETY: this function's own contract.
+        (unsafe { sweep.left.of_tile(number, rows.start) }, spot)
     }
 
-    #[inline(always)]
-    fn segment(&self, offsets: &Offsets, row: usize) -> *const f32 {
-        self.base.wrapping_offset(offsets[row.min(self.finish.rows - 1)]).cast()
-    }
-}
-
-impl Footprint for Tile<'_> {
     fn footprint(&self, check: &Check) {
-        let width = self.finish.columns.next_multiple_of(check.lanes());
-        let (segment_bytes, weight_rows) = match self.operation {
-            Operation::Product(_) => (self.depth * size_of::<u32>(), self.depth),
+        let &Sweep { operation, tiles, columns, left, depth, weights, .. } = self.sweep;
+        let width = columns.next_multiple_of(check.lanes());
+        let (segment_bytes, weight_rows) = match operation {
+            Operation::Product(_) => (depth * size_of::<u32>(), depth),
             Operation::Depthwise(Word::Quad) => (width, 1),
-            Operation::Depthwise(_) => (self.finish.columns * size_of::<u32>(), 1),
-            Operation::Pool(_) => (self.finish.columns * size_of::<f32>(), 0),
+            Operation::Depthwise(_) => (columns * size_of::<u32>(), 1),
+            Operation::Pool(_) => (columns * size_of::<f32>(), 0),
         };
-        for offsets in self.segments {
-            for row in 0..self.finish.rows {
-                check.reads("the left operand of a tile", self.segment(offsets, row).cast::<u8>(), segment_bytes);
+        for number in self.tiles.clone() {
+            // SAFETY: the sweep has this tile.
+            let own = unsafe { left.of_tile(number, tiles.rows(number).start) };
+            for offsets in own.offsets {
+                for row in 0..tiles.rows(number).len() {
+                    check.reads("the left operand of a tile", own.start(offsets, row).cast::<u8>(), segment_bytes);
+                }
             }
+            check.reads("the weights of a tile", weights, own.offsets.len() * weight_rows * width);
         }
-        check.reads("the weights of a tile", self.weights, self.segments.len() * weight_rows * width);
-        self.finish.footprint(check);
+        self.finish.footprint(check, tiles.rows(self.tiles.end - 1).end - self.origin, columns);
     }
 }
 
-struct Multiply<'a, const R: usize, const W: usize>(&'a Tile<'a>, Word);
+/// To be safe, the stripe must be, with tiles of `R` rows whose columns end in the last of `W` vectors.
+struct Multiply<'a, const R: usize, const W: usize> {
+    stripe: &'a Stripe<'a>,
+    sweep: &'a Sweep<'a>,
+    word: Word,
+}
 
 impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
-        if const { W <= V::WIDE } {
-            // SAFETY: the tile's columns end in the last of `W` vectors, and weights are packed in quads or bf16 only where
-            // those exist. Small weights take the arm that needs no instruction for quads.
+        if const { W > V::WIDE } {
+            return;
+        }
+        let (sweep, isa) = (self.sweep, self.sweep.frame.isa);
+        for number in self.stripe.tiles.clone() {
+            // SAFETY: the tile is the stripe's, and weights are packed in quads or bf16 only where those exist. Small
+            // weights take the arm that needs no instruction for quads.
             unsafe {
-                let sums = match self.1 {
-                    Word::Float => self.sums(
-                        #[inline(always)]
-                        |sum: V, a, b| a.mul_add(b, sum),
-                    ),
-                    Word::Pair => self.sums(V::dot_pairs),
-                    Word::Quad if V::HAS_OCTETS && R > 1 && self.0.finish.frame.isa.has_octets() => {
-                        self.sums_by_octets()
+                let (left, spot) = self.stripe.begin(number);
+                let ahead = Ahead { start: sweep.ahead.share(number, left.offsets.len() * sweep.depth), ..sweep.ahead };
+                macro_rules! sums {
+                    (|$sum:ident, $a:ident, $b:ident| $next:expr) => {
+                        self.sums(
+                            &left,
+                            ahead,
+                            #[inline(always)]
+                            |$sum: V, $a: V, $b: V| $next,
+                        )
+                    };
+                }
+                let sums = match self.word {
+                    Word::Float => sums!(|sum, a, b| a.mul_add(b, sum)),
+                    Word::Pair => sums!(|sum, a, b| sum.dot_pairs(a, b)),
+                    Word::Quad if V::HAS_OCTETS && R > 1 && isa.has_octets() => self.sums_by_octets(&left, ahead),
+                    Word::Quad if V::HAS_SHORT_DOT && !isa.has_quads() => {
+                        sums!(|sum, a, b| sum.dot_pairs(V::bits(0).dot_into_shorts(a, b), V::bits(TWO_ONES)))
                     }
-                    Word::Quad if V::HAS_SHORT_DOT && !self.0.finish.frame.isa.has_quads() => self.sums(
-                        #[inline(always)]
-                        |sum: V, a, b| sum.dot_pairs(V::bits(0).dot_into_shorts(a, b), V::bits(TWO_ONES)),
-                    ),
-                    Word::Quad if V::HAS_QUADS => self.sums(
-                        #[inline(always)]
-                        |sum: V, a, b| sum.dot_quads(a, b),
-                    ),
-                    Word::Brain if V::HAS_BF16 => self.sums(
-                        #[inline(always)]
-                        |sum: V, a, b| sum.dot_bf16(a, b),
-                    ),
+                    Word::Quad if V::HAS_QUADS => sums!(|sum, a, b| sum.dot_quads(a, b)),
+                    Word::Brain if V::HAS_BF16 => sums!(|sum, a, b| sum.dot_bf16(a, b)),
                     word => unreachable!("this instruction set has no {word:?}"),
                 };
-                self.0.finish.apply(sums, matches!(self.1, Word::Pair | Word::Quad));
+                self.stripe.finish.apply(sums, Spot { rows: R, ..spot }, matches!(self.word, Word::Pair | Word::Quad));
             }
         }
     }
@@ -240,15 +313,20 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
 
 impl<const R: usize, const W: usize> Multiply<'_, R, W> {
     /// # Safety
-    /// As for [`Tile::of_width`].
+    /// As for the routine, with the left operand of one of its tiles.
     #[inline(always)]
-    unsafe fn sums<V: Vector>(&self, accumulate: impl Fn(V, V, V) -> V) -> [[V; W]; R] {
-        let &Tile { segments, depth, mut weights, mut ahead, .. } = self.0;
+    unsafe fn sums<V: Vector>(
+        &self,
+        left: &Segments,
+        mut ahead: Ahead,
+        accumulate: impl Fn(V, V, V) -> V,
+    ) -> [[V; W]; R] {
+        let &Sweep { depth, mut weights, .. } = self.sweep;
         let mut sums = [[V::splat(0.0); W]; R];
-        for offsets in segments {
+        for offsets in left.offsets {
             let mut rows = [std::ptr::null(); R];
             for (row, start) in rows.iter_mut().enumerate() {
-                *start = self.0.segment(offsets, row);
+                *start = left.start(offsets, row);
             }
             for step in 0..depth {
                 // SAFETY: each row's segment has `depth` words. The weights have a row of `W` vectors for each word of
@@ -273,14 +351,14 @@ impl<const R: usize, const W: usize> Multiply<'_, R, W> {
     /// The same sums of quads, two rows by two columns by two words at a time.
     ///
     /// # Safety
-    /// As for [`Tile::of_width`], and the processor must have octets.
+    /// As for [`Self::sums`], and the processor must have octets.
     #[inline(always)]
-    unsafe fn sums_by_octets<V: Vector>(&self) -> [[V; W]; R] {
-        let &Tile { segments, depth, mut weights, mut ahead, .. } = self.0;
+    unsafe fn sums_by_octets<V: Vector>(&self, left: &Segments, mut ahead: Ahead) -> [[V; W]; R] {
+        let &Sweep { depth, mut weights, .. } = self.sweep;
         let zero = V::splat(0.0);
         let mut squares = [[[zero; 2]; W]; HEIGHT / 2];
-        for offsets in segments {
-            let rows: [*const f32; HEIGHT] = std::array::from_fn(|row| self.0.segment(offsets, row));
+        for offsets in left.offsets {
+            let rows: [*const f32; HEIGHT] = std::array::from_fn(|row| left.start(offsets, row.min(R - 1)));
             // SAFETY: as in `sums`. A last word that has no second one is read from a copy that has.
             unsafe {
                 for step in (0..depth - depth % 2).step_by(2) {
@@ -332,109 +410,6 @@ unsafe fn load_row<V: Vector, const W: usize>(from: *const f32) -> [V; W] {
         *vector = unsafe { V::load(from.add(column * V::LANES)) };
     }
     row
-}
-
-struct Slide<'a, const W: usize>(&'a Tile<'a>);
-
-impl<const W: usize> Routine for Slide<'_, W> {
-    #[inline(always)]
-    unsafe fn run<V: Vector>(&self) {
-        /// A pool's taps, joined by an expression of the total so far and the next value.
-        macro_rules! pool {
-            ($start:expr, |$total:ident, $x:ident| $join:expr) => {
-                self.totals(
-                    $start,
-                    #[inline(always)]
-                    |$total: V, $x: V, _| $join,
-                )
-            };
-        }
-        if const { W <= V::WIDE } {
-            // SAFETY: each segment has the tile's columns, which end in the last of `W` vectors, and the weights have a
-            // row of `W` vectors for each. They are packed in quads only where those exist.
-            unsafe {
-                let totals = match self.0.operation {
-                    Operation::Pool(Combine::Sum) => pool!(0.0, |total, x| total + x),
-                    Operation::Pool(Combine::Product) => pool!(1.0, |total, x| total * x),
-                    Operation::Pool(Combine::Max(Nan::Propagate)) => {
-                        pool!(f32::NEG_INFINITY, |total, x| V::select(x.equals(x), x.max(total), x))
-                    }
-                    Operation::Pool(Combine::Min(Nan::Propagate)) => {
-                        pool!(f32::INFINITY, |total, x| V::select(x.equals(x), x.min(total), x))
-                    }
-                    Operation::Pool(Combine::Max(Nan::Ignore)) => {
-                        pool!(f32::NAN, |total, x| V::select(x.equals(x), total.max(x), total))
-                    }
-                    Operation::Pool(Combine::Min(Nan::Ignore)) => {
-                        pool!(f32::NAN, |total, x| V::select(x.equals(x), total.min(x), total))
-                    }
-                    Operation::Depthwise(Word::Float) => self.totals(
-                        0.0,
-                        #[inline(always)]
-                        |sum, x: V, weight| x.mul_add(V::load(weight), sum),
-                    ),
-                    Operation::Depthwise(Word::Quad) => self.bytes(),
-                    _ => self.totals(
-                        0.0,
-                        #[inline(always)]
-                        |sum: V, x, weight| sum.dot_pairs(x, V::load(weight)),
-                    ),
-                };
-                self.0.finish.apply(totals, self.0.operation == Operation::Depthwise(Word::Quad));
-            }
-        }
-    }
-}
-
-impl<const W: usize> Slide<'_, W> {
-    /// Joins each total with one vector of each segment, given as its start and the vector's number, and its weights.
-    #[inline(always)]
-    fn taps<V: Vector>(&self, start: f32, join: impl Fn(V, *const f32, usize, *const f32) -> V) -> [[V; W]; HEIGHT] {
-        let tile = self.0;
-        let mut totals = [[V::splat(start); W]; HEIGHT];
-        let mut weights = tile.weights;
-        for offsets in tile.segments {
-            for (row, totals) in totals.iter_mut().enumerate() {
-                let pixel = tile.segment(offsets, row);
-                for (column, total) in totals.iter_mut().enumerate() {
-                    *total = join(*total, pixel, column, weights.wrapping_add(column * V::LANES));
-                }
-            }
-            weights = weights.wrapping_add(W * V::LANES);
-        }
-        totals
-    }
-
-    /// # Safety
-    /// As for [`Tile::of_width`].
-    #[inline(always)]
-    unsafe fn totals<V: Vector>(&self, start: f32, join: impl Fn(V, V, *const f32) -> V) -> [[V; W]; HEIGHT] {
-        self.taps(
-            start,
-            #[inline(always)]
-            |total, pixel, column, weights| {
-                // SAFETY: `pixel` is a segment of one of the tile's rows, so it has the tile's columns.
-                join(total, unsafe { self.0.finish.load::<V, W>(pixel, column) }, weights)
-            },
-        )
-    }
-
-    /// Segments of bytes, with room after them for a vector. Each meets a quad whose other three weights are 0.
-    ///
-    /// # Safety
-    /// As for [`Tile::of_width`], and the processor must have quads.
-    #[inline(always)]
-    unsafe fn bytes<V: Vector>(&self) -> [[V; W]; HEIGHT] {
-        // SAFETY: a segment has room for `W` vectors of bytes, the weights have a vector here, and the processor has
-        // quads.
-        self.taps(
-            0.0,
-            #[inline(always)]
-            |sum: V, pixel, column, weights| unsafe {
-                sum.dot_quads(V::load_i8(pixel.cast::<i8>().add(column * V::LANES)), V::load(weights))
-            },
-        )
-    }
 }
 
 /// Rows, cut into as few tiles as can be, of nearly equal height.

@@ -11,11 +11,11 @@ use vitric_runtime::{Identity, WeightStore};
 
 use super::blocking::Part;
 use super::blocks::Dot;
+use super::depthwise::Depthwise;
 use super::pack::{Form, Matrices};
 use super::scaling::Scaling;
 use super::tile::{SMALL_WEIGHT, Word};
-use super::transform::Variant;
-use super::winograd;
+use super::winograd::{self, Variant};
 use crate::frame::{Address, Binder, Frame, PACKED};
 use crate::grid::Walk;
 use crate::memory::{Memory, Reservations};
@@ -149,7 +149,11 @@ pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
             (product.b.slot, Matrices { zero_points: product.zero_points, form, ..matrices })
         }
         Anchor::Conv(conv) => (conv.weights.slot, filters(body, conv, false)?),
-        Anchor::Depthwise(conv) => (conv.weights.slot, filters(body, conv, true)?),
+        Anchor::Depthwise(conv) => {
+            let matrices = filters(body, conv, true)?;
+            let has_levels = matrices.dtype.is_integer() && Depthwise::suits(isa, conv, matrices.dtype);
+            (conv.weights.slot, Matrices { form: if has_levels { Form::Levels } else { matrices.form }, ..matrices })
+        }
         _ => return None,
     };
     if matrices.dtype.is_integer() && matrices.form == Form::Words(Word::Float) {
@@ -235,12 +239,12 @@ impl<'a> Packer<'a> {
         }
         // TOSA bounds the error of each output by its own inputs, which the transforms do not keep to.
         if let (Anchor::Conv(conv), Rules::Torch) = (&body.anchor, kernel.origin.rules) {
-            for variant in winograd::worthwhile(self.isa, body, conv) {
-                let form = Form::Winograd(variant);
+            for form in winograd::worthwhile(self.isa, body, conv) {
                 let plain = matrices.depth.count() * matrices.columns;
                 let extra = Matrices { form, ..matrices.clone() }.bytes(self.isa) - plain * matrices.dtype.size();
                 // The smaller variant gains far more for each byte, so the larger must leave room for it elsewhere.
-                if extra <= self.allowance / if variant == Variant::Four { 4 } else { 1 } && winograd::suits(weights) {
+                let share = if form == Form::Winograd(Variant::Four) { 4 } else { 1 };
+                if extra <= self.allowance / share && winograd::suits(weights) {
                     self.allowance -= extra;
                     return form;
                 }

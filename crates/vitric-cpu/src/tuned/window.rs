@@ -57,7 +57,7 @@ impl Axis {
     }
 
     /// Whether these outputs exist, and meet no padding.
-    fn clear(&self, outputs: Range<usize>) -> bool {
+    pub fn clear(&self, outputs: Range<usize>) -> bool {
         let last = self.first(outputs.end - 1) + (self.taps - 1) * self.dilation;
         outputs.end <= self.outputs && self.first(outputs.start) >= 0 && last < self.size
     }
@@ -104,6 +104,12 @@ impl Rows {
         }
     }
 
+    /// The bytes between rows and their one segment, if they are evenly spaced.
+    pub fn even(&self) -> Option<(isize, &[Offsets])> {
+        let Layout::Matrix(walk) = &self.layout else { return None };
+        Some((walk.stride()?, &self.regular))
+    }
+
     pub fn segments(&self) -> usize {
         self.regular.len()
     }
@@ -125,7 +131,6 @@ impl Rows {
         // SAFETY: the room starts with a table of this size.
         let table = unsafe { frame.slice_mut(room.cast::<Offsets>(), self.segments()) };
         match &self.layout {
-            Layout::Matrix(walk) if walk.stride().is_some() => return regular(walk.offset(rows.start)),
             Layout::Matrix(walk) => table[0].iter_mut().zip(rows).for_each(|(offset, row)| *offset = walk.offset(row)),
             Layout::Windows(windows) => {
                 let [y, x] = &windows.axes;

@@ -15,35 +15,33 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use half::f16;
 use itertools::iproduct;
-use vitric_ir::{DType, Tensor};
 use vitric_plan::{Body, Conv};
 
-use super::epilogue::Epilogue;
-use super::input::{Element, Input};
+use super::super::epilogue::Epilogue;
+use super::super::finish::Finish;
+use super::super::input::{Element, Input};
+use super::super::streams::{Streams, Upcoming};
+use super::super::tile::{Ahead, HEIGHT, Left, Sweep, Tiles, evenly};
+use super::super::weights::Weights;
+use super::super::window::Axis;
+use super::super::{cache, image_extents};
 use super::repair::Direct;
-use super::streams::{Streams, Upcoming};
-use super::tile::{Ahead, HEIGHT, Tile, Tiles, evenly};
 use super::transform::{Backward, Forward, MOST_PIXELS, SIDE, Variant};
-use super::weights::Weights;
-use super::window::Axis;
-use super::{cache, image_extents};
+use super::{CYCLES_PER_TRANSFORMED_VECTOR, WORTH_IT, plane};
 use crate::frame::{Binder, Frame, Launch, chunks, part};
 use crate::grid::Grid;
-use crate::simd::{Isa, MAX_LANES};
+use crate::simd::Isa;
 use crate::vm::View;
 
 /// The variants that are expected to beat the direct convolution, the best first.
 ///
 /// Transformed weights are up to four times as large, so on a small image it costs more to fetch them than they save.
-pub fn worthwhile(isa: Isa, body: &Body, conv: &Conv) -> Vec<Variant> {
+pub fn worthwhile(isa: Isa, body: &Body, conv: &Conv, outputs: usize) -> Vec<Variant> {
     const BYTES_PER_CYCLE: f64 = 3.5;
-    const CYCLES_PER_TRANSFORMED_VECTOR: f64 = 5.0;
     let plain = conv.image.window.iter().all(|axis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1));
     let inputs = conv.image.channels;
-    let outputs = body.space[3].size().unwrap_or(0);
-    if !plain || conv.groups != 1 || inputs.min(outputs) < 16 {
+    if !plain {
         return Vec::new();
     }
     // Networks trade pixels for channels, which gives a guess at sizes that are not yet known.
@@ -60,52 +58,9 @@ pub fn worthwhile(isa: Isa, body: &Body, conv: &Conv) -> Vec<Variant> {
     };
     let cost = |variant: &Variant| cycles(variant.outputs(), variant.points());
     let mut variants = vec![Variant::Two, Variant::Four];
-    variants.retain(|variant| cost(variant) < 0.9 * cycles(1, 9));
+    variants.retain(|variant| cost(variant) < WORTH_IT * cycles(1, 9));
     variants.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
     variants
-}
-
-/// Whether these weights may be transformed. Infinite or huge ones would turn into NaN. Small whole numbers and binary
-/// fractions, as in a filter that counts or copies, have exact sums, which the transforms would round. And where whole
-/// taps are masked, a zero can be left from products that cancel, which then give no measure of its error.
-pub fn suits(weights: &Tensor) -> bool {
-    const FINEST_FRACTION: f64 = 4096.0;
-    const MOST_ZEROS_ONE_IN: usize = 16;
-    let halves = || weights.bytes().as_chunks().0.iter().map(|&half| u16::from_le_bytes(half));
-    let WeightStatistics { zeros, is_moderate } = match weights.dtype() {
-        // No finite `f16` is huge.
-        DType::F16 => WeightStatistics::of(halves().map(f16::from_bits), |x| x.to_bits() << 1 == 0, f16::is_finite),
-        DType::BF16 => WeightStatistics::of_floats(halves().map(|bits| f32::from_bits(u32::from(bits) << 16))),
-        _ => WeightStatistics::of_floats(weights.bytes().as_chunks().0.iter().map(|&word| f32::from_le_bytes(word))),
-    };
-    is_moderate
-        && zeros <= weights.len() / MOST_ZEROS_ONE_IN
-        && weights.iter().any(|weight| (weight.float() * FINEST_FRACTION).fract() != 0.0)
-}
-
-struct WeightStatistics {
-    zeros: usize,
-    /// Whether none is huge or NaN.
-    is_moderate: bool,
-}
-
-impl WeightStatistics {
-    /// With no early way out, the loop becomes vectors.
-    fn of<T: Copy>(
-        weights: impl Iterator<Item = T>,
-        is_zero: impl Fn(T) -> bool,
-        is_moderate: impl Fn(T) -> bool,
-    ) -> Self {
-        weights.fold(Self { zeros: 0, is_moderate: true }, |so_far, weight| Self {
-            zeros: so_far.zeros + usize::from(is_zero(weight)),
-            is_moderate: so_far.is_moderate & is_moderate(weight),
-        })
-    }
-
-    fn of_floats(weights: impl Iterator<Item = f32>) -> Self {
-        const HUGE: f32 = 1e30;
-        Self::of(weights, |weight| weight == 0.0, |weight| weight.abs() < HUGE)
-    }
 }
 
 pub struct Winograd {
@@ -130,11 +85,6 @@ pub struct Winograd {
 const STREAMING: usize = 7 * HEIGHT;
 /// The most tiles that are transformed back before their pixels are stored.
 const BURST: usize = HEIGHT;
-
-/// The distance between planes of `rows` times `width`. The extra line keeps them in different sets of the cache.
-fn plane(rows: usize, width: usize) -> usize {
-    (rows * width).next_multiple_of(2 * MAX_LANES) + MAX_LANES
-}
 
 impl Winograd {
     pub fn bind(binder: &mut Binder, conv: &Conv, weights: Weights, variant: Variant) -> Self {
@@ -220,19 +170,20 @@ impl Winograd {
         let tiles = Tiles::new(rows);
         let segments = [evenly(4 * pitch as isize)];
         let panel = self.weights.panel(frame, 0, columns.start).cast::<f32>();
-        let mut tile = Tile { segments: &segments, depth, ..Tile::new(frame, width) };
         for point in 0..self.variant.points() {
             let points = View::new(frame.own::<f32>(self.points).wrapping_add(point * plane(rows, pitch)), pitch);
             let products = View::new(frame.own::<f32>(self.products).wrapping_add(point * plane(rows, width)), width);
             let weights = panel.wrapping_add(point * depth * width);
-            let ahead = Ahead::spread(weights.wrapping_add(depth * width).cast(), 4 * width, tiles);
-            (tile.weights, tile.ahead.step) = (weights, ahead.step);
-            let aim = |tile: &mut Tile, number, row| {
-                upcoming.fetch_some();
-                (tile.base, tile.ahead.start) = (points.row(row), ahead.share(number, depth));
+            let sweep = Sweep {
+                left: Left::Even(points, &segments),
+                depth,
+                weights,
+                ahead: Ahead::spread(weights.wrapping_add(depth * width).cast(), 4 * width, tiles),
+                upcoming: Some(upcoming),
+                ..Sweep::new(frame, tiles, width)
             };
             // SAFETY: the planes have these rows, and the panel has these weights.
-            unsafe { tile.sweep(0, tiles, 0..tiles.count, products, &aim) };
+            unsafe { sweep.all(&Finish::plain(products)) };
         }
     }
 
