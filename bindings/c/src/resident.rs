@@ -9,7 +9,7 @@ use crate::function::{Few, VitricFunction, read_arguments};
 use crate::model::VitricDevice;
 use crate::pointers::{create, free, given, put};
 use crate::status::{VitricStatus, guard};
-use crate::value::{NOT_HANDED_OVER, VitricValue, destination, updated_places};
+use crate::value::VitricValue;
 
 /// A dense tensor that stays on a device. Any function on that device takes it without a trip through the host.
 pub struct VitricDeviceTensor {
@@ -83,13 +83,8 @@ pub unsafe extern "C" fn vitric_call_on_device(
             if count != output_count {
                 return Err(Error::type_error(format!("{name}: expected {count} outputs, got {output_count}")));
             }
-            let updated = updated_places(signature, &values)?;
-            let mut results = instance.function.call_on_device(&values)?;
-            let written = updated
-                .iter()
-                .zip(results.split_off(count))
-                .try_for_each(|(&place, value)| value.download()?.view().write_to(&mut destination(&values[place])));
-            written.inspect_err(|_| instance.function.refuse_until_reset(NOT_HANDED_OVER))?;
+            instance.function.update_in_place();
+            let results = instance.function.call_on_device(&values)?;
             let handles = results.into_iter().map(|tensor| Box::into_raw(Box::new(VitricDeviceTensor::new(tensor))));
             handles.enumerate().try_for_each(|(position, handle)| hand_over(position, handle))
         })

@@ -4,9 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use vitric::dlpack::{DLDataType, DLDevice, DLTensor, RawTensor};
-use vitric::{Argument, Destination, Error, Function, Outputs, Result, Signature, TensorView, Tree};
-
-use crate::function::Few;
+use vitric::{Argument, Destination, Function, Outputs, Result};
 
 /// The tag of a value that holds nothing.
 pub const VITRIC_TAG_NONE: i32 = 0;
@@ -77,31 +75,8 @@ pub fn destination<'a>(argument: &Argument<'a>) -> Destination<'a> {
     }
 }
 
-/// Where an input is among a call's arguments, which may include the constants that were fixed at export.
-fn place_of(signature: &Signature, input: usize, arguments: usize) -> usize {
-    if arguments == signature.inputs().len() {
-        return input;
-    }
-    let mut leaves = signature.parameters().iter().flat_map(|parameter| parameter.tree.leaves());
-    leaves.position(|leaf| matches!(leaf, Tree::Leaf(own) if *own == input)).unwrap_or(input)
-}
-
-/// Where each input that the model changes is among a call's arguments. Those must be tensors.
-pub fn updated_places(signature: &Signature, arguments: &[Argument<'_>]) -> Result<Few<usize>> {
-    let mut updated = Few::new();
-    for (&position, info) in signature.updated_positions().iter().zip(signature.updated_inputs()) {
-        let place = place_of(signature, position, arguments.len());
-        if let Some(number @ (Argument::Int(_) | Argument::Float(_) | Argument::Bool(_))) = arguments.get(place) {
-            let cause = format!("input `{}` is changed in place, so it must be a tensor, not {number}", info.name());
-            return Err(Error::type_error(cause));
-        }
-        updated.push(place);
-    }
-    Ok(updated)
-}
-
 /// Why the state is lost if a call's results do not reach the caller.
-pub(crate) const NOT_HANDED_OVER: &str = "the results of a call could not be handed over";
+const NOT_HANDED_OVER: &str = "the results of a call could not be handed over";
 
 /// Makes a call, writes the new value of each input that the model changes into the caller's tensor, as PyTorch would,
 /// and has `take` copy the results. All that can be refused is refused before the model's state changes.
@@ -111,17 +86,12 @@ pub fn call_updating<T>(
     destinations: Option<&mut [Destination<'_>]>,
     take: impl FnOnce(Outputs<'_>) -> Result<T>,
 ) -> Result<T> {
-    let updated = updated_places(function.signature(), arguments)?;
+    function.update_in_place();
     let outputs = match destinations {
         Some(destinations) => function.call_into(arguments, destinations)?,
         None => function.call(arguments)?,
     };
-    let write_back = |(&place, (name, value)): (&usize, (&str, TensorView<'_>))| {
-        value.write_to(&mut destination(&arguments[place])).map_err(|error| error.at(format_args!("input `{name}`")))
-    };
-    // An updated input may lie in the memory that `take` replaces, so it is written first.
-    let taken = updated.iter().zip(outputs.updated_inputs()).try_for_each(write_back).and_then(|()| take(outputs));
-    taken.inspect_err(|_| function.refuse_until_reset(NOT_HANDED_OVER))
+    take(outputs).inspect_err(|_| function.refuse_until_reset(NOT_HANDED_OVER))
 }
 
 /// Describes dense, row-major elements in host memory. Nothing is copied, so `data` and `shape` must outlive it.

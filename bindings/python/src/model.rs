@@ -207,7 +207,7 @@ fn values<'py>(objects: &Bound<'py, PyTuple>) -> PyResult<Vec<Value<'py>>> {
 
 #[pymethods]
 impl Function {
-    /// Gives the outputs, unless they have destinations, and then the new values of the inputs that the model changes.
+    /// Gives the outputs, unless they have destinations, and writes to the inputs that the model changes.
     /// They are PyTorch tensors if an argument is one or `to_torch` asks for it, and otherwise NumPy arrays.
     #[pyo3(signature = (arguments, destinations = None, to_torch = false, /))]
     fn call<'py>(
@@ -236,13 +236,14 @@ impl Function {
         converted.and_then(|all| py.check_signals().map(|()| all)).inspect_err(|_| self.refuse_until_reset(py))
     }
 
-    /// Gives the outputs and then the new values of the inputs that the model changes, all on the device.
+    /// As `call`, but the outputs stay on the device.
     fn call_on_device(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<DeviceTensor>> {
         let py = arguments.py();
         let given = values(arguments)?;
         let arguments: Vec<_> = given.iter().map(Value::argument).collect();
         let run = |function: &mut vitric::Function| {
             function.interrupt_when(interrupted);
+            function.update_in_place();
             function.call_on_device(&arguments)
         };
         let results = py.detach(|| self.0.with(run)).map_err(exception)?;
@@ -268,12 +269,12 @@ impl Function {
     ) -> vitric::Result<Vec<Tensor>> {
         self.0.with(|function| {
             function.interrupt_when(interrupted);
+            function.update_in_place();
             let (outputs, returned) = match destinations {
                 Some(mut destinations) => (function.call_into(arguments, &mut destinations)?, 0),
                 None => (function.call(arguments)?, usize::MAX),
             };
-            let results = outputs.iter().take(returned).chain(outputs.updated_inputs());
-            let copies: vitric::Result<_> = results.map(|(_, view)| view.to_tensor()).collect();
+            let copies: vitric::Result<_> = outputs.iter().take(returned).map(|(_, view)| view.to_tensor()).collect();
             copies.inspect_err(|_| function.refuse_until_reset(NOT_HANDED_OVER))
         })
     }

@@ -1,5 +1,6 @@
 """One function of a model, and its calls."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,11 +72,7 @@ class Function:
 
     def call_on_device(self, /, *args: Any, **kwargs: Any) -> Any:
         """As a call, but each tensor in the result is a `DeviceTensor`. Later calls leave those as they are."""
-        args = self._bind(args, kwargs)
-        self._check_writable(args)
-        results = self._function.call_on_device(args)
-        self._write_back(args, results)
-        return self._build(results)
+        return self._build(self._updating(self._bind(args, kwargs), self._function.call_on_device))
 
     def upload(self, tensor: Any) -> _native.DeviceTensor:
         """A copy of a NumPy array or a PyTorch tensor that stays on the device, for any function there to take."""
@@ -84,22 +81,18 @@ class Function:
     def _call_updating(
         self, args: tuple[Any, ...], destinations: tuple[Any, ...] | None = None, to_torch: bool = False
     ) -> list[Any]:
-        self._check_writable(args)
-        results = self._function.call(args, destinations, to_torch)
-        self._write_back(args, results)
-        return results
+        return self._updating(args, lambda given: self._function.call(given, destinations, to_torch))
 
-    def _write_back(self, args: tuple[Any, ...], results: list[Any]) -> None:
-        """Gives the inputs that the model changes their new values, which are the last results."""
-        new_values = results[len(results) - len(self._updated) :]
-        try:
-            for place, value in zip(self._updated, new_values, strict=True):
-                if isinstance(value, _native.DeviceTensor) and not isinstance(args[place], _native.DeviceTensor):
-                    value = value.torch() if hasattr(args[place], "requires_grad") else value.numpy()
-                args[place][...] = value
-        except BaseException:
-            self._function.refuse_until_reset()
-            raise
+    def _updating(self, args: tuple[Any, ...], call: Callable[[tuple[Any, ...]], list[Any]]) -> list[Any]:
+        """Makes a call, which writes to the inputs that the model changes."""
+        self._check_writable(args)
+        # A view that stands for the negation of its memory cannot be written through DLPack.
+        places = [place for place in self._updated if place < len(args) and getattr(args[place], "is_neg", bool)()]
+        copies = {place: args[place].resolve_neg() for place in places}
+        results = call(tuple(copies.get(place, argument) for place, argument in enumerate(args)))
+        for place, copy in copies.items():
+            args[place][...] = copy
+        return results
 
     def _check_writable(self, args: tuple[Any, ...]) -> None:
         """Writes no elements to each input that the model changes, so that a refusal comes before anything changes."""

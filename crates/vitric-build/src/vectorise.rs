@@ -6,6 +6,7 @@ use itertools::Itertools;
 use vitric_ir::{Composite, Coordinate, Dim, Node, Op, Result, Value, bail};
 
 use crate::Tensor;
+use crate::formulas::segments::reduce_segments;
 
 /// An operand of a node, and whether it has the axis of the batch.
 #[derive(Clone, Copy)]
@@ -46,6 +47,14 @@ fn batched<'a>(op: &Op, operands: &[Operand<'a>], shape: Vec<Dim>) -> Result<Ten
     Ok(match op.clone() {
         _ if op.is_elementwise() => apply(op.clone(), ranked(operands)),
         Op::MatMul(_) | Op::Composite(Composite::Norm { .. }) => apply(op.clone(), ranked(operands)),
+        Op::Composite(Composite::Fourier { .. }) => {
+            let whole = |it: Tensor<'a>| it.expand(it.shape_with(0, shape[0].clone()));
+            apply(op.clone(), ranked(operands).into_iter().map(whole).collect())
+        }
+        Op::Composite(Composite::Segments { combine }) => {
+            let all = whole(operands);
+            reduce_segments(all[0], all[1], combine)
+        }
         Op::Reshape(_) => x.reshape(shape),
         Op::Transpose(order) => x.permute([0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect()),
         _ if op.is_view() => {

@@ -16,7 +16,7 @@ impl Backend for Cpu {
     }
 
     fn passes(&self) -> Passes {
-        Passes::Common
+        Passes::Cpu
     }
 
     fn target(&self) -> Option<&dyn vitric_plan::Target> {

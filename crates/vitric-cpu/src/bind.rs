@@ -8,8 +8,9 @@ use vitric_ir::Result;
 use vitric_plan::{Anchor, BufferId, Home, Segment};
 
 use crate::checked::{self, Bounds};
+use crate::fourier::Fourier;
 use crate::frame::{Binder, Launch};
-use crate::loops::{self, Accumulate, ArgReduce, Map, Reduce, Rows, Scan, Sort};
+use crate::loops::{self, Accumulate, ArgReduce, Map, Reduce, Rows, Scan, Segments, Sort};
 use crate::memory::{ALIGNMENT, Reservations};
 use crate::program::Compiled;
 use crate::tuned::{self, Attention, Bands, Decode, Stage, Weights};
@@ -38,12 +39,16 @@ fn launch(binder: &mut Binder, packed: Option<&Weights>) -> Box<dyn Launch> {
         Anchor::Map => Box::new(Map::bind(binder)),
         Anchor::Accumulate { over, combine } => Box::new(Accumulate::bind(binder, over, *combine)),
         Anchor::Reduce { over, reduction } => Box::new(Reduce::bind(binder, over, reduction)),
+        Anchor::Segments { rows, bounds, reduction } => Box::new(Segments::bind(binder, rows, *bounds, reduction)),
         Anchor::ArgReduce { length, value, greatest, nan } => {
             Box::new(ArgReduce::bind(binder, length, *value, *greatest, *nan))
         }
         Anchor::Rows(reductions) => Box::new(Rows::bind(binder, reductions)),
         Anchor::Scan(reduction) => Box::new(Scan::bind(binder, reduction)),
         Anchor::Sort { key, descending, wanted } => Box::new(Sort::bind(binder, *key, *descending, wanted)),
+        Anchor::Fourier { points, real, imaginary, inverse } => {
+            Box::new(Fourier::bind(binder, points, *real, *imaginary, *inverse))
+        }
         Anchor::MatMul(_) | Anchor::Conv(_) | Anchor::Depthwise(_) | Anchor::Pool { .. } => tuned::bind(binder, packed),
         Anchor::Attention(attention) if Decode::suits(binder, attention) => Box::new(Decode::bind(binder, attention)),
         Anchor::Attention(attention) => Box::new(Attention::bind(binder, attention)),

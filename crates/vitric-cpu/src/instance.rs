@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use vitric_ir::{DeviceMemory, Executor, Result, Timing, Transfer, ensure};
+use vitric_ir::{DeviceMemory, Executor, Loans, Result, Timing, Transfer, ensure};
 use vitric_plan::{BufferId, Demand, Home, Machine, Progress, is_wasteful};
 
 use crate::bind::Bound;
@@ -25,12 +25,15 @@ pub struct Instance {
     segments: Vec<Option<Bound>>,
     /// As [`Frame::buffers`].
     starts: Vec<*mut u8>,
+    /// The buffers that lie in the caller's memory during this run, and where.
+    lent: Vec<(BufferId, *mut u8)>,
     timings: Option<Vec<Timing>>,
     progress: Progress,
     demand: Demand,
 }
 
 // SAFETY: the pointers lead only to memory that the instance owns, to its variables, and to its program's constants.
+// Those that are lent are gone when the run that has them returns.
 unsafe impl Send for Instance {}
 
 /// One row of a profile for kernels that ran together.
@@ -51,6 +54,7 @@ impl Instance {
             scratch: Memory::new(0)?,
             segments: program.plan.segments.iter().map(|_| None).collect(),
             starts: vec![std::ptr::null_mut(); FIRST_BUFFER + buffers.len()],
+            lent: Vec::with_capacity(program.plan.inputs.len()),
             timings: None,
             progress: Progress::default(),
             demand: Demand::new(&program.plan),
@@ -102,6 +106,9 @@ impl Instance {
     /// Runs all steps of a segment.
     fn launch(&mut self, program: &Compiled, segment: usize, bound: &Bound, sizes: &[i64]) -> Result<()> {
         self.starts[SHARED] = self.shared.start();
+        for &(buffer, start) in &self.lent {
+            self.starts[FIRST_BUFFER + buffer] = start;
+        }
         for &(buffer, offset) in &bound.offsets {
             self.starts[FIRST_BUFFER + buffer] = self.arena.start().wrapping_add(offset);
         }
@@ -166,6 +173,36 @@ impl Instance {
     }
 }
 
+/// An instance while it has loans. It gives the inputs their own memory back, even after a panic.
+struct Lending<'a>(&'a mut Instance);
+
+impl<'a> Lending<'a> {
+    fn new(instance: &'a mut Instance, sizes: &[i64], loans: Loans<'a>) -> Result<Self> {
+        let lending = Self(instance);
+        // Kernels write only to the inputs that they update, whose bytes are cells.
+        let read = loans.read.iter().map(|&(index, bytes)| (index, bytes.as_ptr().cast_mut(), bytes.len(), false));
+        let updated = loans.updated.iter().map(|&(index, bytes)| (index, bytes.as_ptr() as *mut u8, bytes.len(), true));
+        for (index, start, bytes, is_writable) in read.chain(updated) {
+            let plan = &lending.0.program.plan;
+            let (id, buffer) = (plan.inputs[index], &plan.buffers[plan.inputs[index]]);
+            let fits = start.addr().is_multiple_of(buffer.dtype.size()) && buffer.bytes(sizes) == bytes as u64;
+            ensure!(fits && is_writable == plan.updates(index), Argument, "input {index} cannot be borrowed");
+            lending.0.demand.input(index, bytes as u64);
+            lending.0.lent.push((id, start));
+        }
+        Ok(lending)
+    }
+}
+
+impl Drop for Lending<'_> {
+    fn drop(&mut self) {
+        let Instance { lent, starts, own, .. } = self.0;
+        for (buffer, _) in lent.drain(..) {
+            starts[FIRST_BUFFER + buffer] = own[buffer].as_ref().map_or(std::ptr::null_mut(), Memory::start);
+        }
+    }
+}
+
 impl Machine for Instance {
     fn run_segment(&mut self, segment: usize, sizes: &[i64]) -> Result<()> {
         let program = self.program.clone();
@@ -209,32 +246,19 @@ impl Executor for Instance {
     /// which kernels run, or that run would take other ways.
     fn borrows(&self, index: usize, bytes: usize) -> bool {
         let plan = &self.program.plan;
-        plan.segments.len() == 1 && self.contents(plan.inputs[index]).len() == bytes
+        plan.segments.len() == 1 && !plan.updates(index) && self.contents(plan.inputs[index]).len() == bytes
     }
 
-    fn run_lending(&mut self, sizes: &mut [i64], transfer: Transfer, lent: &[(usize, &[u8])]) -> Result<()> {
-        /// Gives the inputs their own memory back, even after a panic.
-        struct Loan<'a>(&'a mut Instance, &'a [(usize, &'a [u8])]);
+    fn updates(&self, index: usize) -> bool {
+        self.program.plan.updates(index)
+    }
 
-        impl Drop for Loan<'_> {
-            fn drop(&mut self) {
-                for buffer in self.1.iter().map(|&(index, _)| self.0.program.plan.inputs[index]) {
-                    self.0.starts[FIRST_BUFFER + buffer] =
-                        self.0.own[buffer].as_ref().map_or(std::ptr::null_mut(), Memory::start);
-                }
-            }
-        }
+    fn run_lending(&mut self, sizes: &mut [i64], transfer: Transfer, loans: Loans) -> Result<()> {
+        Lending::new(self, sizes, loans)?.0.run(sizes, transfer)
+    }
 
-        let loan = Loan(self, lent);
-        for &(index, bytes) in lent {
-            let buffer = loan.0.program.plan.inputs[index];
-            let is_aligned = bytes.as_ptr().addr().is_multiple_of(loan.0.program.plan.buffers[buffer].dtype.size());
-            ensure!(is_aligned && loan.0.borrows(index, bytes.len()), Argument, "input {index} cannot be borrowed");
-            loan.0.demand.input(index, bytes.len() as u64);
-            // Kernels never write to an input.
-            loan.0.starts[FIRST_BUFFER + buffer] = bytes.as_ptr().cast_mut();
-        }
-        loan.0.run(sizes, transfer)
+    fn undo_lending(&mut self, sizes: &[i64], loans: Loans) -> Result<()> {
+        Lending::new(self, sizes, loans)?.0.undo(sizes)
     }
 
     fn output(&self, index: usize, bytes: usize) -> &[u8] {

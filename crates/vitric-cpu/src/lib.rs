@@ -10,6 +10,8 @@ mod checked;
 mod cores;
 mod fetch;
 #[allow(unsafe_code)]
+mod fourier;
+#[allow(unsafe_code)]
 mod frame;
 mod grid;
 #[allow(unsafe_code)]

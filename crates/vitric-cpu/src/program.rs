@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use vitric_ir::{DType, Executor, Graph, Program, Result, Tensor};
+use vitric_ir::{DType, Dim, Executor, Graph, Program, Result, Tensor};
 use vitric_plan::{Anchor, Body, Expr, Home, Plan, Slot, Target};
 use vitric_runtime::{Executable, Memory, initialised};
 
@@ -38,7 +38,11 @@ impl Target for Cpu {
         true
     }
 
-    fn integer_blocks(&self) -> bool {
+    fn fourier(&self) -> bool {
+        true
+    }
+
+    fn integer_blocks(&self, _dtype: DType, _rows: &Dim, _depth: usize) -> bool {
         true
     }
 }

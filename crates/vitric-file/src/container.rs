@@ -10,7 +10,7 @@ use vitric_ir::{Result, bail, ensure, error};
 
 const MAGIC: &[u8; 8] = b"\x89VITRIC\n";
 /// The newest version of the format, which is the one that is written.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 const RELEASE_BYTES: usize = 16;
 const NAME_BYTES: usize = 12;
 /// The size of the start of the header, and of each entry in its table.

@@ -291,6 +291,8 @@ impl Decoder<'_> {
             }),
             From::ScaledMatMul => Op::Composite(Composite::ScaledMatMul),
             From::Quantize { to, range } => Op::Composite(Composite::Quantize { to: dtype(to), range }),
+            From::Fourier { inverse, half } => Op::Composite(Composite::Fourier { inverse, half }),
+            From::Segments { combine: Combine(combine) } => Op::Composite(Composite::Segments { combine }),
             From::Dequantize => Op::Composite(Composite::Dequantize),
             From::RoundBlocks { length } => Op::Composite(Composite::RoundBlocks { length: length as usize }),
             From::Recurrence { states } => Op::Recurrence { states },

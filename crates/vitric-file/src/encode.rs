@@ -111,6 +111,8 @@ fn composite(composite: &Composite) -> Result<schema::Op> {
         Composite::RoundBlocks { length } => To::RoundBlocks {
             length: length.try_into().map_err(|_| error!(Unsupported, "a block of {length} is too long"))?,
         },
+        Composite::Fourier { inverse, half } => To::Fourier { inverse, half },
+        Composite::Segments { combine } => To::Segments { combine: Combine(combine) },
         Composite::Dequantize => To::Dequantize,
     })
 }

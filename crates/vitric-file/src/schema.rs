@@ -177,6 +177,10 @@ records! {
         Recurrence { states: usize },
         /// Since version 3.
         Custom { name: String, attributes: String, results: Vec<(DType, Vec<Size>)> },
+        /// Since version 4.
+        Fourier { inverse: bool, half: bool },
+        /// Since version 4.
+        Segments { combine: Combine },
         VariableRead(usize),
         VariableWrite(usize),
         ReadSize(u32),

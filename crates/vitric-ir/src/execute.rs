@@ -1,6 +1,7 @@
 //! What every device offers the argument binder.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +59,7 @@ pub struct Timing {
 /// sets those that depend on data.
 pub trait Executor: Send {
     /// Host memory of exactly `bytes`, aligned for any dtype, to be filled with an input in row-major order.
-    /// A run leaves inputs as they are.
+    /// A run leaves inputs as they are, except those that it [`Self::updates`].
     fn input(&mut self, index: usize, bytes: usize) -> Result<&mut [u8]>;
 
     /// Runs the graph and waits for it.
@@ -69,9 +70,25 @@ pub trait Executor: Send {
         false
     }
 
+    /// Whether it writes into this input where it lies, which is then also the output that gives its new value.
+    fn updates(&self, _index: usize) -> bool {
+        false
+    }
+
     /// As [`Self::run`], with these inputs in place of what was last given for them. Later runs have that again.
-    fn run_lending(&mut self, sizes: &mut [i64], transfer: Transfer, _lent: &[(usize, &[u8])]) -> Result<()> {
+    fn run_lending(&mut self, sizes: &mut [i64], transfer: Transfer, _loans: Loans) -> Result<()> {
         self.run(sizes, transfer)
+    }
+
+    /// As [`Self::undo`], after a run with these loans.
+    fn undo_lending(&mut self, sizes: &[i64], _loans: Loans) -> Result<()> {
+        self.undo(sizes)
+    }
+
+    /// In place of [`Self::input`], has runs write into memory of this device, for an input that it [`Self::updates`].
+    /// It says whether they can. The output that gives the new value is then neither downloaded nor kept.
+    fn update_in(&mut self, _index: usize, _memory: &Arc<dyn DeviceMemory>) -> Result<bool> {
+        Ok(false)
     }
 
     /// The `bytes` of an output, in row-major order, after a run with [`Transfer::Host`].
@@ -105,7 +122,7 @@ pub trait Executor: Send {
     /// Sets every variable back to its initial value.
     fn reset(&mut self) -> Result<()>;
 
-    /// Sets every variable back to what it was before the last run, which ended or failed with these `sizes`. If this
+    /// Sets every variable and updated input back to what it was before the last run, which ended or failed with these `sizes`. If this
     /// fails too, the variables mean nothing until [`Self::reset`].
     fn undo(&mut self, sizes: &[i64]) -> Result<()>;
 
@@ -115,6 +132,15 @@ pub trait Executor: Send {
 
     /// Runs the graph on the inputs of the last run, and times each kernel.
     fn profile(&mut self, sizes: &mut [i64]) -> Result<Vec<Timing>>;
+}
+
+/// Inputs, by their positions, that a device which works in host memory uses where the caller has them.
+#[derive(Clone, Copy, Default)]
+pub struct Loans<'a> {
+    /// Those that it [`Executor::borrows`].
+    pub read: &'a [(usize, &'a [u8])],
+    /// Those that it [`Executor::updates`].
+    pub updated: &'a [(usize, &'a [Cell<u8>])],
 }
 
 fn no_device_memory() -> Error {

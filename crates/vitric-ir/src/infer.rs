@@ -244,6 +244,27 @@ impl<'a> Inference<'a> {
                 ensure!(whole, Invalid, "{x} has no whole blocks of {length}");
                 accepts(x, x.dtype.is_float() && x.dtype != DType::F64).map(|()| x.clone())
             }
+            &Composite::Fourier { inverse, half } => {
+                let ([x] | [x, _]) = operands else {
+                    bail!(Invalid, "expected 1 or 2 operands, got {}", operands.len())
+                };
+                self.same_types(&operands[operands.len() - 1..], &[x])?;
+                let Some((points, rows)) = x.shape.split_last().filter(|(points, _)| **points != 0) else {
+                    bail!(Invalid, "{x} has no points to transform")
+                };
+                let shape = [rows, &Composite::spectrum(points, inverse, half)].concat();
+                accepts(x, matches!(x.dtype, DType::F32 | DType::F64)).map(|()| Type::new(x.dtype, shape))
+            }
+            Composite::Segments { .. } => {
+                let [rows, bounds] = operands else { bail!(Invalid, "expected 2 operands, got {}", operands.len()) };
+                let ([_, columns], [marks]) = (&rows.shape[..], &bounds.shape[..]) else {
+                    bail!(Invalid, "{rows} is not a matrix, or {bounds} not a vector")
+                };
+                ensure!(*marks != 0, Invalid, "{bounds} lacks the start of the first segment");
+                accepts(bounds, bounds.dtype == DType::I64)?;
+                accepts(rows, rows.dtype != DType::Bool)
+                    .map(|()| Type::new(rows.dtype, vec![marks - 1, columns.clone()]))
+            }
             Composite::Dequantize => self.affine(operands).map(|x| Type::new(DType::F32, x.shape.clone())),
         }
     }

@@ -34,7 +34,7 @@ pub use custom::Custom;
 pub use dim::{Atom, Dim, Formula, Function, Term};
 pub use dtype::{DType, Numeric, Scalar};
 pub use error::{Error, ErrorKind, Result};
-pub use execute::{DeviceMemory, Executor, Program, Timing, Transfer};
+pub use execute::{DeviceMemory, Executor, Loans, Program, Timing, Transfer};
 pub use float::Format;
 pub use graph::{Graph, Input, Node, Origin, Output, Region, Rules, Symbol, Type, Value, Variable};
 pub use import::Import;

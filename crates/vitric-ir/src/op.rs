@@ -317,6 +317,13 @@ pub enum Composite {
     /// `[x, scale, zero]`: `(x - zero) * scale` as `f32`, for `x` of any dtype. The scale and the zero point are `f32`,
     /// and have rank 0 or broadcast to `x`.
     Dequantize,
+    /// `[real]` or `[real, imaginary]`, of `f32` or `f64`: the discrete Fourier transform of each row, not scaled. `[.., N]`
+    /// gives `[.., 2, N]`, the real parts first. With `half`, a forward transform gives only its first `N / 2 + 1`
+    /// frequencies, and an inverse one only its real part, `[.., 1, N]`. `N` is at least 1.
+    Fourier { inverse: bool, half: bool },
+    /// `[rows, bounds]`: `[N, C]` and `[S + 1]` of `i64` give `[S, C]`, whose row `s` combines the rows from bound `s` up to
+    /// the next. The bounds are clamped to `0..=N`, and must not decrease. The rows are not bools.
+    Segments { combine: Combine },
 }
 
 /// The text of a failure, in which each `{}` stands for the next of `values`.

@@ -9,6 +9,7 @@ mod integer_io;
 mod layout;
 mod quantised_products;
 mod raise;
+mod recurrences;
 mod share;
 mod signed_bytes;
 mod split_projections;
@@ -24,7 +25,7 @@ pub use integer_io::{Boundary, drop_float_boundary};
 pub use layout::cancel_transposes;
 pub use quantised_products::{form_quantised_products, pack_nibbles};
 pub use signed_bytes::sign_bytes;
-use vitric_ir::{Composite, Graph, Node, Op, Program, Result};
+use vitric_ir::{Composite, DType, Graph, Node, Op, Program, Result, Type};
 
 /// The graph as a fast device wants it. `compile` makes the program that computes its constants.
 pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Program>>) -> Result<Graph> {
@@ -38,9 +39,23 @@ pub fn optimise(graph: &Graph, compile: &dyn Fn(&Graph) -> Result<Arc<dyn Progra
     fold_constants(&whole_reductions::skip_rearrangements(&graph)?, compile)
 }
 
-/// The rewrites that only a GPU gains by. They come before [`optimise`], which folds what they do to weights.
+/// The rewrites that only a processor gains by. They come before [`optimise`], which folds what they do to weights.
+pub fn suit_cpu(graph: &Graph) -> Result<Graph> {
+    // The tables of an expansion are folded too. Short transforms are faster as one product.
+    const SHORT_TRANSFORM: usize = 32;
+    let graph = graph.expand_composites(&|graph, node| {
+        let has_kernel = |x: &Type| x.dtype == DType::F32 && !x.shape[x.rank() - 1].at_most(SHORT_TRANSFORM);
+        !is_fourier(node) || has_kernel(graph.ty(node.operands[0]))
+    })?;
+    if !graph.main.all_nodes().iter().any(|node| matches!(node.op, Op::Recurrence { .. })) {
+        return Ok(graph);
+    }
+    recurrences::join_gates(&recurrences::separate_recurrences(&graph)?)
+}
+
+/// As [`suit_cpu`], for a GPU.
 pub fn suit_gpu(graph: &Graph) -> Result<Graph> {
-    let graph = sign_bytes(graph)?.expand_composites(&|_, node| !is_quantisation(node))?;
+    let graph = sign_bytes(graph)?.expand_composites(&|_, node| !is_quantisation(node) && !is_fourier(node))?;
     let graph = upsampling::fold_upsampling(&graph)?;
     split_projections::split_projections(&channels::pad_channels(&graph)?)
 }
@@ -58,4 +73,8 @@ pub fn suit_tosa(graph: &Graph) -> Result<Graph> {
 /// Once the products are formed, a device gains nothing by these composites: their expansions fuse into its kernels.
 fn is_quantisation(node: &Node) -> bool {
     matches!(node.op, Op::Composite(Composite::Quantize { .. } | Composite::Dequantize))
+}
+
+fn is_fourier(node: &Node) -> bool {
+    matches!(node.op, Op::Composite(Composite::Fourier { .. }))
 }

@@ -11,7 +11,7 @@
 
 use std::collections::HashMap;
 
-use vitric_ir::{Builder, Dim, Graph, Node, Op, Result, Rewriter, Value};
+use vitric_ir::{Builder, Composite, Dim, Graph, Node, Op, Result, Rewriter, Value};
 
 /// A copy in which such projections, and the elementwise nodes that follow them, work on halves.
 pub fn split_projections(graph: &Graph) -> Result<Graph> {
@@ -106,7 +106,7 @@ impl<'a> Projection<'a> {
         }
         let ty = graph.ty(node.results[0]);
         let mut steps = Vec::new();
-        while !matches!(node.op, Op::MatMul(_)) {
+        while !matches!(node.op, Op::MatMul(_) | Op::Composite(Composite::ScaledMatMul)) {
             let main = *node.operands.iter().find(|&&operand| graph.ty(operand).elements() == ty.elements())?;
             if node.op.is_elementwise() {
                 steps.push((node, main));
@@ -127,6 +127,23 @@ impl<'a> Projection<'a> {
         Some(Self { product: node, steps, shape: &ty.shape, order, heads })
     }
 
+    /// `[heads, rows, half a head]` of a product with scaled weights, each of whose operands but the first has a row for
+    /// each column, or one for all.
+    fn scaled_half(&self, b: &mut Builder, mut operands: Vec<Value>, which: usize) -> Result<Value> {
+        let (heads, half) = (Dim::from(self.heads), &self.shape[self.shape.len() - 1] / 2);
+        for operand in &mut operands[1..] {
+            let [columns, length] = [0, 1].map(|axis| b.shape(*operand).remove(axis));
+            if columns != 1 {
+                let by_head = b.reshape(*operand, vec![heads.clone(), &half * 2, length.clone()])?;
+                let own = b.slice(by_head, 1, &half * which, 1, half.clone())?;
+                *operand = b.reshape(own, vec![&heads * &half, length])?;
+            }
+        }
+        let product = b.op(self.product.op.clone(), &operands)?;
+        let product = b.reshape(product, vec![b.shape(product).remove(0), heads, half])?;
+        b.transpose(product, vec![1, 0, 2])
+    }
+
     /// One half of each head, from a product that has a batch for each head.
     fn half(&self, rewriter: &mut Rewriter, which: usize) -> Result<Value> {
         let operands = rewriter.operands(self.product);
@@ -141,9 +158,13 @@ impl<'a> Projection<'a> {
             let x = b.transpose(x, vec![1, 0, 2])?;
             half_of(b, x, which)
         };
-        let factors = [rewriter.new.with_rank(operands[0], 3)?, by_head(&mut rewriter.new, operands[1])?];
         let own_origin = std::mem::replace(&mut rewriter.new.origin, self.product.origin.clone());
-        let mut value = rewriter.new.op(self.product.op.clone(), &factors)?;
+        let mut value = if let Op::MatMul(_) = self.product.op {
+            let factors = [rewriter.new.with_rank(operands[0], 3)?, by_head(&mut rewriter.new, operands[1])?];
+            rewriter.new.op(self.product.op.clone(), &factors)?
+        } else {
+            self.scaled_half(&mut rewriter.new, operands, which)?
+        };
         rewriter.new.origin = own_origin;
         for (step, main) in self.steps.iter().rev() {
             let operand = |old: &Value| {

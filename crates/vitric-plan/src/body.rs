@@ -60,10 +60,12 @@ impl Anchor {
             Self::Map => "map",
             Self::Accumulate { .. } => "accumulate",
             Self::Reduce { .. } => "reduce",
+            Self::Segments { .. } => "segments",
             Self::ArgReduce { .. } => "argreduce",
             Self::Rows(_) => "rows",
             Self::Scan(_) => "scan",
             Self::Sort { .. } => "sort",
+            Self::Fourier { .. } => "fft",
             Self::MatMul(_) => "matmul",
             Self::Conv(_) => "conv",
             Self::Depthwise(_) => "depthwise",
@@ -75,9 +77,9 @@ impl Anchor {
     /// How many elements are combined into each result.
     pub fn depth(&self) -> Dim {
         match self {
-            Self::Map | Self::Rows(_) | Self::Scan(_) | Self::Sort { .. } => Dim::ONE,
+            Self::Map | Self::Rows(_) | Self::Scan(_) | Self::Segments { .. } | Self::Sort { .. } => Dim::ONE,
             Self::Accumulate { over, .. } | Self::Reduce { over, .. } => over.iter().product(),
-            Self::ArgReduce { length, .. } => length.clone(),
+            Self::ArgReduce { length, .. } | Self::Fourier { points: length, .. } => length.clone(),
             Self::MatMul(product) => product.depth.clone(),
             Self::Conv(Conv { image, groups, .. }) | Self::Depthwise(Conv { image, groups, .. }) => {
                 (image.taps() * image.channels / groups).into()
@@ -90,9 +92,10 @@ impl Anchor {
     fn dims(&mut self) -> Vec<&mut Dim> {
         match self {
             Self::Map | Self::Rows(_) | Self::Scan(_) => Vec::new(),
+            Self::Segments { rows, .. } => vec![rows],
             Self::Sort { wanted, .. } => wanted.iter_mut().collect(),
             Self::Accumulate { over, .. } | Self::Reduce { over, .. } => over.iter_mut().collect(),
-            Self::ArgReduce { length, .. } => vec![length],
+            Self::ArgReduce { length, .. } | Self::Fourier { points: length, .. } => vec![length],
             Self::MatMul(MatMul { a, b, depth, siblings, .. }) => {
                 let siblings = siblings.iter_mut().flat_map(|sibling| sibling.b.dims());
                 a.dims().chain(b.dims()).chain(siblings).chain([depth]).collect()

@@ -40,6 +40,6 @@ impl Demand {
 impl Home {
     /// Whether the buffer has memory of its own, whose contents no later call needs.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Input(_) | Self::Output(_) | Self::Carried | Self::Signal)
+        matches!(self, Self::Input(_) | Self::Updated(_) | Self::Output(_) | Self::Carried | Self::Signal)
     }
 }

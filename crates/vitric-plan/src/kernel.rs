@@ -225,6 +225,14 @@ pub enum Anchor {
         over: Vec<Dim>,
         reduction: Reduction,
     },
+    /// The space is `[segments, columns]`, and result 0 is as for [`Self::Reduce`], over one more variable: those of the
+    /// `rows` that lie from the first of the `bounds` up to the second. They are `I64`, in order, within `0..=rows`, and
+    /// depend only on the segment. The value does not depend on that.
+    Segments {
+        rows: Dim,
+        bounds: [ExprId; 2],
+        reduction: Reduction,
+    },
     /// Result 0 is an `I32`: as `vitric_ir::Op::ArgReduce` over one more variable, of this `length`.
     ArgReduce {
         length: Dim,
@@ -242,6 +250,14 @@ pub enum Anchor {
         descending: bool,
         /// The first point of a row that anything reads, and how many do. The others need not be stored.
         wanted: [Dim; 2],
+    },
+    /// The space is `[rows.., parts, frequencies]`, and result 0 is as `vitric_ir::Composite::Fourier` of `F32`. One more
+    /// variable runs over the `points` of a row.
+    Fourier {
+        points: Dim,
+        real: ExprId,
+        imaginary: Option<ExprId>,
+        inverse: bool,
     },
     MatMul(MatMul),
     Conv(Conv),

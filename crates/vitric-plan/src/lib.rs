@@ -27,7 +27,7 @@ pub use owners::find_owners;
 pub use plan::{Buffer, BufferId, Home, Machine, Plan, ROW_ALIGNMENT, Row, Segment, Step};
 pub use planner::{plan, untuned_products};
 pub use undo::{Progress, Undo};
-use vitric_ir::DType;
+use vitric_ir::{DType, Dim};
 
 /// The optional anchors that a device has kernels for. The planner expands what it declines.
 pub trait Target {
@@ -41,8 +41,13 @@ pub trait Target {
         false
     }
 
-    /// Whether it runs those that are [`Scales::in_integers`].
-    fn integer_blocks(&self) -> bool {
+    /// Whether it runs those that are [`Scales::in_integers`], in a model of this dtype, for so many rows and so deep.
+    fn integer_blocks(&self, _dtype: DType, _rows: &Dim, _depth: usize) -> bool {
+        false
+    }
+
+    /// Whether it runs an [`Anchor::Fourier`].
+    fn fourier(&self) -> bool {
         false
     }
 

@@ -17,6 +17,8 @@ pub type BufferId = usize;
 pub enum Home {
     /// One of the graph's inputs, which no kernel writes.
     Input(usize),
+    /// An input that scatters write into, in place. It is also the output that gives its new value.
+    Updated(usize),
     /// One of the graph's outputs. Kernels may read it too.
     Output(usize),
     /// Weights. A device need keep only the packed form of those that only tuned anchors read.
@@ -31,6 +33,13 @@ pub enum Home {
     Signal,
     /// A part of another buffer, for a segment that has [`Segment::steps`].
     Row(Row),
+}
+
+impl Home {
+    /// Whether a call that fails must leave it as it was.
+    pub fn outlasts_call(&self) -> bool {
+        matches!(self, Self::Variable(_) | Self::Updated(_))
+    }
 }
 
 /// The bytes of which a [`Row::pitch`] is a multiple.
@@ -170,6 +179,11 @@ impl Plan {
             Home::Variable(initial) => Some((id, initial)),
             _ => None,
         })
+    }
+
+    /// Whether an input is a [`Home::Updated`].
+    pub fn updates(&self, input: usize) -> bool {
+        matches!(self.buffers[self.inputs[input]].home, Home::Updated(_))
     }
 
     /// The segment that runs last in a call, and once.

@@ -17,6 +17,7 @@ impl Plan {
     pub fn buffer_name(&self, buffer: BufferId) -> String {
         match self.buffers[buffer].home {
             Home::Input(position) => format!("input{position}"),
+            Home::Updated(position) => format!("updated{position}"),
             Home::Output(position) => format!("output{position}"),
             Home::Constant(_) => format!("weight{buffer}"),
             Home::Variable(_) => format!("state{buffer}"),
@@ -247,6 +248,10 @@ impl<'a> Listing<'a> {
                 format!("joined by {} for {}:", vitric_ir::Op::from(combine.binary()).name(), ranges(over))
             }
             Anchor::Reduce { over, reduction } => format!("r0 = {} for {}", self.reduction(reduction), ranges(over)),
+            Anchor::Segments { bounds, reduction, .. } => {
+                let [start, end] = bounds.map(|bound| self.expr(bound));
+                format!("r0 = {} for i2 from {start} up to {end}", self.reduction(reduction))
+            }
             Anchor::ArgReduce { length, value, greatest, .. } => {
                 let name = if *greatest { "argmax" } else { "argmin" };
                 format!("r0 = {name}({}) for {}", self.expr(*value), ranges(std::slice::from_ref(length)))
@@ -254,6 +259,14 @@ impl<'a> Listing<'a> {
             Anchor::Scan(reduction) => format!("r0 = running {} along {last}", self.reduction(reduction)),
             Anchor::Sort { key, descending, .. } => {
                 format!("r0 = argsort({}) {} {last}", self.expr(*key), if *descending { "down" } else { "up" })
+            }
+            Anchor::Fourier { points, real, imaginary, inverse } => {
+                let parts = [real].into_iter().chain(imaginary).map(|&part| self.expr(part)).join(", ");
+                format!(
+                    "r0 = {}({parts}) for {}",
+                    if *inverse { "ifft" } else { "fft" },
+                    ranges(std::slice::from_ref(points))
+                )
             }
             Anchor::Conv(conv) | Anchor::Depthwise(conv) => {
                 let Conv { image, weights, groups, zero_points: points } = conv;

@@ -5,7 +5,7 @@
 
 use vitric_ir::{Result, ensure};
 
-use crate::{Home, Machine, Plan};
+use crate::{Machine, Plan};
 
 /// A segment that saves elements of variables, and the one that puts them back.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +50,6 @@ impl Plan {
     fn writes_variables(&self) -> bool {
         let kernels = self.segments.iter().flat_map(|segment| &segment.kernels);
         let mut written = kernels.flat_map(|kernel| kernel.body.stores.iter().map(|store| kernel.buffers[store.slot]));
-        written.any(|buffer| matches!(self.buffers[buffer].home, Home::Variable(_)))
+        written.any(|buffer| self.buffers[buffer].home.outlasts_call())
     }
 }

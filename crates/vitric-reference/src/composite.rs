@@ -43,6 +43,8 @@ impl Step<'_> {
                 self.cast(Rounding::Truncate, f64::from(level).into())
             }),
             Composite::RoundBlocks { length } => self.round_blocks(&operands[0], length),
+            Composite::Fourier { inverse, .. } => self.fourier(operands, inverse),
+            Composite::Segments { combine } => self.segments(&operands[0], &operands[1], combine),
             Composite::Dequantize => self.affine(operands, &|x, scale, zero| f64::from((x - zero) * scale).into()),
         }
     }

@@ -8,6 +8,7 @@
 mod backend;
 mod composite;
 mod element;
+mod fourier;
 mod grid;
 mod layout;
 mod machine;

@@ -46,6 +46,19 @@ impl Step<'_> {
         })
     }
 
+    pub fn segments(&self, rows: &Tensor, bounds: &Tensor, combine: Combine) -> Result<Tensor> {
+        let (length, columns) = (rows.shape()[0], self.shape[1]);
+        let bound = |segment: usize| bounds.get(segment).int().clamp(0, length as i64) as usize;
+        let one = Step { shape: vec![1], ..*self };
+        self.fill(|position| {
+            let (segment, column) = (position / columns, position % columns);
+            let count = bound(segment + 1).saturating_sub(bound(segment));
+            let own =
+                Tensor::from_fn(self.dtype, vec![count], |row| rows.get((bound(segment) + row) * columns + column));
+            Ok(one.reduce(&own, combine)?.get(0))
+        })
+    }
+
     pub fn arg_reduce(&self, x: &Tensor, axis: usize, greatest: bool, nan: Nan) -> Result<Tensor> {
         ensure!(!x.is_empty(), Argument, "{}: an empty axis has no greatest or least element", self.origin);
         let beats = |a: Scalar, b: Scalar| match (is_nan(a), is_nan(b)) {

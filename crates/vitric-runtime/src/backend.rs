@@ -42,9 +42,9 @@ pub type Report<'a> = &'a (dyn Fn(LoadProgress) + Sync);
 pub enum Passes {
     /// None: it runs the graph as it was read.
     None,
-    /// Those that every fast device gains by.
-    Common,
-    /// Those, and the ones that only a GPU gains by.
+    /// Those that a processor gains by.
+    Cpu,
+    /// Those that a GPU gains by.
     Gpu,
 }
 

@@ -285,6 +285,11 @@ impl Fetched {
         (self.dtype == DType::U8 && self.bits == 4).then(|| all.collect())
     }
 
+    /// The words that were loaded, whether or not they are valid.
+    pub fn words(&self) -> Vec<Val> {
+        self.runs.iter().flat_map(|run| run.words.components()).collect()
+    }
+
     /// Elements of `I4` as signed bytes, side by side in a vector of words, with 0 for those that are not valid.
     pub fn widened_nibbles(&self) -> Val {
         if self.bits != 4 || self.runs.iter().any(|run| run.count < 8) {

@@ -69,6 +69,8 @@ pub struct Memory {
     pub own: Vec<Growing>,
     /// The other functions of a session may have the same ones.
     pub variables: BTreeMap<BufferId, Arc<Resident>>,
+    /// The caller's tensors that stand in for updated inputs.
+    lent: BTreeMap<BufferId, Arc<Resident>>,
     /// For each input and output: what the host uses, unless memory is unified.
     pub staged: Vec<Growing>,
     /// The arena, in blocks.
@@ -97,6 +99,7 @@ impl Memory {
             compiled,
             own,
             variables,
+            lent: BTreeMap::new(),
             staged,
             arena: Vec::new(),
             block: 1,
@@ -133,15 +136,30 @@ impl Memory {
         Ok(())
     }
 
+    /// Has kernels use a caller's tensor for an updated input or, without one, the input's own memory.
+    pub fn lend(&mut self, id: BufferId, tensor: Option<Arc<Resident>>) {
+        let wanted = tensor.as_ref().map(Arc::as_ptr);
+        let before = match tensor {
+            Some(tensor) => self.lent.insert(id, tensor),
+            None => self.lent.remove(&id),
+        };
+        self.generation += u64::from(before.as_ref().map(Arc::as_ptr) != wanted);
+    }
+
+    pub fn is_lent(&self, id: BufferId) -> bool {
+        self.lent.contains_key(&id)
+    }
+
     /// Makes room for a buffer that has memory of its own.
     pub fn reserve(&mut self, id: BufferId, bytes: u64) -> Result<()> {
         let texture = self.compiled.textures.of(id);
         let side = match self.compiled.plan.buffers[id].home {
             Home::Constant(_) | Home::Variable(_) | Home::Arena | Home::Row(_) => return Ok(()),
+            Home::Updated(_) if self.is_lent(id) => None,
             Home::Carried if texture.is_some() => None,
             Home::Signal => Some(Side::Host),
-            Home::Input(_) | Home::Output(_) if self.physical().unified => Some(Side::Host),
-            Home::Input(_) | Home::Output(_) | Home::Carried => Some(Side::Device),
+            Home::Input(_) | Home::Updated(_) | Home::Output(_) if self.physical().unified => Some(Side::Host),
+            Home::Input(_) | Home::Updated(_) | Home::Output(_) | Home::Carried => Some(Side::Device),
         };
         side.map_or(Ok(()), |side| self.grow(|memory| &mut memory.own[id], bytes, side))?;
         texture.map_or(Ok(()), |texture| self.grow_image(texture, bytes))
@@ -228,7 +246,10 @@ impl Memory {
         let block = self.block;
         match placement.offsets.get(&id) {
             Some(offset) => self.arena[(offset / block) as usize].address() + offset % block,
-            None => self.variables.get(&id).map_or_else(|| self.own[id].address(), |it| it.buffer.address),
+            None => {
+                let resident = self.variables.get(&id).or(self.lent.get(&id));
+                resident.map_or_else(|| self.own[id].address(), |it| it.buffer.address)
+            }
         }
     }
 }

@@ -148,6 +148,20 @@ impl Executor for Runner {
         self.uploads.set(&mut self.memory, self.compiled.plan.inputs[index], index, source)
     }
 
+    fn updates(&self, index: usize) -> bool {
+        self.compiled.plan.updates(index)
+    }
+
+    fn update_in(&mut self, index: usize, memory: &Arc<dyn DeviceMemory>) -> Result<bool> {
+        let tensor = Resident::of(&self.compiled.gpu, memory)?;
+        // An application's buffer need not have an address for kernels.
+        let suits = self.updates(index) && tensor.buffer.address != 0 && tensor.offset == 0;
+        if suits {
+            self.memory.lend(self.compiled.plan.inputs[index], Some(tensor));
+        }
+        Ok(suits)
+    }
+
     fn run(&mut self, sizes: &mut [i64], transfer: Transfer) -> Result<()> {
         self.call(sizes, transfer, None).map(drop)
     }

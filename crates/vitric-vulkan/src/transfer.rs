@@ -53,6 +53,7 @@ impl Uploads {
             (Source::Host(new), old) => (*new, matches!(old, Source::Host(old) if old == new)),
             (Source::Device(new), old) => (new.size, matches!(old, Source::Device(old) if Arc::ptr_eq(old, new))),
         };
+        memory.lend(id, None);
         if !same {
             (self.sources[index], self.recorded) = (Source::Host(0), None);
         }
@@ -66,7 +67,7 @@ impl Uploads {
 
     /// The commands that bring the inputs to where kernels read them.
     pub fn prepare(&mut self, inputs: &[BufferId], memory: &Memory) -> Result<&mut Commands> {
-        let sources = || inputs.iter().copied().zip(&self.sources);
+        let sources = || inputs.iter().copied().zip(&self.sources).filter(|&(id, _)| !memory.is_lent(id));
         for (id, _) in sources().filter(|(_, source)| matches!(source, Source::Host(_))) {
             memory.on_host(id).get().map_or(Ok(()), |buffer| buffer.flush())?;
         }
@@ -142,6 +143,7 @@ impl Downloads {
                 self.recorded = None;
             }
             match transfer {
+                _ if memory.is_lent(id) => {}
                 Transfer::Host => memory.reserve_staging(id, bytes)?,
                 Transfer::Keep => recycle(&compiled.gpu, &mut self.kept[index], bytes)?,
                 Transfer::Resident => {}
@@ -161,7 +163,7 @@ impl Downloads {
                 {
                     let target =
                         if keep { self.kept[index].last().map(|kept| &kept.buffer) } else { memory.staged[id].get() };
-                    if let Some((own, target)) = memory.own[id].get().zip(target) {
+                    if let Some((own, target)) = memory.own[id].get().zip(target).filter(|_| !memory.is_lent(id)) {
                         recorder.copy((own, 0), (target, 0), bytes);
                     }
                 }

@@ -75,7 +75,7 @@ impl CompileOptions {
     /// Names all that the optimised graph for a device depends on. The reference device has none.
     pub(crate) fn key(&self, device: &Device) -> Option<String> {
         let kind = match device.backend.passes() {
-            Passes::Common => "cpu",
+            Passes::Cpu => "cpu",
             Passes::Gpu => "vulkan",
             Passes::None => return None,
         };
@@ -119,8 +119,8 @@ impl Model {
             return Ok(halved.unwrap_or_else(|| graph.clone()));
         }
         let graph = halved.as_ref().unwrap_or(graph);
-        let suited = (passes == Passes::Gpu).then(|| vitric_passes::suit_gpu(graph)).transpose()?;
-        vitric_passes::optimise(suited.as_ref().unwrap_or(graph), &|constants| {
+        let suit = if passes == Passes::Gpu { vitric_passes::suit_gpu } else { vitric_passes::suit_cpu };
+        vitric_passes::optimise(&suit(graph)?, &|constants| {
             // The weights that the last batch of constants was made from are not needed again.
             self.release_all();
             host()?.compile(constants)

@@ -129,8 +129,9 @@ impl<'a> RawTensor<'a> {
     ///
     /// # Safety
     /// `shape` and `strides` must each be null or point to `ndim` numbers. If the tensor is on the host and `data` is
-    /// not null, each element that the fields describe must be readable, and writable for a destination. During a
-    /// call nothing else may change any of this memory, or read that of a destination.
+    /// not null, each element that the fields describe must be readable, and writable for a destination or an input
+    /// that is [updated in place](crate::Function::update_in_place). During a call nothing else may change any of this
+    /// memory, or read what must be writable.
     pub unsafe fn new(tensor: &'a DLTensor) -> Self {
         Self(tensor)
     }

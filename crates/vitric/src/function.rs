@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vitric_ir::interrupt::{self, Watch};
-use vitric_ir::{DType, Executor, Result, Transfer, ensure, error};
+use vitric_ir::{Executor, Loans, Result, Transfer, ensure, error};
 
-use crate::binder::{Binder, Inputs, Source, Target, blame};
-use crate::host::check_narrow;
+use crate::binder::{Binder, Target, blame};
+use crate::loading::Loaded;
 use crate::signature::names;
 use crate::trim::Trimmer;
 use crate::{Argument, Destination, Device, DeviceTensor, Signature, State, TensorView};
@@ -27,6 +27,8 @@ pub struct Function {
     called: bool,
     /// Whether the results of that call came to the host.
     on_host: bool,
+    /// See [`Self::update_in_place`].
+    in_place: bool,
     interrupt: Option<interrupt::Test>,
     trimmer: Trimmer,
 }
@@ -72,7 +74,8 @@ impl Function {
         let sizes = vec![0; sizes.len()];
         let shapes = results.iter().map(|info| vec![0; info.ty.rank()]).collect();
         let trimmer = Trimmer::new();
-        Self { executor, binder, state, sizes, shapes, called: false, on_host: false, interrupt: None, trimmer }
+        let (called, on_host, in_place) = (false, false, false);
+        Self { executor, binder, state, sizes, shapes, called, on_host, in_place, interrupt: None, trimmer }
     }
 
     /// The model's inputs, outputs and dynamic sizes.
@@ -145,34 +148,60 @@ impl Function {
         self.interrupt = Some(Arc::new(stop));
     }
 
+    /// Has later calls write the new value of each of [`Signature::updated_inputs`] into its argument, as PyTorch does,
+    /// and leave it out of their results. Each such argument must be a [`DeviceTensor`] or a DLPack tensor.
+    ///
+    /// If the model only writes rows or slices of it, as of a key/value cache, nothing else of it is copied: on the CPU
+    /// for a DLPack tensor in row-major order, and on a GPU for a tensor on the device. A call that fails leaves the
+    /// arguments as they were, unless the device itself fails. Such a call cannot be repeated or profiled.
+    pub fn update_in_place(&mut self) {
+        self.in_place = !self.signature().updated_inputs().is_empty();
+        self.called &= !self.in_place;
+    }
+
+    /// How many results a call gives.
+    fn given_results(&self) -> usize {
+        if self.in_place { self.signature().outputs().len() } else { self.shapes.len() }
+    }
+
     fn perform(&mut self, arguments: &[Argument<'_>], mut wanted: Wanted<'_, '_>) -> Result<()> {
         self.called = false;
         self.device().check_process()?;
         let binder = &*self.binder.clone();
         let device = &self.state.device.clone();
         let inputs = binder.bind(arguments, device, &mut self.sizes)?;
-        let download = match &mut wanted {
+        let to_host = match &mut wanted {
             Wanted::OnHost => true,
             Wanted::OnDevice(_) => false,
             Wanted::In(given) => {
                 let on_host = binder.check_destinations(given, inputs, device, &self.sizes)?;
-                on_host || !binder.signature.updated_inputs().is_empty()
+                on_host || self.given_results() > given.len()
             }
         };
-        self.on_host = download || !device.backend.has_own_memory();
         self.trimmer.before_call(&mut *self.executor);
-        let mut loans = Loans::default();
-        load(&mut *self.executor, binder, inputs, device, &mut loans)?;
-        self.all_or_nothing(|function| function.run(wanted, &loans.inputs[..loans.count]))?;
-        self.called = true;
+        let mut loaded = Loaded::new(&mut *self.executor, binder, inputs, device, self.in_place)?;
+        let (loans, write_back) = loaded.parts();
+        let writes_to_host = write_back.iter().any(|(_, target)| matches!(target, Target::Host(_)));
+        self.on_host = to_host || writes_to_host || !device.backend.has_own_memory();
+        self.all_or_nothing(loans, |function| {
+            function.run(wanted, loans)?;
+            write_back.iter_mut().try_for_each(|(result, target)| function.write(*result, target))
+        })?;
+        self.called = !self.in_place;
         Ok(())
     }
 
     /// Does `work`, which starts with a run. If it fails, the state is set back to what it was, or else marked as lost.
-    fn all_or_nothing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    /// So are the arguments that it has written into.
+    fn all_or_nothing<T>(&mut self, loans: Loans, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let _watch = self.interrupt.as_ref().map(Watch::new);
         if !self.signature().has_state() {
-            return work(self);
+            let outcome = work(self);
+            if outcome.is_err() && self.in_place {
+                // Only a device that has failed cannot, and the error says that already.
+                self.executor.undo_lending(&self.sizes, loans).ok();
+            }
+            return outcome;
         }
         let variables = self.state.variables.clone();
         let mut turn = variables.turn();
@@ -180,37 +209,48 @@ impl Function {
         // This comes first so that it holds after a panic too.
         turn.lose("an earlier call failed part of the way");
         let outcome = work(self);
-        if outcome.is_ok() || self.executor.undo(&self.sizes).is_ok() {
+        if outcome.is_ok() || self.executor.undo_lending(&self.sizes, loans).is_ok() {
             turn.recover();
         }
         outcome
     }
 
     /// Runs the model on the inputs that have been loaded, and puts its results where they are wanted.
-    fn run(&mut self, wanted: Wanted<'_, '_>, lent: &[(usize, &[u8])]) -> Result<()> {
-        self.executor.run_lending(&mut self.sizes, if self.on_host { Transfer::Host } else { Transfer::Keep }, lent)?;
+    fn run(&mut self, wanted: Wanted<'_, '_>, loans: Loans) -> Result<()> {
+        self.executor.run_lending(
+            &mut self.sizes,
+            if self.on_host { Transfer::Host } else { Transfer::Keep },
+            loans,
+        )?;
         for (result, shape) in self.shapes.iter_mut().enumerate() {
             self.binder.shape(result, &self.sizes, shape)?;
         }
         match wanted {
             Wanted::OnHost => Ok(()),
-            Wanted::OnDevice(kept) => (0..self.shapes.len()).try_for_each(|at| self.keep(at).map(|it| kept.push(it))),
+            Wanted::OnDevice(kept) => {
+                (0..self.given_results()).try_for_each(|at| self.keep(at).map(|it| kept.push(it)))
+            }
             Wanted::In(destinations) => self.store(destinations),
         }
     }
 
+    fn write(&mut self, result: usize, target: &mut Target) -> Result<()> {
+        match target {
+            Target::Host(tensor) => tensor.copy_from(self.result(result).bytes),
+            Target::Device(tensor) => tensor.store(&mut *self.executor, result)?,
+        }
+        Ok(())
+    }
+
     fn store(&mut self, destinations: &mut [Destination<'_>]) -> Result<()> {
-        let binder = &*self.binder;
-        let infos = self.binder.signature.outputs();
+        let binder = &*self.binder.clone();
+        let infos = binder.signature.outputs();
         for (output, destination) in destinations.iter().enumerate().filter(|&(output, _)| binder.is_late(output)) {
             let checked = binder.check_sizes(output, destination, &self.sizes);
             checked.map_err(|error| blame("output", &infos[output], &destination.as_argument(), error))?;
         }
         for (output, destination) in destinations.iter_mut().enumerate() {
-            match Target::new(destination, &infos[output].ty, &self.state.device)? {
-                Target::Host(mut tensor) => tensor.copy_from(self.result(output).bytes),
-                Target::Device(tensor) => tensor.store(&mut *self.executor, output)?,
-            }
+            self.write(output, &mut Target::new(destination, &infos[output].ty, &self.state.device)?)?;
         }
         Ok(())
     }
@@ -218,7 +258,7 @@ impl Function {
     /// A result of the last call as a tensor of its own.
     fn keep(&mut self, position: usize) -> Result<DeviceTensor> {
         if self.on_host {
-            return self.result(position).to_tensor().map(|copy| DeviceTensor::on_host(self.device(), copy));
+            return self.device().upload(self.result(position));
         }
         let dtype = self.signature().results[position].dtype();
         let shape = &self.shapes[position];
@@ -250,13 +290,14 @@ impl Function {
     /// The CPU reads large inputs in place, so here it has their values from an earlier call.
     pub fn repeat(&mut self) -> Result<()> {
         self.check_called()?;
-        self.all_or_nothing(|function| function.executor.run(&mut function.sizes, Transfer::Resident))
+        self.all_or_nothing(Loans::default(), |function| function.executor.run(&mut function.sizes, Transfer::Resident))
     }
 
     /// Runs the last call again, and times each kernel, in the order they ran.
     pub fn profile(&mut self) -> Result<Vec<KernelTime>> {
         self.check_called()?;
-        let timings = self.all_or_nothing(|function| function.executor.profile(&mut function.sizes))?;
+        let timings =
+            self.all_or_nothing(Loans::default(), |function| function.executor.profile(&mut function.sizes))?;
         let rows = timings.into_iter().map(|timing| {
             let vitric_ir::Timing { kernel, origin, time, flops, bytes, registers, spills } = timing;
             let place = if origin.module.is_empty() { &origin.name } else { &origin.module };
@@ -303,8 +344,9 @@ impl<'a> Outputs<'a> {
     }
 
     /// The name and new value of each input that the model changes in place. The caller's tensors stay as they were.
+    /// After [`Function::update_in_place`], those have the new values instead.
     pub fn updated_inputs(self) -> impl ExactSizeIterator<Item = (&'a str, TensorView<'a>)> {
-        self.results(self.function.signature().outputs().len()..self.function.shapes.len())
+        self.results(self.function.signature().outputs().len()..self.function.given_results())
     }
 
     fn results(self, positions: Range<usize>) -> impl ExactSizeIterator<Item = (&'a str, TensorView<'a>)> {
@@ -312,60 +354,6 @@ impl<'a> Outputs<'a> {
         let positions = if function.on_host { positions } else { 0..0 };
         positions.map(move |position| (function.signature().results[position].name(), function.result(position)))
     }
-}
-
-/// The inputs that a device reads where the caller has them.
-#[derive(Default)]
-struct Loans<'a> {
-    inputs: [(usize, &'a [u8]); 16],
-    count: usize,
-}
-
-impl<'a> Loans<'a> {
-    /// Copying a smaller input costs next to nothing.
-    const LEAST: usize = 512 << 10;
-
-    /// Whether the device borrows this input.
-    fn offer(&mut self, executor: &dyn Executor, input: usize, bytes: &'a [u8]) -> bool {
-        let is_taken =
-            bytes.len() >= Self::LEAST && self.count < self.inputs.len() && executor.borrows(input, bytes.len());
-        if is_taken {
-            self.inputs[self.count] = (input, bytes);
-            self.count += 1;
-        }
-        is_taken
-    }
-}
-
-/// Hands the inputs to the device.
-fn load<'a>(
-    executor: &mut dyn Executor,
-    binder: &Binder,
-    inputs: Inputs<'a, 'a>,
-    device: &Device,
-    loans: &mut Loans<'a>,
-) -> Result<()> {
-    for (input, info) in binder.signature.inputs.iter().enumerate() {
-        let dtype = info.dtype();
-        let size = info.dtype().size();
-        match Source::new(inputs.get(input), &info.ty, device)? {
-            Source::Number(value) => {
-                executor.input(input, size)?.copy_from_slice(&value.encode(dtype).to_le_bytes()[..size]);
-            }
-            Source::Device(tensor) => tensor.load(executor, input)?,
-            // `repeat` has only the copy of an earlier call. Without state, that does as well for its timing.
-            Source::Host(tensor)
-                if (dtype.is_float() || matches!(dtype, DType::I32 | DType::I64))
-                    && !binder.signature.has_state()
-                    && tensor.as_dense().is_some_and(|bytes| loans.offer(executor, input, bytes)) => {}
-            Source::Host(tensor) => {
-                let dense = executor.input(input, tensor.dense_bytes())?;
-                tensor.copy_to(dense);
-                check_narrow(dtype, dense).map_err(|error| error.at(format_args!("input `{}`", info.name())))?;
-            }
-        }
-    }
-    Ok(())
 }
 
 impl fmt::Debug for Function {

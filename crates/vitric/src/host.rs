@@ -1,6 +1,7 @@
 //! Strided tensors in host memory, whoever owns them. Every copy between a caller's memory and a function's is here.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;
 
@@ -221,6 +222,13 @@ impl<'a> HostDestination<'a> {
 
     pub fn span(&self) -> Range<usize> {
         self.0.span()
+    }
+
+    /// Its own memory, if that holds the elements aligned and in row-major order.
+    pub fn into_cells(self) -> Option<&'a [Cell<u8>]> {
+        let bytes = self.0.as_dense()?.len();
+        // SAFETY: the elements are writable for `'a`, and cover just these bytes. A cell is laid out as its byte.
+        Some(unsafe { std::slice::from_raw_parts(self.0.first.cast(), bytes) })
     }
 
     /// Takes the elements in row-major order.

@@ -68,6 +68,7 @@ pub mod emit;
 mod format;
 mod function;
 mod host;
+mod loading;
 mod model;
 #[cfg(feature = "onnx")]
 mod onnx;

@@ -219,6 +219,11 @@ impl DeviceTensor {
         }
     }
 
+    /// Has the next run write into it, as an input that the model changes, if it can.
+    pub(crate) fn lend(&self, executor: &mut dyn Executor, input: usize) -> Result<bool> {
+        if let Memory::Gpu(memory) = &self.0.memory { executor.update_in(input, memory) } else { Ok(false) }
+    }
+
     /// Overwrites it with as many bytes.
     pub(crate) fn overwrite(&self, dense: &[u8]) -> Result<()> {
         match &self.0.memory {

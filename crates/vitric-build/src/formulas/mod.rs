@@ -18,5 +18,6 @@ pub mod quantise;
 pub mod random;
 pub mod resize;
 pub mod sample;
+pub mod segments;
 pub mod transcendental;
 pub mod window;

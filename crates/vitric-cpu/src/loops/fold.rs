@@ -13,6 +13,9 @@ use crate::number::{Number, with_number};
 use crate::simd::{MAX_LANES, Routine, Vector};
 use crate::vm::{BLOCK, Block, Compiler, Program, Varies, View};
 
+/// Those of a block, and the rest of a vector that starts at the last.
+const TOTALS: usize = BLOCK + MAX_LANES;
+
 #[derive(Clone, Copy)]
 pub enum Direction {
     /// A total for each row.
@@ -40,15 +43,16 @@ pub struct Fold {
 impl Fold {
     pub fn bind(binder: &mut Binder, grid: &Grid, reduction: &Reduction, direction: Direction, inputs: Varies) -> Self {
         let dtype = binder.body.exprs[reduction.value].dtype;
-        let precise = reduction.combine == Combine::Sum && matches!(binder.body.anchor, Anchor::Reduce { .. });
+        let precise = reduction.combine == Combine::Sum
+            && matches!(binder.body.anchor, Anchor::Reduce { .. } | Anchor::Segments { .. });
         Self {
             value: Compiler::new(binder, grid, inputs).value(reduction.value),
             combine: reduction.combine,
             dtype,
             direction,
             precise,
-            errors: (precise && dtype == DType::F64).then(|| binder.scratch.take::<f64>(BLOCK)),
-            totals: binder.scratch.take::<u64>(BLOCK),
+            errors: (precise && dtype == DType::F64).then(|| binder.scratch.take::<f64>(TOTALS)),
+            totals: binder.scratch.take::<u64>(TOTALS),
             results: binder.scratch.take::<u64>(BLOCK),
         }
     }
@@ -77,8 +81,26 @@ impl Fold {
         unsafe {
             let values = self.value.run(frame, block, inputs);
             let [rows, columns] = [block[0].len(), block[1].len()];
-            frame.run(&Absorb { fold: self, frame, values, rows, columns });
+            frame.run(&Absorb { fold: self, frame, values, rows, columns, first: 0 });
         }
+    }
+
+    /// Computes the values of a block, for [`Self::absorb_part`].
+    ///
+    /// # Safety
+    /// As for [`Program::run`], without inputs.
+    pub unsafe fn values(&self, frame: &Frame, block: &Block) -> View {
+        // SAFETY: the contract is the same.
+        unsafe { self.value.run(frame, block, &[]) }
+    }
+
+    /// Adds so many rows and columns of values to the totals from the `first` on.
+    ///
+    /// # Safety
+    /// The fold must run across. The values must be there, and their totals must be among the first [`BLOCK`].
+    pub unsafe fn absorb_part(&self, frame: &Frame, values: View, [rows, columns]: [usize; 2], first: usize) {
+        // SAFETY: the totals have room for a whole vector after the last.
+        unsafe { frame.run(&Absorb { fold: self, frame, values, rows, columns, first }) }
     }
 
     /// Rounds `count` totals into the results.
@@ -115,17 +137,19 @@ struct Absorb<'a> {
     values: View,
     rows: usize,
     columns: usize,
+    /// The total of the first column. It is 0 unless the fold runs across.
+    first: usize,
 }
 
 impl Footprint for Absorb<'_> {
     fn footprint(&self, check: &Check) {
-        let &Self { fold, frame, values, rows, columns } = self;
+        let &Self { fold, frame, values, rows, columns, first } = self;
         let row_bytes = columns * with_number!(fold.dtype, T => size_of::<T>());
         check.rows("the values of a reduction", Mode::Read, values, rows, row_bytes);
         let totals =
             if let Direction::Across = fold.direction { columns.next_multiple_of(check.lanes()) } else { rows };
         for offset in [fold.totals].into_iter().chain(fold.errors) {
-            check.writes("the totals of a reduction", frame.own::<u64>(offset), totals);
+            check.writes("the totals of a reduction", frame.own::<u64>(offset).wrapping_add(first), totals);
         }
         if let Direction::Running = fold.direction {
             check.rows("the results of a scan", Mode::Write, fold.results(frame, columns), rows, row_bytes);
@@ -144,7 +168,7 @@ impl Routine for Absorb<'_> {
                     return self.extreme_rows::<V>();
                 }
                 (DType::F32, Combine::Sum, Direction::Across) => {
-                    let totals = self.frame.own(self.fold.totals);
+                    let totals = self.frame.own::<f64>(self.fold.totals).add(self.first);
                     return sums::add_columns::<V>(self.values, [self.rows, self.columns], totals);
                 }
                 _ => {}
@@ -267,11 +291,11 @@ impl Absorb<'_> {
     /// As for the routine, whose values must be `f64`. `errors` must be the fold's.
     #[inline(always)]
     unsafe fn sum_compensated(&self, errors: usize) {
-        let &Self { fold, frame, values, rows, columns } = self;
+        let &Self { fold, frame, values, rows, columns, first } = self;
         // SAFETY: the values cover the block, and `bind` reserved a block of totals and one of errors.
         unsafe {
-            let totals = from_raw_parts_mut(frame.own(fold.totals), BLOCK);
-            let errors = from_raw_parts_mut(frame.own(errors), BLOCK);
+            let totals = &mut from_raw_parts_mut(frame.own(fold.totals), BLOCK)[first..];
+            let errors = &mut from_raw_parts_mut(frame.own(errors), BLOCK)[first..];
             for row in 0..rows {
                 let values = from_raw_parts(values.row(row), columns);
                 match fold.direction {
@@ -286,8 +310,8 @@ impl Absorb<'_> {
     /// As for the routine, whose values must be `T`.
     #[inline(always)]
     unsafe fn join<T: Number>(&self, join: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
-        let &Self { fold, frame, values, rows, columns } = self;
-        let totals = frame.own::<T::Wide>(fold.totals);
+        let &Self { fold, frame, values, rows, columns, first } = self;
+        let totals = frame.own::<T::Wide>(fold.totals).wrapping_add(first);
         for row in 0..rows {
             // SAFETY: values and results cover the block, and the totals cover the side that they are for.
             unsafe {

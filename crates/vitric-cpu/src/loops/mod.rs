@@ -4,6 +4,7 @@ mod fold;
 mod map;
 mod order;
 mod reduce;
+mod segments;
 mod sums;
 
 use std::ops::Range;
@@ -11,6 +12,7 @@ use std::ops::Range;
 pub use map::{Accumulate, Map};
 pub use order::{ArgReduce, Sort};
 pub use reduce::{Reduce, Rows, Scan, unrolled};
+pub use segments::Segments;
 
 use crate::frame::{Frame, chunks};
 use crate::grid::{COLUMNS, Grid, ROWS};

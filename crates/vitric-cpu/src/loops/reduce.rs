@@ -43,12 +43,12 @@ pub fn unrolled(body: &Body) -> Option<Body> {
     const MOST_EXPRESSIONS: usize = 2048;
     const LEAST_POINTS: usize = 256;
     let Anchor::Reduce { reduction, .. } = &body.anchor else { return None };
-    let (terms, of_a_term) = (body.anchor.depth().size()?, body.reachable([reduction.value]));
+    let terms = body.anchor.depth().size().filter(|&terms| terms <= MOST_TERMS)?;
     let gathers = body.indices().any(|index| !data_in(index).is_empty());
     // Only an interpolation can do without the precision that other sums of floats have.
     let is_exact = body.exprs[reduction.value].dtype.is_integer()
         || matches!(reduction.combine, Combine::Max(_) | Combine::Min(_));
-    let is_short = terms <= MOST_TERMS && terms * of_a_term.len() <= MOST_EXPRESSIONS;
+    let is_short = terms * body.reachable([reduction.value]).len() <= MOST_EXPRESSIONS;
     let is_wide = body.space.iter().map(extent).product::<usize>() >= LEAST_POINTS;
     (is_short && is_wide && (is_exact || (gathers && reduction.combine == Combine::Sum))).then(|| body.unrolled())?
 }

@@ -98,9 +98,9 @@ impl Vector for Avx512 {
         [fn] min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
         [fn] round(self) -> Self = Self(_mm512_roundscale_ps::<8>(self.0));
         [fn] floor(self) -> Self = Self(_mm512_roundscale_ps::<9>(self.0));
-        [fn] recip_moderate(self) -> Self = {
-            let guess = _mm512_rcp14_ps(self.0);
-            Self(_mm512_fmadd_ps(guess, _mm512_fnmadd_ps(guess, self.0, _mm512_set1_ps(1.0)), guess))
+        [fn] divide_moderate(self, divisor: Self) -> Self = {
+            let guess = _mm512_rcp14_ps(divisor.0);
+            self * Self(_mm512_fmadd_ps(guess, _mm512_fnmadd_ps(guess, divisor.0, _mm512_set1_ps(1.0)), guess))
         };
         [fn] scale(self, power: Self) -> Self = Self(_mm512_scalef_ps(self.0, power.0));
         [fn] scale_moderate(self, power: Self) -> Self = self.scale(power);

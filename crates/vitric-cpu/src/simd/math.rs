@@ -147,8 +147,8 @@ pub fn gelu<V: Vector>(x: V) -> V {
 #[inline(always)]
 fn gated<V: Vector>(x: V, power: V) -> V {
     let limit = V::splat(100.0);
-    let gate = (V::splat(1.0) + exp2_moderate(limit.min(limit.negate().max(power)))).recip_moderate();
-    x * V::select(power.less(limit), gate, V::splat(0.0))
+    let open = x * V::select(power.less(limit), V::splat(1.0), V::splat(0.0));
+    open.divide_moderate(V::splat(1.0) + exp2_moderate(limit.min(limit.negate().max(power))))
 }
 
 #[inline(always)]

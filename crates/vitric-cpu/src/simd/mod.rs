@@ -152,6 +152,14 @@ pub trait Vector:
         unsafe { self.store(to[..Self::LANES].as_mut_ptr()) }
     }
 
+    /// Writes as many of them as a slice that is not empty has.
+    #[inline(always)]
+    fn write_some(self, to: &mut [f32]) {
+        assert!(!to.is_empty());
+        // SAFETY: from one to `LANES` elements are written, and no more than the slice has.
+        unsafe { self.store_first(to.as_mut_ptr(), to.len().min(Self::LANES)) }
+    }
+
     /// `self * 2^power`, for a whole `power` of magnitude 252 at most.
     #[inline(always)]
     fn scale(self, power: Self) -> Self {
@@ -168,10 +176,10 @@ pub trait Vector:
         self * power.to_int().add_int(Self::bits(127)).shift_left(23)
     }
 
-    /// `1 / self` to within one unit in the last place, where both are normal numbers.
+    /// `self / divisor` to within two units in the last place, where the divisor and its reciprocal are normal numbers.
     #[inline(always)]
-    fn recip_moderate(self) -> Self {
-        Self::splat(1.0) / self
+    fn divide_moderate(self, divisor: Self) -> Self {
+        self / divisor
     }
 
     #[inline(always)]

@@ -91,8 +91,7 @@ pub fn chains(
         let large = plan.buffers[*between].bytes(sizes) as usize > threads * cache();
         let has_bands = window.size[0].evaluate(sizes) > 1;
         let exists = second.body.space.iter().all(|size| size.evaluate(sizes) > 0);
-        let transient =
-            second.body.stores.iter().all(|s| !matches!(plan.buffers[second.buffers[s.slot]].home, Home::Variable(_)));
+        let transient = second.body.stores.iter().all(|s| !plan.buffers[second.buffers[s.slot]].home.outlasts_call());
         Some(private && light && large && has_bands && exists && transient && feeds(first, second, window))
     };
     let mut chains: Vec<Range<usize>> = Vec::new();

@@ -57,6 +57,9 @@ pub struct Product {
     streams: Streams,
     tasks: Tasks,
     stretches: Vec<Stretch>,
+    /// The bytes of one panel of weights, and those of one of its columns that come before each stretch.
+    panel_bytes: usize,
+    stretch_starts: Vec<usize>,
     /// The rows that the carried sums are a multiple of.
     unit: usize,
     /// Whether the next launch takes the panels backwards, for a step of a recurrence whose weights overflow the cache.
@@ -116,6 +119,11 @@ impl Product {
             room: binder.scratch.take::<u32>(tallest.div_ceil(HEIGHT) * operands.rows.room()),
             carried: binder.scratch.take::<f32>(carried),
             backwards: (binder.is_step && overflows).then(Cell::default),
+            panel_bytes: matrices.map_or(0, |matrices| matrices.panel_start(isa, 0, isa.panel())),
+            stretch_starts: stretches
+                .iter()
+                .map(|it| matrices.map_or(0, |own| own.bytes_before(it.rows.start)))
+                .collect(),
             unit,
             microkernel,
             operands,
@@ -145,16 +153,14 @@ impl Product {
 
     /// The offset from the first panel of the weights that follow those of one panel and stretch of a task.
     fn next_weights(&self, isa: Isa, panels: &Range<usize>, panel: usize, stretch: usize) -> usize {
-        let (Some(Weights { matrices, .. }), columns) = (&self.operands.weights, self.operands.shape[1]) else {
-            return 0;
-        };
-        let (panel, row) = match self.stretches.get(stretch + 1) {
-            _ if panel + 1 < panels.end => (panel + 1, self.stretches[stretch].rows.start),
-            Some(next) => (panels.start, next.rows.start),
-            None => (if panels.end * isa.panel() < columns { panels.end } else { 0 }, 0),
+        let columns = self.operands.shape[1];
+        let (panel, stretch) = match stretch + 1 {
+            _ if panel + 1 < panels.end => (panel + 1, stretch),
+            next if next < self.stretches.len() => (panels.start, next),
+            _ => (if panels.end * isa.panel() < columns { panels.end } else { 0 }, 0),
         };
         let width = isa.panel().min(columns - panel * isa.panel()).next_multiple_of(isa.lanes());
-        matrices.panel_start(isa, 0, panel * isa.panel()) + matrices.bytes_before(row) * width
+        panel * self.panel_bytes + self.stretch_starts[stretch] * width
     }
 
     /// # Safety
@@ -176,7 +182,6 @@ impl Product {
         let upcoming = &streams.upcoming(frame, rows.end..rows.end + rows.len(), shape[0], turns);
         let matrix = batches[1].offset(batch) as usize;
         let first = weights.as_ref().map_or(std::ptr::null(), |weights| weights.panel(frame, matrix, 0));
-        let panel_bytes = weights.as_ref().map_or(0, |weights| weights.matrices.panel_start(isa, 0, width));
         let [first_row, first_column] = batch_step.map(|step| step * batch);
         for (number, stretch) in self.stretches.iter().enumerate() {
             let words_before = size_of::<u32>() * stretch.words.start;
@@ -185,7 +190,7 @@ impl Product {
             for turn in 0..panels.len() {
                 let position = if backwards { panels.end - 1 - turn } else { panels.start + turn };
                 let columns = position * width..shape[1].min((position + 1) * width);
-                let panel = first.wrapping_add(position * panel_bytes);
+                let panel = first.wrapping_add(position * self.panel_bytes);
                 let sums = (position - panels.start) * width * rows.len().next_multiple_of(self.unit);
                 let sums = frame.own::<f32>(self.carried).wrapping_add(sums);
                 let carried = View::new(sums, columns.len().next_multiple_of(isa.lanes()));

@@ -41,7 +41,7 @@ impl Arithmetic {
         unsafe {
             match self {
                 Self::Apply(function, DType::F32) => isa.run(&Floats(function, lanes)),
-                Self::Apply(function, DType::F64) => Scalars::<f64>::new(function, lanes).floats(),
+                Self::Apply(function, DType::F64) => isa.run(&Scalars::<f64>::new(function, lanes)),
                 Self::Apply(function, DType::I64) => isa.run(&Scalars::<i64>::new(function, lanes)),
                 Self::Apply(function, _) => isa.run(&Scalars::<i32>::new(function, lanes)),
                 Self::Convert { from, to } => isa.run(&Conversion { from, to, lanes }),

@@ -5,10 +5,10 @@
 //! so that nearly every load is a set of runs, and a contiguous one is not even copied.
 
 mod accumulate;
-mod bounds;
 mod compile;
 mod convert;
 mod floats;
+mod indices;
 mod lanes;
 mod moves;
 mod scalars;
@@ -102,6 +102,7 @@ enum Op {
         briefly: bool,
     },
     Arithmetic(Arithmetic),
+    /// It may be its operand's memory.
     Checked {
         size: i64,
         wrap: bool,

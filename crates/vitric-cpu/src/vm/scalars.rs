@@ -1,5 +1,4 @@
-//! Arithmetic that is written one element at a time: on integers, which the compiler vectorises, and on floats
-//! through the standard library.
+//! Arithmetic that is written one element at a time: on integers and `f64`. The compiler vectorises what it can.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::marker::PhantomData;
@@ -32,26 +31,38 @@ impl<'a, T: Number> Scalars<'a, T> {
     }
 }
 
-impl<T: Number<Wide = f64>> Scalars<'_, T>
-where
-    f64: From<T>,
-{
-    /// Computes in `f64`, so that an `f32` result is rounded only once.
-    ///
-    /// # Safety
-    /// As for [`Lanes`], with an input for each operand of the function. Bools are `i32`, and all else is `T`.
-    #[inline(never)]
-    pub unsafe fn floats(&self) {
+impl Routine for Scalars<'_, f64> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
         let &Self(function, lanes, _) = self;
-        // SAFETY: the lanes have the rows and chunks that `Lanes` requires, and hold `T` apart from bools. Each arm
+        // SAFETY: the lanes have the rows and chunks that `Lanes` requires, and hold `f64` apart from bools. Each arm
         // touches only the inputs that its function has.
         unsafe {
             match function {
-                Function::Unary(function) => lanes.map(|x: T| T::narrow(unary(function, x.into()))),
-                Function::Binary(function) => lanes.zip(|a: T, b| T::narrow(binary(function, a.into(), b.into()))),
+                Function::Binary(Binary::Add) => lanes.zip(|a: f64, b| a + b),
+                Function::Binary(Binary::Sub) => lanes.zip(|a: f64, b| a - b),
+                Function::Binary(Binary::Mul) => lanes.zip(|a: f64, b| a * b),
+                Function::Binary(Binary::Div) => lanes.zip(|a: f64, b| a / b),
+                Function::Unary(Unary::Sqrt) => lanes.map(f64::sqrt),
                 Function::Compare(relation) => self.compare(relation),
-                Function::Select => lanes.select::<T>(),
-                Function::FloorDiv | Function::Silu => unreachable!("{function:?} is for other types"),
+                Function::Select => lanes.select::<f64>(),
+                _ => self.one_by_one(),
+            }
+        }
+    }
+}
+
+impl Scalars<'_, f64> {
+    /// # Safety
+    /// As for [`Lanes`], with an input of `f64` for each operand of the function, and an output of `f64`.
+    #[inline(never)]
+    unsafe fn one_by_one(&self) {
+        // SAFETY: this function's own contract.
+        unsafe {
+            match self.0 {
+                Function::Unary(function) => self.1.map(|x| unary(function, x)),
+                Function::Binary(function) => self.1.zip(|a, b| binary(function, a, b)),
+                other => unreachable!("{other:?} is for other types"),
             }
         }
     }
@@ -67,7 +78,6 @@ fn unary(function: Unary, x: f64) -> f64 {
         Unary::Trunc => x.trunc(),
         Unary::Round => x.round_ties_even(),
         Unary::Reciprocal => x.recip(),
-        Unary::Sqrt => x.sqrt(),
         Unary::Rsqrt => x.sqrt().recip(),
         Unary::Exp => x.exp(),
         Unary::Expm1 => x.exp_m1(),
@@ -81,22 +91,18 @@ fn unary(function: Unary, x: f64) -> f64 {
         Unary::Erf => libm::erf(x),
         Unary::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
         Unary::GeluTanh => x * unary(Unary::Sigmoid, 2.0 * FRAC_2_PI.sqrt() * (x + 0.044_715 * x.powi(3))),
-        Unary::Not | Unary::Clz => unreachable!("{function:?} takes no floats"),
+        Unary::Not | Unary::Clz | Unary::Sqrt => unreachable!("{function:?} is not computed here"),
     }
 }
 
 #[inline(never)]
 fn binary(function: Binary, a: f64, b: f64) -> f64 {
     match function {
-        Binary::Add => a + b,
-        Binary::Sub => a - b,
-        Binary::Mul => a * b,
-        Binary::Div => a / b,
         Binary::Rem => a % b,
         Binary::Pow => a.powf(b),
         Binary::Max(nan) => a.greater(b, nan),
         Binary::Min(nan) => a.lesser(b, nan),
-        _ => unreachable!("{function:?} takes no floats"),
+        _ => unreachable!("{function:?} is not computed here"),
     }
 }
 

@@ -18,6 +18,13 @@ pub struct Scheduled {
     pub home: Option<Access>,
 }
 
+impl Op {
+    /// Whether its value may be its operand's memory, which it then keeps alive.
+    fn may_be_operand(&self) -> bool {
+        matches!(self, Self::Spread { .. } | Self::Checked { .. })
+    }
+}
+
 /// For each value that is needed at all, the last instruction that needs it.
 fn last_uses(instructions: &[Instruction], result: Option<Value>) -> Vec<Option<usize>> {
     let mut last = vec![None; instructions.len()];
@@ -26,8 +33,7 @@ fn last_uses(instructions: &[Instruction], result: Option<Value>) -> Vec<Option<
         if matches!(instruction.op, Op::Store(_) | Op::Accumulate { .. } | Op::Checked { .. }) {
             last[value] = last[value].max(Some(value));
         }
-        // A spread may be its operand's memory, so it keeps that alive.
-        let until = if let Op::Spread { .. } = instruction.op { last[value] } else { last[value].map(|_| value) };
+        let until = if instruction.op.may_be_operand() { last[value] } else { last[value].map(|_| value) };
         let tables = instruction.access().into_iter().flat_map(|access| access.tables.iter().flatten());
         instruction.operands.iter().chain(tables).for_each(|&operand| last[operand] = last[operand].max(until));
     }
@@ -55,7 +61,7 @@ pub fn schedule(instructions: Vec<Instruction>, result: Option<Value>, scratch: 
         // Overwriting an operand that dies here keeps a chain of instructions in one register.
         let overwritten = |&(_, held, until): &(usize, Value, usize)| {
             let Instruction { op, dtype, varies, .. } = &instructions[held];
-            let alike = dtype.size() == size && *varies == instruction.varies && !matches!(op, Op::Spread { .. });
+            let alike = dtype.size() == size && *varies == instruction.varies && !op.may_be_operand();
             until == value && alike && matches!(instruction.op, Op::Arithmetic(_))
         };
         let register = if let Op::Const(_) = instruction.op {

@@ -1,6 +1,6 @@
 //! One instruction on one block.
 
-use super::bounds::Bounds;
+use super::indices::IndexRange;
 use super::lanes::{Arithmetic, CHUNK, Held, Lanes};
 use super::moves::{Place, Transfer};
 use super::schedule::Scheduled;
@@ -88,7 +88,7 @@ impl<'a> Step<'a> {
                 }),
                 &Op::Spread { briefly } => return self.spread(briefly),
                 &Op::Arithmetic(arithmetic) => return plain(self.compute(arithmetic, target)),
-                &Op::Checked { size, wrap, check } => self.check(size, wrap, check),
+                &Op::Checked { size, wrap, check } => return plain(self.check(IndexRange { size, wrap }, check)),
             }
         }
         plain(register)
@@ -214,24 +214,28 @@ impl<'a> Step<'a> {
 
     /// # Safety
     /// As for [`Self::execute`].
-    unsafe fn check(&self, size: i64, wrap: bool, mut unreported: Option<usize>) {
+    unsafe fn check(&self, range: IndexRange, mut unreported: Option<usize>) -> View {
         let given = self.operand(0).view;
         let is_flat = given.stride == self.register.stride;
         let (rows, count) = if is_flat { (1, self.rows * self.columns) } else { (self.rows, self.columns) };
+        // SAFETY: the operand has the instruction's shape.
+        let indices = |row: usize| unsafe { self.frame.slice(given.row::<i64>(row), count) };
+        if (0..rows).all(|row| range.holds_as_given(self.frame.isa, indices(row))) {
+            return given;
+        }
         for row in 0..rows {
-            // SAFETY: the operand and the register have the instruction's shape, and are different memory.
-            let (given, safe) = unsafe {
-                (self.frame.slice(given.row(row), count), self.frame.slice_mut(self.register.row(row), count))
-            };
-            let bounds = Bounds { size, wrap };
-            if !bounds.apply(self.frame.isa, given, safe)
-                && let Some(check) = unreported.take()
-                && let Some(at) = given.iter().position(|&index| !bounds.holds(index))
+            // SAFETY: so has the register, which is other memory.
+            let safe = unsafe { self.frame.slice_mut(self.register.row::<i64>(row), count) };
+            safe.iter_mut().zip(indices(row)).for_each(|(safe, &index)| *safe = range.position(index).unwrap_or(0));
+            if let Some(check) = unreported
+                && let Some(at) = indices(row).iter().position(|&index| range.position(index).is_none())
             {
-                let [row, column] = [row + at / self.columns, at % self.columns];
-                let position = [self.block[ROWS].start + row, self.block[COLUMNS].start + column];
-                self.frame.fail(Failure { check, position, index: given[at] });
+                let within = [row + at / self.columns, at % self.columns];
+                let position = [ROWS, COLUMNS].map(|side| self.block[side].start + within[side]);
+                self.frame.fail(Failure { check, position, index: indices(row)[at] });
+                unreported = None;
             }
         }
+        self.register
     }
 }

@@ -112,8 +112,13 @@ fn overruns_of_products_are_caught() {
             case.map(Binary::Add, &[y, residual])
         }
     };
-    let tile = ["the left operand of a tile", "the weights of a tile", "of an epilogue", "the output of a tile"];
+    let tile =
+        ["the left operand of a tile", "the weights of a tile", "what is added to a tile", "the output of a tile"];
     assert_caught(&tile, product(7, DType::F32, true));
+    assert_caught(&["of an epilogue"], |case| {
+        let (sum, factor) = (product(7, DType::F32, true)(case)?, case.exact_input(DType::F32, &[7, 21]));
+        case.map(Binary::Mul, &[sum, factor])
+    });
     assert_caught(
         &["the row of a GEMV", "the sums of a GEMV", "a panel that is streamed"],
         product(1, DType::F32, true),
@@ -135,8 +140,8 @@ fn overruns_of_convolutions_and_pools_are_caught() {
     };
     assert_caught(&["the weights of a tile", "the output of a tile"], convolved(6, 3, 3, 1));
     assert_caught(&["the left operand of a tile", "the weights of a tile"], convolved(6, 17, 5, 1));
-    let run = ["the image of a depthwise run", "the weights of a depthwise run", "the sums of a depthwise run"];
-    assert_caught(&run, convolved(9, 19, 5, 19));
+    let run = ["the image of a depthwise run", "the weights of a depthwise run", "the output of a tile"];
+    assert_caught(&run, convolved(9, 48, 5, 48));
     assert_caught(&["the image of a Winograd tile", "its transform", "its pixels"], convolved(28, 64, 3, 1));
     assert_caught(&["the left operand of a tile", "the output of a tile"], |case| {
         let x = case.noisy_input(DType::F32, &[1, 6, 6, 19]);

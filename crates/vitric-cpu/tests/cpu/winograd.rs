@@ -71,3 +71,46 @@ fn counts_are_whole_and_infinite_weights_stay_infinite() -> Result<()> {
     }
     Ok(())
 }
+
+/// The taps, the dilation, and the channels in and out of convolutions along a line.
+const LINES: [[usize; 4]; 5] = [[3, 1, 70, 66], [4, 16, 48, 40], [7, 3, 33, 35], [11, 5, 20, 32], [16, 1, 16, 17]];
+
+fn convolve_line(case: &mut Case, line: Tensor, weights: Tensor, dilation: usize) -> Result<Value> {
+    let taps = weights.shape()[2];
+    let window = vec![window(1, 1, 1, 1, 0), window(line.shape()[2], taps, 1, dilation, taps / 2 * dilation)];
+    let operands = [case.given(line), case.constant(weights)];
+    case.op(Op::Conv { window, groups: 1, product: DType::F32.into() }, &operands)
+}
+
+#[test]
+fn lines_are_nearly_exact() -> Result<()> {
+    for (seed, [taps, dilation, inputs, outputs]) in (0..).zip(LINES) {
+        let mut case = Case::new(seed);
+        let line = case.noise(DType::F32, &[2, 1, 501, inputs]);
+        let weights = case.noise(DType::F32, &[outputs, 1, taps, inputs]);
+        let y = convolve_line(&mut case, line, weights, dilation)?;
+        case.check(&[y], 4e-5)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn silence_and_special_values_stay_in_their_windows_along_a_line() -> Result<()> {
+    for (seed, [taps, dilation, inputs, outputs]) in (0..).zip(LINES) {
+        for value in [0.5, f64::NAN, f64::INFINITY, 1e20] {
+            let mut case = Case::new(seed);
+            let sample = |[_, at, channel]: [usize; 3]| match (at % 131, at / 131 % 2) {
+                (70, _) if channel == 2 => Some(value),
+                (_, 0) => Some(0.0),
+                _ => None,
+            };
+            let line = noise_but(&mut case, [1, 1, 400, inputs], sample);
+            let weight = |[_, tap, channel]: [usize; 3]| (channel == 2).then_some([0.7, -0.9][tap % 2]);
+            let weights = noise_but(&mut case, [outputs, 1, taps, inputs], weight);
+            let y = convolve_line(&mut case, line, weights, dilation)?;
+            let is_zero = case.map_scalar(Compare::Equal, y, 0)?;
+            case.check(&[y, is_zero], 1e-4)?;
+        }
+    }
+    Ok(())
+}

@@ -9,6 +9,7 @@ mod tour;
 mod version_1;
 mod version_2;
 mod version_3;
+mod version_4;
 
 use bytes::Bytes;
 use vitric_cpu::Cpu;

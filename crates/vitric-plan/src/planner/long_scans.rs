@@ -8,6 +8,8 @@
 
 use vitric_ir::{Builder, Combine, DType, Dim, Graph, Numeric, Op, Result, Value};
 
+use super::spread::has_few_long_rows;
+
 /// One workgroup takes about as long over a row of this length as the dispatches that would replace it.
 const LONG_ROW: i64 = 1 << 14;
 const BLOCK: usize = 256;
@@ -20,8 +22,7 @@ pub fn spread_scans(graph: &Graph, rows_to_fill: usize) -> Result<Graph> {
             return Ok(None);
         };
         let ty = graph.ty(node.operands[0]);
-        let length = ty.shape[axis].typical();
-        if length < LONG_ROW || ty.elements().typical() / length >= rows_to_fill as i64 || ty.dtype == DType::Bool {
+        if !has_few_long_rows(ty, axis, LONG_ROW, rows_to_fill) || ty.dtype == DType::Bool {
             return Ok(None);
         }
         let x = rewriter.operands(node)[0];

@@ -131,14 +131,12 @@ pub fn plan(graph: &Graph, target: &dyn Target) -> Result<Plan> {
         segment_start: 0,
     };
     planner.declare_variables();
-    for (index, &input) in graph.main.parameters.iter().enumerate() {
-        let buffer = planner.buffer(graph.ty(input), Home::Input(index));
-        planner.plan.inputs.push(buffer);
-        planner.assign(input, buffer);
-    }
+    planner.declare_inputs();
     planner.visit_all(&graph.main);
     for (index, &output) in graph.main.results.iter().enumerate() {
-        let buffer = planner.output_buffer(output, index);
+        let updated = graph.outputs[index].updates.filter(|&input| planner.plan.updates(input));
+        let buffer =
+            updated.map(|input| planner.plan.inputs[input]).unwrap_or_else(|| planner.output_buffer(output, index));
         planner.plan.outputs.push(buffer);
     }
     planner.run_segment();
@@ -216,6 +214,8 @@ impl<'a> Planner<'a> {
             Op::Composite(Composite::Norm { epsilon, centred }) => self.norm(node, *epsilon, *centred),
             Op::Composite(Composite::Attention { scale, causal }) => self.attention(node, *scale, *causal),
             Op::Composite(Composite::ScaledMatMul) => self.scaled_mat_mul(node),
+            Op::Composite(Composite::Fourier { inverse, .. }) => self.fourier(node, *inverse),
+            Op::Composite(Composite::Segments { combine }) => self.segments(node, *combine),
             // The product that follows it does the rounding.
             Op::Composite(Composite::RoundBlocks { .. }) => {}
             Op::Composite(other) => unreachable!("{other:?} has no anchor, so it was expanded"),

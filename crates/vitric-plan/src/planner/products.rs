@@ -30,6 +30,8 @@ pub fn has_anchor(graph: &Graph, node: &Node, target: &dyn Target) -> bool {
             let sizes = size(0, 1).and(size(1, 1)).and(size(0, 3).zip(size(2, 3)));
             sizes.is_some_and(|(depth, value_depth)| target.attention(ty(0).dtype, depth, value_depth))
         }
+        Op::Composite(Composite::Fourier { .. }) => ty(0).dtype == DType::F32 && target.fourier(),
+        Op::Composite(Composite::Segments { .. }) => true,
         Op::Composite(Composite::ScaledMatMul) => scaled::group(graph, node, target).is_some(),
         _ => false,
     }

@@ -72,6 +72,25 @@ impl Planner<'_> {
         self.add_reduction(draft, node, over, combine, x);
     }
 
+    pub(super) fn segments(&mut self, node: &Node, combine: Combine) {
+        let rows = self.shape(node.operands[0])[0].clone();
+        let mut draft = self.draft(self.shape(node.results[0]), &node.origin);
+        let (at, row) = (draft.vars(), draft.inner_vars(std::slice::from_ref(&rows)).remove(0));
+        let [start, end] = [0, 1].map(|next| self.element(&mut draft, node.operands[1], &[&at[0] + next]));
+        let (zero, all) = (draft.number(start, 0), draft.index(rows.clone()));
+        let all = draft.convert(all, DType::I64);
+        let mut clamp = |bound: ExprId, least: ExprId| {
+            let bound = draft.binary(Binary::Max(Nan::Propagate), bound, least);
+            draft.binary(Binary::Min(Nan::Propagate), bound, all)
+        };
+        let start = clamp(start, zero);
+        let bounds = [start, clamp(end, start)];
+        let value = self.element(&mut draft, node.operands[0], &[row, at[1].clone()]);
+        let dtype = draft.dtype(value);
+        let anchor = Anchor::Segments { rows, bounds, reduction: Reduction { combine, value } };
+        self.add_plain_kernel(draft, anchor, node, dtype);
+    }
+
     pub(super) fn arg_reduce(&mut self, node: &Node, axis: usize, greatest: bool, nan: Nan) {
         let (mut draft, mut over, x) = self.across(node, &[axis]);
         let x = draft.rounded(x, self.ty(node.operands[0]).dtype);
@@ -103,6 +122,20 @@ impl Planner<'_> {
         let whole = || [Dim::ZERO, self.shape(node.operands[0])[axis].clone()];
         let wanted = self.wanted.get(&node.results[0]).cloned().unwrap_or_else(whole);
         self.add_kernel(draft, Anchor::Sort { key, descending, wanted }, node, &order, result);
+    }
+
+    pub(super) fn fourier(&mut self, node: &Node, inverse: bool) {
+        let (points, rows) = self.shape(node.operands[0]).split_last().expect("a transform has points");
+        let mut draft = self.draft(self.shape(node.results[0]), &node.origin);
+        let at = [&draft.vars()[..rows.len()], &draft.inner_vars(std::slice::from_ref(points))].concat();
+        let real = self.element(&mut draft, node.operands[0], &at);
+        let imaginary = node.operands.get(1).map(|&part| self.element(&mut draft, part, &at));
+        self.add_plain_kernel(
+            draft,
+            Anchor::Fourier { points: points.clone(), real, imaginary, inverse },
+            node,
+            DType::F32,
+        );
     }
 
     pub(super) fn softmax(&mut self, node: &Node, axis: usize, log: bool, safe: bool) {

@@ -41,9 +41,10 @@ impl Reuse {
         let inner =
             graph.main.all_nodes().into_iter().flat_map(|node| node.regions.iter().map(move |it| (it, &node.op)));
         for (region, op) in inner {
-            reuse.search(graph, region, *op == Op::While);
+            reuse.search(graph, region, if *op == Op::While { &region.parameters } else { &[] });
         }
-        reuse.search(graph, &graph.main, false);
+        let updated = graph.outputs.iter().filter_map(|output| Some(graph.main.parameters[output.updates?]));
+        reuse.search(graph, &graph.main, &updated.collect::<Vec<_>>());
         reuse
     }
 
@@ -52,7 +53,8 @@ impl Reuse {
         std::iter::successors(Some(value), |value| self.next.get(value).copied()).last().unwrap_or(value)
     }
 
-    fn search(&mut self, graph: &Graph, region: &Region, owns_parameters: bool) {
+    /// The region may overwrite these of its parameters.
+    fn search(&mut self, graph: &Graph, region: &Region, parameters: &[Value]) {
         if !region.nodes.iter().any(|node| matches!(node.op, Op::Scatter { .. })) {
             return;
         }
@@ -73,9 +75,10 @@ impl Reuse {
             }
         }
         let owners = region.nodes.iter().filter(|node| matches!(node.op, Op::Scatter { .. } | Op::VariableRead(_)));
-        let parameters = region.parameters.iter().filter(|_| owns_parameters).copied();
         let leaves: HashSet<Value> = region.results.iter().copied().collect();
-        for value in owners.map(|node| node.results[0]).chain(parameters).filter(|value| !leaves.contains(value)) {
+        for value in
+            owners.map(|node| node.results[0]).chain(parameters.iter().copied()).filter(|value| !leaves.contains(value))
+        {
             let Some([last, others @ ..]) = reads.get(&value).map(Vec::as_slice) else { continue };
             let late = || others.iter().filter(|read| read.horizon >= last.position);
             let overwrites = matches!(last.node.op, Op::Scatter { .. }) && last.node.operands[0] == value;

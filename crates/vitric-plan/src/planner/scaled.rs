@@ -17,7 +17,9 @@ pub fn group(graph: &Graph, node: &Node, target: &dyn Target) -> Option<usize> {
 }
 
 fn sums_in_integers(graph: &Graph, node: &Node, target: &dyn Target) -> bool {
-    target.integer_blocks() && group(graph, node, target).is_some_and(|group| group.is_multiple_of(BLOCK))
+    let x = graph.ty(node.operands[0]);
+    x.shape[1].size().is_some_and(|depth| target.integer_blocks(x.dtype, &x.shape[0], depth))
+        && group(graph, node, target).is_some_and(|group| group.is_multiple_of(BLOCK))
 }
 
 /// The zero point of all groups, if they have the same one and it is a small whole number.

@@ -17,14 +17,20 @@
 //! Each pass has elementwise nodes of its own, so that nothing of the size of `x` is stored between passes.
 
 use vitric_ir::{
-    Binary, Builder, Combine, Compare, Composite, DType, Dim, Graph, Nan, Numeric, Op, Result, Rewriter, Scalar, Unary,
-    Value,
+    Binary, Builder, Combine, Compare, Composite, DType, Dim, Graph, Nan, Numeric, Op, Result, Rewriter, Scalar, Type,
+    Unary, Value,
 };
 
 /// One workgroup takes about as long over a row of this length as the dispatches that would replace it.
 const LONG_ROW: i64 = 1 << 17;
 /// The same for a group of an image's channels, which it reads with a stride.
 const LONG_GROUP: i64 = 1 << 14;
+
+/// Whether the rows along an axis are at least so `long`, and too few to fill the device.
+pub fn has_few_long_rows(ty: &Type, axis: usize, long: i64, rows_to_fill: usize) -> bool {
+    let length = ty.shape[axis].typical();
+    length >= long && ty.elements().typical() / length < rows_to_fill as i64
+}
 
 /// A copy in which long rows are spread, for a device that is busy only with so many rows.
 pub fn spread_rows(graph: &Graph, rows_to_fill: usize) -> Result<Graph> {
@@ -40,8 +46,7 @@ pub fn spread_rows(graph: &Graph, rows_to_fill: usize) -> Result<Graph> {
         let pixels = pixels.filter(|_| is_centred);
         let length = ty.shape[axis].typical();
         let is_long_group = pixels.is_some() && length >= LONG_GROUP;
-        let is_one_of_few = length >= LONG_ROW && ty.elements().typical() / length < rows_to_fill as i64;
-        if !is_long_group && !is_one_of_few {
+        if !is_long_group && !has_few_long_rows(ty, axis, LONG_ROW, rows_to_fill) {
             return Ok(None);
         }
         let mut rows = Rows { source: rewriter.copy_of(source), dtype: ty.dtype.register(), shape: ty.shape.clone() };

@@ -1,4 +1,6 @@
-//! Writes that change a buffer: scatters and variables.
+//! Writes that change a buffer: scatters, variables, and inputs that are updated.
+
+use std::collections::HashMap;
 
 use itertools::Itertools;
 use vitric_ir::{Combine, Coordinate, Dim, Node, Op, Rules, Value, view};
@@ -55,6 +57,21 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Gives each input its buffer. If all that happens to one is a chain of scatters into it, they work in place.
+    pub(super) fn declare_inputs(&mut self) {
+        let graph = self.graph;
+        let new_values: HashMap<usize, Value> =
+            graph.outputs.iter().zip(&graph.main.results).filter_map(|(it, &new)| Some((it.updates?, new))).collect();
+        for (index, &input) in graph.main.parameters.iter().enumerate() {
+            let is_scattered = new_values.get(&index).is_some_and(|&new| new != input && new == self.reuse.last(input));
+            let buffer =
+                self.buffer(graph.ty(input), if is_scattered { Home::Updated(index) } else { Home::Input(index) });
+            self.owned.extend(is_scattered.then_some((input, buffer)));
+            self.plan.inputs.push(buffer);
+            self.assign(input, buffer);
+        }
+    }
+
     pub(super) fn read_variable(&mut self, node: &Node, id: usize) {
         let (value, &Variable { buffer, written, scattered, saved, .. }) = (node.results[0], &self.variables[id]);
         if let Some((_, copy)) = saved.filter(|&(old, _)| old == value) {
@@ -96,7 +113,7 @@ impl<'a> Planner<'a> {
         });
 
         self.owned.insert(node.results[0], buffer);
-        if matches!(self.plan.buffers[buffer].home, Home::Variable(_)) {
+        if self.plan.buffers[buffer].home.outlasts_call() {
             self.save_scattered(node, buffer);
         }
         let is_unread = self.variables.iter().any(|variable| variable.is_unread && variable.scattered == Some(data));
@@ -144,7 +161,7 @@ impl<'a> Planner<'a> {
         // A bad index fails the call and stands for 0, so it can spoil only a result that nobody sees.
         let is_discarded = node.origin.rules == Rules::Torch
             && matches!(draft.kernel.body.anchor, Anchor::Accumulate { .. })
-            && !matches!(self.plan.buffers[buffer].home, Home::Variable(_))
+            && !self.plan.buffers[buffer].home.outlasts_call()
             && Dim::ONE.at_most(ty.elements());
         let guard = draft.both(target.valid.filter(|_| !is_discarded), checked);
         draft.store(buffer, ty.dtype, index, value, guard);

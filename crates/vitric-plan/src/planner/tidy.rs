@@ -23,6 +23,8 @@ fn anchor_exprs(anchor: &mut Anchor) -> Vec<&mut ExprId> {
         Anchor::Reduce { reduction, .. } | Anchor::Scan(reduction) => vec![&mut reduction.value],
         Anchor::Rows(reductions) => reductions.iter_mut().map(|reduction| &mut reduction.value).collect(),
         Anchor::ArgReduce { value, .. } | Anchor::Sort { key: value, .. } => vec![value],
+        Anchor::Segments { bounds: [start, end], reduction, .. } => vec![start, end, &mut reduction.value],
+        Anchor::Fourier { real, imaginary, .. } => [real].into_iter().chain(imaginary).collect(),
         Anchor::Attention(attention) => [&mut attention.score, &mut attention.open_score]
             .into_iter()
             .chain(attention.margins.iter_mut().flatten())
@@ -58,7 +60,8 @@ fn anchor_slots(anchor: &mut Anchor) -> Vec<&mut Slot> {
             vec![&mut attention.query.slot, &mut attention.key.slot, &mut attention.value.slot]
         }
         Anchor::Map | Anchor::Accumulate { .. } | Anchor::Reduce { .. } | Anchor::ArgReduce { .. } => Vec::new(),
-        Anchor::Rows(_) | Anchor::Scan(_) | Anchor::Sort { .. } => Vec::new(),
+        Anchor::Segments { .. } | Anchor::Rows(_) | Anchor::Scan(_) => Vec::new(),
+        Anchor::Sort { .. } | Anchor::Fourier { .. } => Vec::new(),
     }
 }
 

@@ -1,4 +1,4 @@
-use vitric_ir::{Composite, DType, Rules, Tensor, WindowAxis};
+use vitric_ir::{Combine, Composite, DType, Nan, Rules, Tensor, WindowAxis};
 
 use crate::{run, single};
 
@@ -71,6 +71,28 @@ fn quantisation() {
         agrees(Composite::Quantize { to, range: [0, 255] }, &[floats(&[3, 8]), floats(&[3, 1]), number(4.0)]);
         for zero in [number(0.0), number(2.0), floats(&[1, 8])] {
             agrees(Composite::Dequantize, &[wavy(to, &[3, 8]), floats(&[3, 1]), zero]);
+        }
+    }
+}
+
+#[test]
+fn segments() {
+    let bounds = Tensor::from_fn(DType::I64, vec![6], |at| [-3, 2, 2, 3, 7, 99][at].into());
+    for combine in [Combine::Sum, Combine::Product, Combine::Max(Nan::Propagate)] {
+        agrees(Composite::Segments { combine }, &[wavy(DType::F32, &[9, 3]), bounds.clone()]);
+    }
+}
+
+#[test]
+fn fourier_transforms() {
+    for points in [1, 6, 300, 263] {
+        let part = |phase: f64| {
+            let element = |at: usize| (((at * at) as f64 + phase).sin() / (points as f64).sqrt()).into();
+            Tensor::from_fn(DType::F32, vec![2, points], element)
+        };
+        for (inverse, half) in [(false, false), (false, true), (true, false), (true, true)] {
+            agrees(Composite::Fourier { inverse, half }, &[part(0.5)]);
+            agrees(Composite::Fourier { inverse, half }, &[part(0.5), part(2.0)]);
         }
     }
 }

@@ -49,10 +49,12 @@ pub fn generate(source: Source) -> Result<Code> {
         Anchor::Map => map::map(source),
         Anchor::Accumulate { over, combine } => return map::accumulate(source, over, *combine),
         Anchor::Reduce { over, reduction } => return reduce::reduce(source, over, reduction),
+        Anchor::Segments { rows, bounds, reduction } => reduce::segments(source, rows, *bounds, reduction),
         Anchor::ArgReduce { length, value, greatest, nan } => reduce::position(source, length, *value, *greatest, *nan),
         Anchor::Rows(reductions) => return rows::rows(source, reductions),
         Anchor::Scan(reduction) => scan::scan(source, reduction),
         Anchor::Sort { key, descending, .. } => return Sort { key: *key, descending: *descending }.generate(source),
+        Anchor::Fourier { .. } => unreachable!("a GPU runs its expansion"),
         Anchor::MatMul(product) => return product::generate(source, product.into()),
         Anchor::Conv(conv) => return product::generate(source, conv.into()),
         Anchor::Depthwise(conv) => return window::depthwise(source, conv),
@@ -69,6 +71,10 @@ impl Target for Hardware {
 
     fn scaled_weights(&self, _group: usize) -> bool {
         true
+    }
+
+    fn integer_blocks(&self, dtype: DType, rows: &Dim, depth: usize) -> bool {
+        product::takes_blocks(self, dtype, rows, depth)
     }
 
     fn siblings(&self) -> usize {

@@ -1,4 +1,4 @@
-//! Reductions, argmax and argmin: a strided loop in each member of a team, and then an all-reduce.
+//! Reductions, also of segments, argmax and argmin: a strided loop in each member of a team, and then an all-reduce.
 //!
 //! ```text
 //! for each point, or run of neighbouring points, and each split, a team:
@@ -15,7 +15,7 @@ use vitric_ir::{Combine, Dim, Nan, Result};
 use vitric_plan::{Expr, ExprId, Reduction};
 
 use super::{BUSY, THREADS, Total};
-use crate::builder::{Val, Var, int, when};
+use crate::builder::{Ty, Val, Var, int, when};
 use crate::context::{Context, Launch, typical, typical_length};
 use crate::evaluate::{lanes_for, nested, run_of};
 use crate::shader::Course;
@@ -167,6 +167,29 @@ pub fn reduce(source: Source, over: &[Dim], reduction: &Reduction) -> Result<Cod
         each_item(source, &points, teams(source, &points, &splits.into(), false), gather, store_totals)?,
     ];
     Ok(Code { shaders, scratch: &points * splits * width * dtype.size(), course: Course::InTurn })
+}
+
+/// A team for each run of columns of each segment, whose steps are the rows between its bounds.
+pub fn segments(source: Source, rows: &Dim, bounds: [ExprId; 2], reduction: &Reduction) -> Result<Shader> {
+    let space = &source.body.space;
+    let along = space[1] == 1;
+    let abreast = if reads_across(source, reduction.value) { lanes_for(&space[1]) } else { 1 };
+    let runs = source.points() / abreast;
+    let find = |cx: &Context, team: &Team, run: &Dim| {
+        let own = run_of(run, abreast, space);
+        let mut first = cx.at(nested(&own[0], vec![vec![Dim::ZERO]]));
+        let [start, end] = bounds.map(|bound| first.value(bound)[0].convert(Ty::I32));
+        let (steps, start) = (cx.variable(end - start, rows + 1), cx.variable(start, rows + 1));
+        combined(cx, team, reduction, Share { steps: &steps, split: Dim::ZERO, splits: 1 }, abreast, |step| {
+            let row = cx.pin(&(&start + step), rows);
+            let places = own.iter().flat_map(|point| nested(point, vec![vec![row.clone()]]));
+            cx.at(places.collect()).value(reduction.value)
+        })
+    };
+    let usual_steps = typical_length(rows).div_ceil(typical(&space[0]));
+    each_item(source, &runs, teams(source, &runs, &usual_steps.into(), along), find, |cx, run, totals| {
+        store(cx, &run, totals.iter().map(Total::result).collect());
+    })
 }
 
 /// The position of the first greatest or least element.

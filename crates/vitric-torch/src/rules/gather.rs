@@ -1,10 +1,10 @@
 //! Operators that read at positions which are data.
 
 use itertools::Itertools;
+use vitric_build::formulas::segments::{reduce_segments, segment_lengths};
 use vitric_build::{At, MAX, Number, Tensor, broadcast, stack};
-use vitric_ir::{Combine, DType, Dim, Numeric, Result, bail, ensure};
+use vitric_ir::{Combine, DType, Dim, Result, bail, ensure};
 
-use super::join::marks_passed;
 use crate::argument::Unused;
 
 rules! { cx;
@@ -46,9 +46,10 @@ rules! { cx;
     ) => {
         // A negative row counts from the end, but in the private operators it stands for none.
         let wraps = cx.operator.get() == "embedding_bag";
-        let padding = padding_idx.map_or(Dim::new(-1), |row| weight.size(0) * i64::from(row < 0 && wraps) + row);
-        let bags = offsets.size(0) - i64::from(include_last_offset);
-        let result = bag(weight.ranked(2..=2)?, indices.flatten(), offsets, &bags, mode, per_sample_weights, &padding)?;
+        let padding = padding_idx.filter(|&row| row >= 0 || wraps).map(|row| weight.size(0) * i64::from(row < 0) + row);
+        let (indices, offsets) = (indices.flatten(), offsets.ranked(1..=1)?.cast(DType::I64));
+        let bounds = offsets.pad_axis(0, [Dim::ZERO, i64::from(!include_last_offset).into()], &indices.size(0));
+        let result = bag(weight.ranked(2..=2)?, indices, bounds, mode, per_sample_weights, padding)?;
         // The other results serve the backward pass alone.
         [vec![result], (1..4).map(|which| cx.zeros_as_declared(which)).collect()].concat()
     };
@@ -140,27 +141,24 @@ fn coordinates<'a>(x: Tensor<'a>, count: &Dim, fill: Option<i64>) -> Result<Tens
     Ok(fill.map_or(rows, |fill| rows.unless(positions.lt(0).unsqueeze(1), fill)))
 }
 
-/// Combines the rows of each bag: mode 0 is their sum, 1 their mean and 2 their maximum.
+/// Combines the rows of each bag, which lie between its `bounds`: mode 0 is their sum, 1 their mean and 2 their maximum.
 fn bag<'a>(
     weight: Tensor<'a>,
     indices: Tensor<'a>,
-    offsets: Tensor<'a>,
-    bags: &Dim,
+    bounds: Tensor<'a>,
     mode: i64,
     factors: Option<Tensor<'a>>,
-    padding: &Dim,
+    padding: Option<Dim>,
 ) -> Result<Tensor<'a>> {
-    let cx = weight.cx;
     let rows = weight.take(0, indices).float();
     let rows = factors.map_or(rows, |factors| rows * factors.flatten().unsqueeze(1));
-    // Padding, and whatever follows the last offset, goes to one more bag.
-    let owner = (marks_passed(offsets, &indices.size(0)) - 1).unless(indices.eq(padding), bags).unsqueeze(1);
+    let lengths = segment_lengths(bounds, &indices.size(0)).unsqueeze(1);
+    let is_padding = padding.map(|row| indices.eq(&row).unsqueeze(1));
     let collect = |values: Tensor<'a>, combine: Combine| {
-        let start = if combine == MAX { values.dtype().limits().0 } else { 0.into() };
-        let empty = cx.full(values.dtype(), values.shape_with(0, bags + 1), start);
-        empty.scatter(values, At::Index(owner).on_axis(0, &values.shape()), Some(combine)).narrow(0, 0, bags)
+        let nothing = weight.cx.scalar(values.dtype(), combine.identity(values.dtype()));
+        reduce_segments(is_padding.map_or(values, |is_padding| values.unless(is_padding, nothing)), bounds, combine)
     };
-    let sizes = collect(cx.full(DType::I32, owner.shape(), 1), Combine::Sum);
+    let sizes = is_padding.map_or(lengths, |it| collect(weight.cx.full(DType::I32, it.shape(), 1), Combine::Sum));
     Ok(match mode {
         0 => collect(rows, Combine::Sum),
         1 => collect(rows, Combine::Sum) / sizes.max(1),

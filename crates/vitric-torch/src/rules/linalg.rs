@@ -73,9 +73,6 @@ fn solve<'a>(a: Tensor<'a>, b: Tensor<'a>, left: bool, checks: bool) -> Result<[
         info.eq(0).check(SINGULAR);
     }
     let solution = solved.solution.only(info.eq(0).along(0, solved.solution.rank()), f64::NAN);
-    // The batch of `b` may have widened that of `a`.
-    let own = |info: Tensor<'a>, (axis, size): (usize, &vitric_ir::Dim)| info.narrow(axis, 0, size);
-    let info = a.with_rank(solution.rank()).shape()[..info.rank()].iter().enumerate().fold(info, own);
     let solution = if is_vector { solution.squeeze(&[solution.last()]) } else { turned_if(!left, solution) };
     Ok([solution, info.reshape(a.shape()[..a.rank() - 2].to_vec())])
 }

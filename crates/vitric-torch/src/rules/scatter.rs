@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use vitric_build::formulas::arithmetic::floor_divide;
+use vitric_build::formulas::segments::{reduce_segments, segment_lengths};
 use vitric_build::{At, MAX, MIN, Number, Tensor};
 use vitric_ir::{Combine, DType, Dim, Result, bail};
 
@@ -124,17 +125,10 @@ fn segments<'a>(
     let Some(offsets) = offsets.or(summed).filter(|offsets| offsets.rank() == axis + 1) else {
         bail!(Invalid, "there are neither lengths nor offsets for this axis")
     };
-    let (cx, data, count) = (data.cx, data.wide(), offsets.size(axis) - 1);
-    // What lies before the first offset or after the last goes to one more segment at each end.
-    let places = cx.iota(&data.size(axis)).expand(offsets.shape_with(axis, data.size(axis)));
-    let owners = vitric_build::formulas::order::search(offsets.cast(DType::I64), places, true).along(0, data.rank());
-    let target = Target { x: data, updates: data, places: At::Index(owners).on_axis(axis, &data.shape()) };
-    let combine = combination(reduction)?;
-    let start =
-        initial.map_or_else(|| cx.scalar(data.dtype(), combine.identity(data.dtype())), |it| it.cast(data.dtype()));
-    let totals =
-        target.onto(start.expand(data.shape_with(axis, &count + 2)), data, Some(combine)).narrow(axis, 1, &count);
-    let sizes = (offsets.narrow(axis, 1, &count) - offsets.narrow(axis, 0, &count)).along(0, data.rank());
+    let (data, offsets, combine) = (data.wide(), offsets.cast(DType::I64), combination(reduction)?);
+    let sizes = segment_lengths(offsets, &data.size(axis)).along(0, data.rank());
+    let totals = reduce_segments(data, offsets, combine);
+    let totals = initial.map_or(totals, |it| totals.binary(combine.binary(), it.cast(data.dtype())));
     Ok(if reduction == "mean" { totals / if initial.is_some() { sizes.max(1) } else { sizes } } else { totals })
 }
 

@@ -2,6 +2,7 @@
 //! Where the layers cannot be installed, set `VITRIC_TEST_WITHOUT_LAYERS`.
 
 mod barriers;
+mod blocks;
 mod cache;
 mod devices;
 mod faults;

@@ -5,7 +5,7 @@ use vitric_ir::{DType, Dim};
 use vitric_plan::Scales;
 
 use super::packed::repeated;
-use crate::builder::{Ty, Val};
+use crate::builder::{Operand, Ty, Val};
 use crate::context::{Context, divisible};
 use crate::math::narrow::pack;
 use crate::storage::{Fetched, Place, Storage};
@@ -132,6 +132,13 @@ impl Piece {
         let (steps, valid): (Vec<Val>, Vec<Val>) = self.steps(scaling).into_iter().unzip();
         let is_uniform = |values: &[Val]| values.iter().all(|&value| value == values[0]);
         (is_uniform(&scaling.scales) && is_uniform(&valid)).then(|| (steps, valid[0].select(scaling.scales[0], 0)))
+    }
+
+    /// Whole words of scaled weights that have one scale: the words as they are stored, their zero, and the scale.
+    pub fn stored(&self) -> (Vec<Val>, Val, Val) {
+        let scaling = self.scaling.as_ref().expect("the weights have scales");
+        let zero = scaling.zeros.as_ref().map_or(f64::from(self.zero_point).of(Ty::F32), |zeros| zeros[0]);
+        (self.elements.words(), zero, scaling.scales[0])
     }
 
     /// The numbers to multiply, as `F32` or `I32`.

@@ -2,10 +2,11 @@
 //!
 //! A [`Problem`] states either as batches of `rows x depth` times `depth x columns`. A few rows go to the GEMV in
 //! [`vector`]. More go to the GEMM in [`tiled`], with the [`Tile`] that [`choice`] expects to be fastest. If the number
-//! of rows is symbolic, there is a shader for each range of it.
+//! of rows is symbolic, there is a shader for each range of it. Rows that are rounded in blocks go to [`blocks`].
 
 mod accumulator;
 pub mod attention;
+mod blocks;
 mod choice;
 pub mod cost;
 mod fragments;
@@ -18,6 +19,7 @@ mod tile;
 mod tiled;
 mod vector;
 
+pub use blocks::takes_blocks;
 use choice::Choice;
 pub use problem::{Contraction, Problem};
 use tile::Tile;
@@ -38,13 +40,17 @@ const DEEP: usize = 1 << 15;
 /// What the cost model counts in the kernel that [`generate`] makes, if that has one tile.
 pub fn workload(source: Source, contraction: Contraction) -> Option<cost::Workload> {
     let problem = Problem::new(source, contraction);
-    let rows = problem.rows.size().filter(|&rows| rows > vector::MOST_ROWS && problem.is_fixed())?;
+    let rows =
+        problem.rows.size().filter(|&rows| rows > vector::MOST_ROWS && problem.is_fixed() && !problem.in_integers)?;
     let choice = (!vector::takes_rows_apart(source, &problem)).then(|| Choice::new(source, &problem))?;
     Some(choice.workload(&choice.pick(rows, []), rows))
 }
 
 pub fn generate(source: Source, contraction: Contraction) -> Result<Code> {
     let problem = Problem::new(source, contraction);
+    if problem.in_integers {
+        return blocks::code(source, &problem);
+    }
     if let Some(rows) = problem.rows.size().filter(|&rows| rows <= vector::MOST_ROWS) {
         return vector::shader(source, &problem, 1, rows).map(Code::from);
     }

@@ -57,6 +57,8 @@ pub struct Problem<'a> {
     /// Whether the right operand is read as it lies, with its columns side by side.
     pub right_is_plain: bool,
     pub prologue: Option<&'a Prologue>,
+    /// See [`Scales::in_integers`].
+    pub in_integers: bool,
     /// What the GEMM multiplies with.
     pub unit: Unit,
     /// What the GEMV multiplies with, unless that is single numbers.
@@ -102,6 +104,7 @@ impl<'a> Problem<'a> {
             results: 1 + product.map_or(0, |product| product.siblings.len()),
             right_is_plain,
             prologue: product.and_then(|product| product.prologue.as_ref()),
+            in_integers: product.and_then(|product| product.scales.as_ref()).is_some_and(|scales| scales.in_integers),
             zero_points,
             contraction,
             batch_axes,

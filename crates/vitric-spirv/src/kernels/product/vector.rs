@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! if the kernel has a prologue, such as a norm:  the workgroup computes the rows into shared memory
-//! for each column, a team:
+//! for each column or, if the weights are narrow, each few:  a team
 //!     each member:  for its pieces of 16 bytes, a few in flight:  for each row:  sum += input . weights
-//!     all-reduce; the leader carries out the epilogue
+//!     all-reduce; the first members carry out the epilogue
 //! ```
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use vitric_ir::{Combine, DType, Dim, Result};
 use vitric_plan::Prologue;
 
@@ -54,29 +54,97 @@ fn lanes(problem: &Problem) -> usize {
     if is_wide { 2 * WIDEST } else { WIDEST / problem.dtypes[1].size() }
 }
 
-/// Where a chunk of a piece of a computed row is in shared memory. Neighbouring pieces are read at the same time, so
-/// their chunks lie side by side, in different banks.
-fn chunk_place(problem: &Problem, row: usize, piece: &Dim, chunk: &Dim) -> Dim {
-    let pieces = &problem.depth / lanes(problem);
-    (chunk + row * (lanes(problem) / LANES)) * pieces + piece
+/// Rows of the left operand that a whole workgroup has computed into shared memory.
+pub struct Computed<'a> {
+    cx: &'a Context<'a>,
+    shared: Shared,
+    /// The pieces of a row, and the chunks of a piece.
+    pieces: usize,
+    chunks: usize,
 }
 
-/// Has the whole workgroup compute the left operand. It gives that in shared memory.
-fn compute_rows(cx: &Context, problem: &Problem, Prologue { reductions, value }: &Prologue, rows: usize) -> Shared {
-    let team = Team::new(cx, cx.threads, 1);
-    let chunks = typical(&problem.depth) / LANES;
-    let in_a_piece = lanes(problem) / LANES;
-    let shared = Shared::new(rows * chunks);
-    for number in 0..rows {
-        let outer = problem.point(&Dim::ZERO, &number.into(), &Dim::ZERO);
-        let row = Row { cx, team: &team, outer, length: &problem.depth, lanes: LANES };
-        row.visit(&row.reduce(reductions, &[*value]), &[*value], &|mut lanes, step, inside| {
-            let place = chunk_place(problem, number, &(step / in_a_piece), &(step % in_a_piece));
-            when(inside, || shared.store_all(cx.index(&place), &lanes.value(*value)));
+impl<'a> Computed<'a> {
+    /// So many `rows` from the `first` on, which are to be read in pieces of so many `lanes`.
+    pub fn new(
+        cx: &'a Context,
+        problem: &Problem,
+        prologue: &Prologue,
+        first: &Dim,
+        rows: usize,
+        lanes: usize,
+    ) -> Self {
+        let (Prologue { reductions, value }, depth) = (prologue, typical(&problem.depth));
+        let team = Team::new(cx, cx.threads, 1);
+        let computed =
+            Self { cx, shared: Shared::new(rows * depth / LANES), pieces: depth / lanes, chunks: lanes / LANES };
+        for number in 0..rows {
+            let outer = problem.point(&Dim::ZERO, &cx.clamp(&(first + number), &problem.rows).0, &Dim::ZERO);
+            let row = Row { cx, team: &team, outer, length: &problem.depth, lanes: LANES };
+            row.visit(&row.reduce(reductions, &[*value]), &[*value], &|mut lanes, step, inside| {
+                let place = computed.place(&number.into(), &(step / computed.chunks), &(step % computed.chunks));
+                when(inside, || computed.shared.store_all(cx.index(&place), &lanes.value(*value)));
+            });
+        }
+        barrier();
+        computed
+    }
+
+    /// Neighbouring pieces are read at the same time, so their chunks lie side by side, in different banks.
+    fn place(&self, row: &Dim, piece: &Dim, chunk: &Dim) -> Dim {
+        (chunk + row * self.chunks) * self.pieces + piece
+    }
+
+    pub fn piece(&self, row: &Dim, number: &Dim) -> Vec<Val> {
+        let chunk = |at: usize| self.shared.load_as(Ty::F32, self.cx.index(&self.place(row, number, &at.into())));
+        (0..self.chunks).flat_map(chunk).collect()
+    }
+}
+
+/// Has the first members of a team carry out the epilogue of a tile that starts at the `first` row and column. Each
+/// member has all of the `sums`: for each result and column, those of the rows.
+pub fn store(
+    cx: &Context,
+    problem: &Problem,
+    team: &Team,
+    batch: &Dim,
+    first: &[Dim; 2],
+    size: [usize; 2],
+    sums: &[Val],
+) {
+    let count = size[0] * size[1];
+    for start in (0..count).step_by(team.size) {
+        let own = &team.member + start;
+        let (row, has_row) = cx.clamp(&(&first[0] + cx.remainder(&own, size[0])), &problem.rows);
+        let (column, has_column) = cx.clamp(&(&first[1] + &own / size[0]), &problem.columns);
+        let pick = |sums: &[Val]| {
+            let others = start + 1..count.min(start + team.size);
+            others.fold(sums[start], |picked, at| cx.index(&own).equals(at).select(sums[at], picked))
+        };
+        let lanes = cx.at(vec![problem.point(batch, &row, &column)]);
+        when(cx.inside(&own, &count.into()) & has_row & has_column, || {
+            sums.chunks(count).fold(lanes, |lanes, sums| lanes.with(vec![pick(sums)])).store();
         });
     }
-    barrier();
-    shared
+}
+
+/// How many neighbouring columns a team takes, if each workgroup first prepares the rows. That takes about as long as
+/// its share of narrow weights, so there should be no more workgroups than run at once.
+pub fn width_for_one_wave(source: Source, problem: &Problem, rows: usize) -> usize {
+    const MOST_SUMS: usize = 8;
+    /// The columns that a processor has teams for at once.
+    const AT_ONCE: usize = 16;
+    let wanted = typical(&problem.columns).div_ceil(source.hardware.processors * AT_ONCE).next_power_of_two();
+    let most = if source.hardware.software { 1 } else { source.frugality.of(MOST_SUMS) / problem.results / rows };
+    wanted.min(most).max(1)
+}
+
+/// Takes so many `turns`. If the first is `peeled` off the loop, it can use the loads that were issued before it.
+pub fn take_turns(cx: &Context, turns: &Dim, peeled: bool, turn: impl Fn(Dim)) {
+    let peeled = peeled && !cx.hardware.software && turns.size().is_some_and(|turns| turns > 1);
+    if peeled {
+        turn(Dim::ZERO);
+    }
+    cx.for_range(&usize::from(peeled).into(), turns, 1, turn);
 }
 
 /// The members of a team, for so many `items` of so many `pieces`.
@@ -114,12 +182,16 @@ fn add_piece(problem: &Problem, inputs: &[Val], weights: &Piece, sum: Val) -> Va
 /// A team sums each column of each of the `bands`, which have so many `rows`.
 pub fn shader(source: Source, problem: &Problem, bands: usize, rows: usize) -> Result<Shader> {
     let lanes = lanes(problem);
-    let items = &problem.batches * &problem.columns * bands;
+    let is_narrow = problem.dtypes[1].size() == 1 && problem.dtypes[0].is_float();
+    let width = if is_narrow && problem.prologue.is_some() { width_for_one_wave(source, problem, rows) } else { 1 };
+    let across = problem.columns.div_ceil(width);
+    let items = &problem.batches * &across * bands;
     let pieces = problem.depth.div_ceil(lanes);
     let size = team_size(source, &items, typical(&pieces));
     let threads = source.threads(THREADS);
     // The inputs of every piece in flight are in registers too.
-    let in_flight = if lanes > WIDEST { IN_FLIGHT / 2 } else { IN_FLIGHT };
+    let in_flight =
+        (if lanes > WIDEST && rows * problem.results > 1 { IN_FLIGHT / 2 } else { IN_FLIGHT } / width).max(1);
     let together =
         typical(&pieces).div_ceil(size).min(if source.hardware.software { 1 } else { source.frugality.of(in_flight) });
     let launch = Launch { method: format!("teams of {size}"), ..Launch::covering(&items, threads / size, threads) };
@@ -127,38 +199,39 @@ pub fn shader(source: Source, problem: &Problem, bands: usize, rows: usize) -> R
         let team = Team::new(cx, size, 1);
         let (item, is_own) = team.item(&items);
         let (item, first_row) = (&item / bands, cx.remainder(&item, bands) * rows);
-        let (batch, column) = (&item / &problem.columns, &item % &problem.columns);
-        let (batch, column) = (cx.pin(&batch, &problem.batches), cx.pin(&column, &problem.columns));
+        let batch = cx.pin(&(&item / &across), &problem.batches);
+        let first_column = cx.pin(&(&item % &across), &across) * width;
+        let columns = (0..width).map(|column| cx.clamp(&(&first_column + column), &problem.columns).0).collect_vec();
         let numbers = |turn: &Dim| (0..together).map(|at| (turn * together + at) * size + &team.member).collect_vec();
         let rights = problem.rights(cx, &batch);
         let weights = |turn: &Dim| {
-            let of = |right: &Matrix| {
-                numbers(turn).iter().map(|number| right.fetch(cx, &column, number, lanes)).collect_vec()
+            let of = |(right, column): (&Matrix, &Dim)| {
+                numbers(turn).iter().map(|number| right.fetch(cx, column, number, lanes)).collect_vec()
             };
-            rights.iter().map(of).collect_vec()
+            iproduct!(&rights, &columns).map(of).collect_vec()
         };
-        let outputs = cx.at((0..rows).map(|row| problem.point(&batch, &(&first_row + row), &column)).collect());
+        let point = |row: usize| problem.point(&batch, &(&first_row + row), &columns[0]);
+        let outputs = (width == 1).then(|| cx.at((0..rows).map(point).collect()));
         // The first weights are on their way while the rows are computed.
         weights(&Dim::ZERO);
-        outputs.prefetch();
-        let computed = problem.prologue.map(|prologue| compute_rows(cx, problem, prologue, rows));
+        outputs.iter().for_each(|outputs| outputs.prefetch());
+        let computed = problem.prologue.map(|prologue| Computed::new(cx, problem, prologue, &Dim::ZERO, rows, lanes));
         let inputs = |row: usize, number: &Dim| -> Vec<Val> {
-            let Some(shared) = computed else {
+            let Some(computed) = &computed else {
                 return factors(
                     problem,
                     &problem.left(cx, &batch, problem.byte_dot).fetch(cx, &(&first_row + row), number, lanes),
                 );
             };
             let (number, inside) = cx.clamp(number, &pieces);
-            let chunk = |at: usize| shared.load_as(Ty::F32, cx.index(&chunk_place(problem, row, &number, &at.into())));
-            (0..lanes / LANES).flat_map(chunk).map(|input| inside.select(input, 0)).collect()
+            computed.piece(&row.into(), &number).into_iter().map(|input| inside.select(input, 0)).collect()
         };
         let zero = math::register(problem.dtypes[0]).zero();
-        let sums = (0..rights.len() * rows).map(|_| Var::new(zero)).collect_vec();
+        let sums = (0..rights.len() * width * rows).map(|_| Var::new(zero)).collect_vec();
         // A deep product moves its sums to compensated totals after each turn.
         let deep_sums = sums.iter().filter(|_| problem.may_be_deep(1));
         let totals = deep_sums.map(|sum| (sum, Total::new(Combine::Sum, zero, true))).collect_vec();
-        cx.for_range(&Dim::ZERO, &pieces.div_ceil(size * together), 1, |turn| {
+        take_turns(cx, &pieces.div_ceil(size * together), width > 1, |turn| {
             let weights = weights(&turn);
             for row in 0..rows {
                 let inputs = numbers(&turn).iter().map(|number| inputs(row, number)).collect_vec();
@@ -174,8 +247,13 @@ pub fn shader(source: Source, problem: &Problem, bands: usize, rows: usize) -> R
         });
         totals.iter().for_each(|(sum, total)| sum.set(total.result()));
         let sums = team.combine(Combine::Sum, sums.iter().map(|sum| sum.get()).collect());
-        when(is_own & team.leads(), || {
-            sums.chunks(rows).fold(outputs, |lanes, sums| lanes.with(sums.to_vec())).store()
-        });
+        match outputs {
+            Some(outputs) => when(is_own & team.leads(), || {
+                sums.chunks(rows).fold(outputs, |lanes, sums| lanes.with(sums.to_vec())).store()
+            }),
+            None => {
+                when(is_own, || store(cx, problem, &team, &batch, &[first_row, first_column], [rows, width], &sums))
+            }
+        }
     })
 }
