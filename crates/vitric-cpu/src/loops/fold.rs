@@ -103,6 +103,11 @@ impl Fold {
         unsafe { frame.run(&Absorb { fold: self, frame, values, rows, columns, first }) }
     }
 
+    /// The totals of a fold of floats, with room for a whole vector after the last.
+    pub fn totals(&self, frame: &Frame) -> *mut f64 {
+        frame.own(self.totals)
+    }
+
     /// Rounds `count` totals into the results.
     ///
     /// # Safety

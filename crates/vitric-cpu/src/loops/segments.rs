@@ -5,15 +5,18 @@
 //!     for each block of their rows:  compute its values;  fold each segment's part into that segment's totals
 //!     store the totals
 //! ```
+//!
+//! Rows that are only gathered and summed, as in an embedding bag, are added from where they lie.
 
 use std::ops::Range;
 
-use vitric_ir::Dim;
+use vitric_ir::{Combine, Dim};
 use vitric_plan::{ExprId, Reduction};
 
 use super::fold::{Direction, Fold};
+use super::sums::GatheredRows;
 use super::{Tiling, reduce};
-use crate::frame::{Binder, Frame, Launch, chunks, extent};
+use crate::frame::{Address, Binder, Frame, Launch, chunks, extent};
 use crate::grid::{COLUMNS, Grid, ROWS};
 use crate::vm::{BLOCK, Compiler, FULL, Program, View};
 
@@ -23,6 +26,8 @@ pub struct Segments {
     bounds: [Program; 2],
     tiling: Tiling,
     fold: Fold,
+    /// The table whose rows are summed, if that is all, and their offsets.
+    gathered: Option<(Address, Program)>,
     stores: Program,
 }
 
@@ -35,6 +40,9 @@ impl Segments {
             bounds: bounds.map(|bound| Compiler::new(binder, &segments, FULL).value(bound)),
             tiling: Tiling::new(&values, BLOCK),
             fold: Fold::bind(binder, &values, reduction, Direction::Across, FULL),
+            gathered: (reduction.combine == Combine::Sum)
+                .then(|| Compiler::new(binder, &values, FULL).gathered_rows(reduction.value))
+                .flatten(),
             stores: reduce::store_results(binder),
         }
     }
@@ -43,7 +51,7 @@ impl Segments {
     /// The segments and the columns must exist and be no other task's. They may have at most a block of results, and
     /// several segments must have all their columns.
     unsafe fn task(&self, frame: &Frame, segments: Range<usize>, columns: Range<usize>) {
-        let Self { bounds, tiling, fold, stores, .. } = self;
+        let Self { bounds, tiling, fold, gathered, stores, .. } = self;
         let (width, results) = (columns.len(), segments.len() * columns.len());
         // SAFETY: the bounds are `i64`, and the plan keeps them within the rows. Each part lies in the block that is held.
         unsafe {
@@ -57,12 +65,24 @@ impl Segments {
                 let mut rest = start as usize..end as usize;
                 while !rest.is_empty() {
                     if !held.contains(&rest.start) {
-                        held = rest.start..last.min(rest.start + tiling.block[ROWS]);
-                        values = fold.values(frame, &[held.clone(), columns.clone()]);
+                        let tallest = if gathered.is_some() { BLOCK } else { tiling.block[ROWS] };
+                        held = rest.start..last.min(rest.start + tallest);
+                        values = match gathered {
+                            Some((_, offsets)) => offsets.run(frame, &[held.clone(), 0..1], &[]),
+                            None => fold.values(frame, &[held.clone(), columns.clone()]),
+                        };
                     }
-                    let part = values.from::<u8>(rest.start - held.start, 0);
-                    let rows = rest.end.min(held.end) - rest.start;
-                    fold.absorb_part(frame, part, [rows, width], number * width);
+                    let (done, rows) = (rest.start - held.start, rest.end.min(held.end) - rest.start);
+                    match *gathered {
+                        Some((table, _)) => frame.run(&GatheredRows {
+                            table: frame.at::<f32>(table).wrapping_add(columns.start),
+                            offsets: &frame.slice(values.row(0), held.len())[done..],
+                            rows,
+                            columns: width,
+                            totals: fold.totals(frame).add(number * width),
+                        }),
+                        None => fold.absorb_part(frame, values.from::<u8>(done, 0), [rows, width], number * width),
+                    }
                     rest.start += rows;
                 }
             }

@@ -4,8 +4,10 @@
 
 use std::slice::from_raw_parts_mut;
 
+use crate::checked::{Check, Footprint};
 use crate::frame::chunks;
-use crate::simd::{MAX_LANES, Vector};
+use crate::memory::ALIGNMENT;
+use crate::simd::{MAX_LANES, Routine, Vector, prefetch_near};
 use crate::vm::View;
 
 /// Adds each lane of a vector to its own total.
@@ -57,6 +59,71 @@ pub unsafe fn add_columns<V: Vector>(values: View, [rows, columns]: [usize; 2], 
                 }
                 let totals = from_raw_parts_mut(totals.add(vector.start), V::LANES);
                 totals.iter_mut().zip(lanes).for_each(|(total, sum)| *total += sum);
+            }
+        }
+    }
+}
+
+/// Adds the first so many `rows` of a table, at these `offsets`, to the totals of their columns. It fetches the rows that
+/// follow meanwhile. To be safe, those rows must have the columns, and the totals must cover them in whole vectors.
+pub struct GatheredRows<'a> {
+    pub table: *const f32,
+    pub offsets: &'a [i64],
+    pub rows: usize,
+    pub columns: usize,
+    pub totals: *mut f64,
+}
+
+impl GatheredRows<'_> {
+    #[inline(always)]
+    fn row(&self, number: usize) -> *const f32 {
+        self.table.wrapping_offset(self.offsets[number] as isize)
+    }
+
+    /// # Safety
+    /// As for the routine, whose rows must include so many from the `first` on.
+    #[inline(always)]
+    unsafe fn add<V: Vector, const ROWS: usize>(&self, first: usize) {
+        const ROWS_AHEAD: usize = 16;
+        const COLUMNS_AHEAD: usize = 128;
+        for ahead in first + ROWS_AHEAD..self.offsets.len().min(first + ROWS_AHEAD + ROWS) {
+            let lines = (0..self.columns.min(COLUMNS_AHEAD)).step_by(ALIGNMENT / size_of::<f32>());
+            lines.for_each(|column| prefetch_near(self.row(ahead).wrapping_add(column).cast()));
+        }
+        let rows: [*const f32; ROWS] = std::array::from_fn(|row| self.row(first + row));
+        for column in (0..self.columns).step_by(V::LANES) {
+            let mut lanes = [0.0; MAX_LANES];
+            // SAFETY: each row has the columns of this vector, and the totals are whole vectors.
+            unsafe {
+                lanes[..V::LANES].copy_from_slice(from_raw_parts_mut(self.totals.add(column), V::LANES));
+                for row in rows {
+                    add_widened(&mut lanes, V::load_first(row.add(column), V::LANES.min(self.columns - column)));
+                }
+                from_raw_parts_mut(self.totals.add(column), V::LANES).copy_from_slice(&lanes[..V::LANES]);
+            }
+        }
+    }
+}
+
+impl Footprint for GatheredRows<'_> {
+    fn footprint(&self, check: &Check) {
+        (0..self.rows).for_each(|row| check.reads("a gathered row", self.row(row), self.columns));
+        check.writes("the totals of gathered rows", self.totals, self.columns.next_multiple_of(check.lanes()));
+    }
+}
+
+impl Routine for GatheredRows<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        const TOGETHER: usize = 4;
+        let whole = self.rows - self.rows % TOGETHER;
+        // SAFETY: each row is taken once.
+        unsafe {
+            for first in (0..whole).step_by(TOGETHER) {
+                self.add::<V, TOGETHER>(first);
+            }
+            for row in whole..self.rows {
+                self.add::<V, 1>(row);
             }
         }
     }

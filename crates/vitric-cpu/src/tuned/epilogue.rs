@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use vitric_ir::DType;
 
-use super::finish::{Finish, PerColumn};
+use super::finish::{Finish, PerColumn, Row};
 use super::requantise::Requantise;
 use super::stepper::Stepper;
 use super::steps::{Operand, Plane, Step, steps};
@@ -184,5 +184,17 @@ impl Epilogue {
         let nothing = Sweep::new(frame, Tiles::new(rows.len()), columns.len());
         // SAFETY: the sweep has no segments, so it reads only what it carries.
         unsafe { self.sweep(&nothing, [rows.start, columns.start], results) }
+    }
+
+    /// Stores the `f32` results of one row, across any number of panels.
+    ///
+    /// # Safety
+    /// As for [`Self::finish`]. The columns must start a vector.
+    pub unsafe fn finish_row(&self, frame: &Frame, row: usize, columns: Range<usize>, results: *const f32) {
+        for some in chunks(columns.clone(), BETWEEN_STAGES) {
+            let (results, count) = (results.wrapping_add(some.start - columns.start), some.len());
+            // SAFETY: one row of these columns fits a block, which the results and the finish cover.
+            unsafe { self.around(frame, &[row..row + 1, some], |finish| frame.run(&Row { finish, results, count })) };
+        }
     }
 }

@@ -5,8 +5,8 @@
 //! output = clamp((sums + carry) * scale + bias + residual)        each part is optional
 //! ```
 
-use crate::checked::{Check, Mode};
-use crate::simd::Vector;
+use crate::checked::{Check, Footprint, Mode};
+use crate::simd::{Routine, Vector};
 use crate::vm::View;
 
 /// An `f32` for each column, which is the same in every row.
@@ -182,6 +182,31 @@ impl Finish {
                 #[inline(always)]
                 |vector, to, count| vector.store_first(to, count),
             );
+        }
+    }
+}
+
+/// Finishes so many results of one row. To be safe, they must be there, and the finish must be valid for them.
+pub struct Row {
+    pub finish: Finish,
+    pub results: *const f32,
+    pub count: usize,
+}
+
+impl Footprint for Row {
+    fn footprint(&self, check: &Check) {
+        check.reads("the results of a row", self.results, self.count);
+        self.finish.footprint(check, 1, self.count);
+    }
+}
+
+impl Routine for Row {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        for first in (0..self.count).step_by(V::LANES) {
+            let spot = Spot { corner: [0, first], rows: 1, columns: V::LANES.min(self.count - first) };
+            // SAFETY: the tile is one vector of the row, masked at its end.
+            unsafe { self.finish.apply([[V::load_first(self.results.add(first), spot.columns)]], spot, false) };
         }
     }
 }

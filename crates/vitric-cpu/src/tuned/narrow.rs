@@ -43,6 +43,8 @@ pub enum Purpose {
 pub struct Narrow<'a> {
     pub matrices: &'a Matrices,
     pub panel: *const u8,
+    /// The weights that will be read after these. They are only fetched.
+    pub next: *const u8,
     pub width: usize,
     pub rows: Range<usize>,
     pub purpose: Purpose,
@@ -51,7 +53,7 @@ pub struct Narrow<'a> {
 
 impl Footprint for Narrow<'_> {
     fn footprint(&self, check: &Check) {
-        let &Self { matrices, panel, width, ref rows, purpose, to } = self;
+        let &Self { matrices, panel, width, ref rows, purpose, to, .. } = self;
         let end = if matrices.has_nibbles() { rows.end.next_multiple_of(2) } else { rows.end };
         check.reads("a panel that is streamed", panel, width * matrices.bytes_before(end));
         match purpose {
@@ -171,7 +173,9 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
     #[inline(always)]
     unsafe fn row<const SHIFTED: bool>(&self, row: usize, mut zeros: [V; W], lead: usize) -> [V; W] {
         let start = self.data.wrapping_add(row / S::ROWS * self.of.width * S::BYTES);
-        (0..W * V::LANES * S::BYTES).step_by(ALIGNMENT).for_each(|at| prefetch_near(start.wrapping_add(lead + at)));
+        (0..W * V::LANES * S::BYTES)
+            .step_by(ALIGNMENT)
+            .for_each(|at| prefetch_near(start.wrapping_add(lead).wrapping_add(at)));
         for (vector, zero) in zeros.iter_mut().enumerate() {
             // SAFETY: the panel has this row, and these columns are within its width.
             let weight = unsafe { S::load::<V>(start.add(vector * V::LANES * S::BYTES), row) };
@@ -213,8 +217,9 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
     /// As for [`Narrow`], whose panel must have these columns in the format `S`.
     #[inline(always)]
     unsafe fn multiply<const SHIFTED: bool>(&self, left: *const f32) {
-        let Narrow { matrices, panel, width, to, .. } = *self.of;
-        let panel_bytes = width * matrices.bytes_before(self.of.rows.end);
+        let Narrow { matrices, panel, next, width, to, .. } = *self.of;
+        let (first_weights, first_of_next) = (panel.addr() + width * matrices.bytes_before(0), next.addr());
+        let to_next = first_of_next.wrapping_sub(first_weights);
         let mut sums = [V::splat(0.0); W];
         // SAFETY: the streams and the rest together take each of the routine's rows once, for which the panel has
         // weights and `left` a factor. `to` has a sum for each column.
@@ -223,7 +228,7 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
                 if Self::SCALED
                     && let Form::Scaled(scaling) = matrices.form
                 {
-                    let next = panel.wrapping_add(panel_bytes + scaling.bytes() * group * width);
+                    let next = panel.wrapping_add(to_next).wrapping_add(scaling.bytes() * group * width);
                     (0..scaling.bytes() * width).step_by(ALIGNMENT).for_each(|at| prefetch(next.wrapping_add(at)));
                 }
                 let ([scales, zeros], mut part) = (self.scales(group), [V::splat(0.0); W]);
@@ -231,7 +236,7 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
                 let length = if rows == self.of.rows { rows.len() / STREAMS / S::ROWS * S::ROWS } else { 0 };
                 let row_bytes = width * S::BYTES / S::ROWS;
                 let ending = length.saturating_sub(STREAM_LEAD / row_bytes);
-                let jump = panel_bytes - length * row_bytes;
+                let beyond = to_next.wrapping_add(STREAM_LEAD).wrapping_sub(length * row_bytes);
                 // The sums have two levels, since one that took every row would drift.
                 let mut done = 0;
                 let first_level = FIRST_LEVEL.max(length / FIRST_LEVEL_SUMS);
@@ -239,7 +244,7 @@ impl<'a, V: Vector, S: Stored, const W: usize> Columns<'a, V, S, W> {
                     let end = length.min(done + first_level);
                     let mut recent = [[V::splat(0.0); W]; STREAMS];
                     for done in done..end {
-                        let lead = if done < ending { STREAM_LEAD } else { STREAM_LEAD + jump };
+                        let lead = if done < ending { STREAM_LEAD } else { beyond };
                         for stream in 0..STREAMS {
                             self.add::<SHIFTED>(left, stream * length + done, zeros, lead, &mut recent[stream]);
                         }

@@ -152,9 +152,10 @@ impl Product {
     }
 
     /// The offset from the first panel of the weights that follow those of one panel and stretch of a task.
-    fn next_weights(&self, isa: Isa, panels: &Range<usize>, panel: usize, stretch: usize) -> usize {
+    fn next_weights(&self, isa: Isa, panels: &Range<usize>, panel: usize, stretch: usize, backwards: bool) -> usize {
         let columns = self.operands.shape[1];
         let (panel, stretch) = match stretch + 1 {
+            _ if backwards => (panel.saturating_sub(1), stretch),
             _ if panel + 1 < panels.end => (panel + 1, stretch),
             next if next < self.stretches.len() => (panels.start, next),
             _ => (if panels.end * isa.panel() < columns { panels.end } else { 0 }, 0),
@@ -210,7 +211,7 @@ impl Product {
                     left: left(stretch, skipped),
                     stretch,
                     panel,
-                    next: first.wrapping_add(self.next_weights(isa, &panels, position, number)),
+                    next: first.wrapping_add(self.next_weights(isa, &panels, position, number, backwards)),
                     upcoming,
                     carry,
                     carried,
@@ -220,6 +221,10 @@ impl Product {
                 unsafe { self.microkernel.multiply(frame, &pass) };
             }
         }
+        let columns = first_column + panels.start * width..first_column + shape[1].min(panels.end * width);
+        let block = [first_row + rows.start..first_row + rows.end, columns];
+        // SAFETY: every pass over the task's block is done.
+        unsafe { self.microkernel.finish(frame, &self.epilogue, block, frame.own(self.carried)) };
     }
 }
 

@@ -9,7 +9,7 @@ use super::lanes::{Arithmetic, Function};
 use super::moves::EACH;
 use super::schedule::schedule;
 use super::{Access, FULL, Instruction, Op, Program, Value, Varies};
-use crate::frame::Binder;
+use crate::frame::{Address, Binder};
 use crate::grid::{COLUMNS, Grid, ROWS, lone_variable};
 
 const UNIFORM: Varies = [false, false];
@@ -45,6 +45,18 @@ impl<'a, 'b> Compiler<'a, 'b> {
         self.compute([root]);
         let result = self.spread(self.values[&root], FULL);
         schedule(self.instructions, Some(result), &mut self.binder.scratch)
+    }
+
+    /// If an expression only gathers contiguous rows of `f32`: their buffer, and a program for the offset of each, which
+    /// takes blocks of one column.
+    pub fn gathered_rows(mut self, root: ExprId) -> Option<(Address, Program)> {
+        self.compute([root]);
+        let last = self.instructions.pop().filter(|_| self.values[&root] == self.instructions.len())?;
+        let Op::Load { access: Access { address, strides: [0, 1], tables: [Some(rows), None, None] }, .. } = last.op
+        else {
+            return None;
+        };
+        (last.dtype == DType::F32).then(|| (address, schedule(self.instructions, Some(rows), &mut self.binder.scratch)))
     }
 
     /// A program that does the kernel's stores, after all of its loads.

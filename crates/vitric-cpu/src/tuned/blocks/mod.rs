@@ -27,7 +27,7 @@ use super::input::{Element, Input};
 use super::scaling::Scaling;
 use super::tile::HEIGHT;
 use super::weights::Weights;
-use crate::frame::{Address, Binder, Frame, Launch, extent};
+use crate::frame::{Address, Binder, Frame, Launch, chunks, extent};
 use crate::grid::Grid;
 use crate::simd::{Isa, MAX_LANES};
 use crate::vm::View;
@@ -75,7 +75,9 @@ impl Blocks {
             is_whole: binder.dtype(product.a.slot) == DType::I8,
             levels: binder.share::<u8>(rows * depth * dot.level_size()),
             summaries: [(); 3].map(|()| binder.share::<f32>(rows * blocks)),
-            sums: binder.scratch.take::<f32>((tasks.largest[0] + HEIGHT) * width),
+            sums: binder
+                .scratch
+                .take::<f32>((tasks.largest[0] + HEIGHT + if rows == 1 { tasks.largest[1] } else { 0 }) * width),
             epilogue: Epilogue::bind(binder, &Grid::of_rows(&space)),
             weights,
             scaling,
@@ -94,8 +96,12 @@ impl Blocks {
     /// # Safety
     /// The left operand must be rounded. The rows and panels must be one of the parts, and no other task's.
     unsafe fn task(&self, frame: &Frame, rows: Range<usize>, panels: Range<usize>) {
-        let width = frame.isa.panel();
-        for first in panels.map(|panel| panel * width) {
+        let (width, all_sums) = (frame.isa.panel(), frame.own::<f32>(self.sums));
+        let own = panels.start * width..self.weights.matrices.columns.min(panels.end * width);
+        // A panel of a single row has so few results that the epilogue waits for all those of the task.
+        let is_single = self.rows == 1;
+        for columns in chunks(own.clone(), width) {
+            let first = columns.start;
             let panel = Panel {
                 left: self.rounded(frame).from(rows.start * self.blocks),
                 rows: rows.len(),
@@ -104,14 +110,19 @@ impl Blocks {
                 bytes: self.weights.matrices.panel_start(frame.isa, 0, width),
                 scaling: self.scaling,
                 dot: self.dot,
-                sums: frame.own(self.sums),
+                sums: all_sums.wrapping_add(if is_single { first - own.start } else { 0 }),
             };
-            let columns = first..self.weights.matrices.columns.min(first + width);
-            // SAFETY: `bind` reserved sums for the tallest part and one more tile, and the part lies in the grid.
+            // SAFETY: `bind` reserved these sums and one more tile, and the part lies in the grid.
             unsafe {
                 frame.run(&panel);
-                self.epilogue.finish(frame, rows.clone(), &columns, View::new(panel.sums, width));
+                if !is_single {
+                    self.epilogue.finish(frame, rows.clone(), &columns, View::new(panel.sums, width));
+                }
             }
+        }
+        if is_single && !rows.is_empty() {
+            // SAFETY: the sums of the part lie side by side.
+            unsafe { self.epilogue.finish_row(frame, 0, own, all_sums) };
         }
     }
 }

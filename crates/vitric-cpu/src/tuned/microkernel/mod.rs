@@ -23,7 +23,7 @@ use super::streams::Upcoming;
 use super::tile::{Left, Operation, Word};
 use crate::frame::{Binder, Frame};
 use crate::simd::Isa;
-use crate::vm::View;
+use crate::vm::{Block, View};
 
 /// How a microkernel wants a product to be cut.
 pub struct Shape {
@@ -70,6 +70,12 @@ pub trait Microkernel: Send {
     /// The pass must lie within the operands, and follow [`Self::pack_left`] of its stretch. Its outputs and its
     /// carried sums must be no other task's.
     unsafe fn multiply(&self, frame: &Frame, pass: &Pass);
+
+    /// Runs the epilogue on a task's whole block, if the passes have left that undone.
+    ///
+    /// # Safety
+    /// This must follow the last pass over the block, whose first panel's sums are `carried` here.
+    unsafe fn finish(&self, _frame: &Frame, _epilogue: &Epilogue, _block: Block, _carried: *const f32) {}
 }
 
 /// The microkernel for so many rows of so many segments. A pool has no matrices.

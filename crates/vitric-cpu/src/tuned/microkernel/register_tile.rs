@@ -54,7 +54,17 @@ impl RegisterTile {
         }
         let to = frame.own(self.widened);
         // SAFETY: there is room for a stretch.
-        unsafe { frame.run(&Narrow { matrices, panel: pass.panel, width, rows, purpose: Purpose::Widen, to }) };
+        unsafe {
+            frame.run(&Narrow {
+                matrices,
+                panel: pass.panel,
+                next: pass.next,
+                width,
+                rows,
+                purpose: Purpose::Widen,
+                to,
+            })
+        };
         (to, width * (matrices.bytes_before(2) - matrices.bytes_before(0)) / 2)
     }
 }
