@@ -62,6 +62,16 @@ pub struct Binder<'a> {
 }
 
 impl Binder<'_> {
+    /// Binds another body that has the same slots.
+    pub fn with_body<T>(&mut self, body: &Body, bind: impl FnOnce(&mut Binder) -> T) -> T {
+        let (scratch, shared) = (std::mem::take(&mut self.scratch), std::mem::take(&mut self.shared));
+        let mut other =
+            Binder { body, empty: self.empty.clone(), scratch, shared, bounds: self.bounds.take(), ..*self };
+        let bound = bind(&mut other);
+        (self.scratch, self.shared, self.bounds) = (other.scratch, other.shared, other.bounds);
+        bound
+    }
+
     pub fn space(&self) -> Vec<usize> {
         self.body.space.iter().map(extent).collect()
     }

@@ -8,6 +8,7 @@ mod host_call;
 mod kernel;
 mod memory;
 mod owners;
+mod pieces;
 mod plan;
 mod planner;
 mod text;

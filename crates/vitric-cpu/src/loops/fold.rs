@@ -181,13 +181,15 @@ impl Routine for Absorb<'_> {
             if let Some(errors) = self.fold.errors {
                 return self.sum_compensated(errors);
             }
+            if let Direction::Running = self.fold.direction {
+                return self.without_vectors();
+            }
+            let is_exact = self.fold.dtype.is_integer();
             with_number!(self.fold.dtype, T => match self.fold.combine {
-                Combine::Sum => self.join::<T>(Number::plus),
-                Combine::Product => self.join::<T>(Number::times),
-                Combine::Max(Nan::Ignore) if self.fold.dtype.is_float() => self.join::<T>(|a, b| a.greater(b, Nan::Ignore)),
-                Combine::Min(Nan::Ignore) if self.fold.dtype.is_float() => self.join::<T>(|a, b| a.lesser(b, Nan::Ignore)),
-                Combine::Max(_) => self.join::<T>(|a, b| a.greater(b, Nan::Propagate)),
-                Combine::Min(_) => self.join::<T>(|a, b| a.lesser(b, Nan::Propagate)),
+                Combine::Sum if self.fold.dtype != DType::F32 => self.join::<T>(Number::plus),
+                Combine::Max(nan) if is_exact || nan == Nan::Propagate => self.join::<T>(|a, b| a.greater(b, Nan::Propagate)),
+                Combine::Min(nan) if is_exact || nan == Nan::Propagate => self.join::<T>(|a, b| a.lesser(b, Nan::Propagate)),
+                _ => self.without_vectors(),
             });
         }
     }
@@ -239,14 +241,13 @@ fn extreme<V: Vector>(values: &[f32], join: impl Fn(V, V) -> V + Copy) -> Option
 /// Joins values in independent lanes, which become vectors.
 #[inline(always)]
 fn along<T: Number>(mut total: T::Wide, values: &[T], join: impl Fn(T::Wide, T::Wide) -> T::Wide) -> T::Wide {
-    let (vectors, rest) = values.as_chunks::<{ 2 * MAX_LANES }>();
+    let (vectors, rest) = values.as_chunks::<MAX_LANES>();
     if let [first, others @ ..] = vectors {
-        let mut lanes = [total; 2 * MAX_LANES];
-        lanes.iter_mut().zip(first).for_each(|(lane, &value)| *lane = value.into());
+        let mut lanes = first.map(T::Wide::from);
         for vector in others {
             lanes.iter_mut().zip(vector).for_each(|(lane, &value)| *lane = join(*lane, value.into()));
         }
-        for half in [16, 8, 4, 2, 1] {
+        for half in [8, 4, 2, 1] {
             (0..half).for_each(|lane| lanes[lane] = join(lanes[lane], lanes[lane + half]));
         }
         total = join(total, lanes[0]);
@@ -312,31 +313,64 @@ impl Absorb<'_> {
     }
 
     /// # Safety
-    /// As for the routine, whose values must be `T`.
+    /// As for the routine, whose values must be `T`. The fold must not be a running one.
     #[inline(always)]
     unsafe fn join<T: Number>(&self, join: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
         let &Self { fold, frame, values, rows, columns, first } = self;
         let totals = frame.own::<T::Wide>(fold.totals).wrapping_add(first);
         for row in 0..rows {
-            // SAFETY: values and results cover the block, and the totals cover the side that they are for.
+            // SAFETY: the values cover the block, and the totals cover the side that they are for.
             unsafe {
                 let values = from_raw_parts(values.row::<T>(row), columns);
-                match fold.direction {
-                    Direction::Along => *totals.add(row) = along(*totals.add(row), values, join),
-                    Direction::Across => {
-                        for (total, &value) in from_raw_parts_mut(totals, columns).iter_mut().zip(values) {
-                            *total = join(*total, value.into());
-                        }
-                    }
-                    Direction::Running => {
-                        let results = from_raw_parts_mut(fold.results(frame, columns).row::<T>(row), columns);
-                        let total = &mut *totals.add(row);
-                        for (result, &value) in results.iter_mut().zip(values) {
-                            *total = join(*total, value.into());
-                            *result = T::narrow(*total);
-                        }
+                if let Direction::Along = fold.direction {
+                    *totals.add(row) = along(*totals.add(row), values, join);
+                } else {
+                    for (total, &value) in from_raw_parts_mut(totals, columns).iter_mut().zip(values) {
+                        *total = join(*total, value.into());
                     }
                 }
+            }
+        }
+    }
+
+    /// Scans gain nothing by wider vectors, and the other folds that come here are rare, so all instruction sets share
+    /// this code.
+    ///
+    /// # Safety
+    /// As for the routine.
+    #[inline(never)]
+    unsafe fn without_vectors(&self) {
+        // SAFETY: the values have the fold's type.
+        unsafe {
+            with_number!(self.fold.dtype, T => match self.fold.combine {
+                Combine::Sum => self.in_turn::<T>(Number::plus),
+                Combine::Product => self.in_turn::<T>(Number::times),
+                Combine::Max(nan) => self.in_turn::<T>(|a, b| a.greater(b, nan)),
+                Combine::Min(nan) => self.in_turn::<T>(|a, b| a.lesser(b, nan)),
+            });
+        }
+    }
+
+    /// # Safety
+    /// As for the routine, whose values must be `T`.
+    #[inline(always)]
+    unsafe fn in_turn<T: Number>(&self, join: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+        let &Self { fold, frame, values, rows, columns, .. } = self;
+        let Direction::Running = fold.direction else {
+            // SAFETY: this function's own contract.
+            return unsafe { self.join::<T>(join) };
+        };
+        for row in 0..rows {
+            // SAFETY: values and results cover the block, and there is a total for each row.
+            unsafe {
+                let results = from_raw_parts_mut(fold.results(frame, columns).row::<T>(row), columns);
+                let place = frame.own::<T::Wide>(fold.totals).add(row);
+                let mut total = *place;
+                for (result, &value) in results.iter_mut().zip(from_raw_parts(values.row::<T>(row), columns)) {
+                    total = join(total, value.into());
+                    *result = T::narrow(total);
+                }
+                *place = total;
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Elementwise kernels, which only load, compute and store.
 //!
 //! ```text
-//! map:         for each block of the space, in parallel:  run the vector program
+//! map:         for each of its pieces, and each block of that, in parallel:  run the vector program
 //! accumulate:  for each strip of the space, in parallel;  for each block of steps, in order:  run it
 //! ```
 
@@ -14,6 +14,10 @@ use crate::simd::MAX_LANES;
 use crate::vm::{BLOCK, Compiler, FULL, Program};
 
 pub struct Map {
+    pieces: Vec<Piece>,
+}
+
+struct Piece {
     tiling: Tiling,
     stores: Program,
 }
@@ -36,6 +40,23 @@ fn widest_columns(binder: &Binder) -> Grid {
 
 impl Map {
     pub fn bind(binder: &mut Binder) -> Self {
+        let pieces = match binder.body.pieces() {
+            Some(pieces) => pieces.iter().map(|piece| binder.with_body(piece, Piece::bind)).collect(),
+            None => vec![Piece::bind(binder)],
+        };
+        Self { pieces }
+    }
+}
+
+impl Launch for Map {
+    unsafe fn launch(&self, frame: &Frame) {
+        // SAFETY: each piece was bound for this frame.
+        self.pieces.iter().for_each(|piece| unsafe { piece.launch(frame) });
+    }
+}
+
+impl Piece {
+    fn bind(binder: &mut Binder) -> Self {
         let grid = widest_columns(binder);
         let stores = Compiler::new(binder, &grid, FULL).stores();
         // A transposition uses whole cache lines on both sides only if its blocks have enough rows.
@@ -44,7 +65,7 @@ impl Map {
     }
 }
 
-impl Launch for Map {
+impl Launch for Piece {
     unsafe fn launch(&self, frame: &Frame) {
         let Tiling { counts, block } = self.tiling;
         let [down, across] = [ROWS, COLUMNS].map(|side| counts[side].div_ceil(block[side]));

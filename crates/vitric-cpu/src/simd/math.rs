@@ -31,6 +31,16 @@ fn exp_moderate<V: Vector>(x: V) -> V {
     (rest + V::splat(1.0)).scale(n)
 }
 
+/// Exact for whole numbers.
+#[inline(always)]
+pub fn exp2<V: Vector>(x: V) -> V {
+    // Beyond this, every result is 0 or infinite.
+    let limit = V::splat(200.0);
+    let x = limit.min(limit.negate().max(x));
+    let whole = x.round();
+    exp_moderate((x - whole) * V::splat(std::f32::consts::LN_2)).scale(whole)
+}
+
 /// `2^x` for a magnitude below 126, or NaN.
 #[inline(always)]
 #[allow(clippy::approx_constant, reason = "the best fit is not quite the series")]

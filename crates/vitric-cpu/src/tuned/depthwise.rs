@@ -32,8 +32,8 @@ use crate::vm::Block;
 /// The outputs in a run: as many as leave registers for the widest window's weights.
 const RUN: usize = 7;
 const MOST_TAPS: usize = 7;
-/// The most pixels of one line that a run reads.
-const SPAN: usize = (RUN - 1) * 2 + MOST_TAPS;
+/// The most pixels of one line that a run reads: with a stride of 2, and 5 taps.
+const SPAN: usize = (RUN - 1) * 2 + 5;
 /// The most channels that are taken together. The lines under a run then stay in the first-level cache.
 const MOST_CHANNELS: usize = 128;
 /// An image of up to so many pixels is shared out by its channels, as the product before it is.
@@ -59,7 +59,7 @@ pub struct Depthwise {
 impl Depthwise {
     pub fn suits(isa: Isa, conv: &Conv, dtype: DType) -> bool {
         let [down, across] = &conv.image.window;
-        let is_usual = matches!((across.taps, across.stride, across.dilation), (3 | 5 | 7, 1 | 2, 1));
+        let is_usual = matches!((across.taps, across.stride, across.dilation), (3 | 5, 1 | 2, 1) | (7, 1, 1));
         // Only the widest vectors load a part of their lanes at no cost.
         let may_be_masked = isa.lanes() == MAX_LANES && dtype.is_float();
         is_usual && down.taps <= MOST_TAPS && (may_be_masked || conv.image.channels.is_multiple_of(isa.lanes()))
@@ -286,8 +286,7 @@ impl Runs<'_> {
                 (3, _) => self.all::<V, 3, 2, BYTES>(),
                 (5, 1) => self.all::<V, 5, 1, BYTES>(),
                 (5, _) => self.all::<V, 5, 2, BYTES>(),
-                (_, 1) => self.all::<V, 7, 1, BYTES>(),
-                _ => self.all::<V, 7, 2, BYTES>(),
+                _ => self.all::<V, 7, 1, BYTES>(),
             }
         }
     }
@@ -342,7 +341,7 @@ unsafe fn add_line<V: Vector, const TAPS: usize, const STRIDE: usize>(
             }
         )+};
     }
-    pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
+    pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
 }
 
 /// Adds the pixel at `POSITION` to each sum whose window holds it.

@@ -176,6 +176,34 @@ impl Routine for Panel<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         let matrices = self.matrices;
+        let (to, width) = (self.to.wrapping_add(self.width * matrices.bytes_before(0)), self.width);
+        // SAFETY: every position that is written is one of the panel's.
+        unsafe {
+            match matrices.dtype {
+                DType::F32 if matrices.column_stride == 1 && matrices.depth.stride().is_some() => self.copy_rows::<V>(),
+                DType::F32 if matrices.depth.is_dense() => self.transpose::<V>(),
+                DType::F16 if matrices.form != Form::Halves => self.floats(f16::to_f32),
+                _ => self.by_elements(),
+            }
+            match matrices.form {
+                Form::Winograd(variant) => variant.transform_weights::<V>(to.cast(), matrices.run() * width),
+                Form::WinogradLine => {
+                    line::transform_weights::<V>(to.cast(), matrices.segments, matrices.run() * width)
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Panel<'_> {
+    /// Packs in the other forms, with code that all instruction sets share.
+    ///
+    /// # Safety
+    /// As for the routine.
+    #[inline(never)]
+    unsafe fn by_elements(&self) {
+        let matrices = self.matrices;
         let [left_zero, right_zero] = matrices.zero_points;
         let to = self.to.wrapping_add(self.width * matrices.bytes_before(0));
         let width = self.width;
@@ -203,24 +231,12 @@ impl Routine for Panel<'_> {
                 (Form::Words(Word::Brain), _) => self.each(|row, column, bits: u16| {
                     *to.cast::<u16>().add((row / 2 * width + column) * 2 + row % 2) = bits;
                 }),
-                (_, DType::F16) => self.floats(f16::to_f32),
                 (_, DType::BF16) => self.floats(bf16::to_f32),
-                _ if matrices.column_stride == 1 && matrices.depth.stride().is_some() => self.copy_rows::<V>(),
-                _ if matrices.depth.is_dense() => self.transpose::<V>(),
                 _ => self.floats(|x: f32| x),
-            }
-            match matrices.form {
-                Form::Winograd(variant) => variant.transform_weights::<V>(to.cast(), matrices.run() * width),
-                Form::WinogradLine => {
-                    line::transform_weights::<V>(to.cast(), matrices.segments, matrices.run() * width)
-                }
-                _ => {}
             }
         }
     }
-}
 
-impl Panel<'_> {
     /// Packs `f32` whose rows are contiguous and evenly spaced.
     ///
     /// # Safety

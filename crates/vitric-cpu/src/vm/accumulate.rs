@@ -83,6 +83,23 @@ impl Accumulation {
             }
         }
     }
+
+    /// All instruction sets share this code, since the places of the elements take most of its time.
+    ///
+    /// # Safety
+    /// As for the routine.
+    #[inline(never)]
+    unsafe fn any(&self) {
+        // SAFETY: the elements have this dtype.
+        unsafe {
+            with_number!(self.dtype, T => match self.combine {
+                Combine::Sum => self.join::<T>(Number::plus),
+                Combine::Product => self.join::<T>(Number::times),
+                Combine::Max(nan) => self.join::<T>(|total, value| total.greater(value, nan)),
+                Combine::Min(nan) => self.join::<T>(|total, value| total.lesser(value, nan)),
+            });
+        }
+    }
 }
 
 impl Footprint for Accumulation {
@@ -119,12 +136,10 @@ impl Routine for Accumulation {
     unsafe fn run<V: Vector>(&self) {
         // SAFETY: the elements have this dtype.
         unsafe {
-            with_number!(self.dtype, T => match self.combine {
-                Combine::Sum => self.join::<T>(Number::plus),
-                Combine::Product => self.join::<T>(Number::times),
-                Combine::Max(nan) => self.join::<T>(|total, value| total.greater(value, nan)),
-                Combine::Min(nan) => self.join::<T>(|total, value| total.lesser(value, nan)),
-            });
+            match (self.dtype, self.combine) {
+                (DType::F32, Combine::Sum) => self.join::<f32>(Number::plus),
+                _ => self.any(),
+            }
         }
     }
 }

@@ -143,6 +143,9 @@ impl<'a, 'b> Compiler<'a, 'b> {
                 let square = self.binary(Binary::Mul, operands[0], operands[0]);
                 if is(power, 2.0) { square } else { self.binary(Binary::Mul, square, operands[0]) }
             }
+            Expr::Binary(Binary::Pow, base, _) if is(base, 2.0) && dtype == DType::F32 => {
+                self.apply(Function::Exp2, &operands[1..], dtype)
+            }
             Expr::Binary(Binary::Mul, a, b) if gates(a, b) || gates(b, a) => {
                 self.apply(Function::Silu, &[operands[usize::from(gates(a, b))]], dtype)
             }

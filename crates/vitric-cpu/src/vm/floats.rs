@@ -35,6 +35,7 @@ impl Routine for Floats<'_> {
                         V::select(V::load(condition).to_float().equals(no), V::load(b), V::load(a)).store(output);
                     },
                 ),
+                Function::Exp2 => vectors!(lanes, |x| math::exp2(x)),
                 Function::Silu => vectors!(lanes, |x| math::silu(x)),
                 Function::FloorDiv => unreachable!("indices are integers"),
             }

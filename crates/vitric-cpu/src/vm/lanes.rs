@@ -19,6 +19,8 @@ pub enum Function {
     Select,
     /// `x * sigmoid(x)`, for `F32`.
     Silu,
+    /// 2 to the power of an `F32`.
+    Exp2,
     /// Integer division by a positive number, rounded down.
     FloorDiv,
 }

@@ -172,7 +172,7 @@ macro_rules! integers {
                         Function::Compare(relation) => self.compare(relation),
                         Function::Select => lanes.select::<T>(),
                         Function::FloorDiv if BITS == 64 => floor_divide(lanes),
-                        Function::Unary(_) | Function::Binary(Binary::Pow) | Function::Silu | Function::FloorDiv => {
+                        Function::Unary(_) | Function::Binary(Binary::Pow) | Function::Silu | Function::Exp2 | Function::FloorDiv => {
                             unreachable!("{function:?} takes no such integers")
                         }
                     }

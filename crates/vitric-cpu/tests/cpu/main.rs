@@ -7,6 +7,7 @@ mod fourier;
 mod generated;
 mod layout;
 mod math;
+mod pieces;
 mod products;
 mod reductions;
 mod resources;

@@ -96,3 +96,16 @@ fn remainders_are_exact_and_powers_rounded_once() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn powers_of_two_are_exact_at_whole_numbers() -> Result<()> {
+    let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
+    for (step, tolerance) in [(1.0, 0.0), (0.37, 2e-7)] {
+        let argument = |at: usize| special.get(at).copied().unwrap_or((at as f64 - 170.0) * step).into();
+        let mut case = Case::new(0);
+        let (two, x) = (case.scalar(DType::F32, 2), case.given(Tensor::from_fn(DType::F32, vec![340], argument)));
+        let y = case.map(vitric_ir::Binary::Pow, &[two, x])?;
+        case.check(&[y], tolerance)?;
+    }
+    Ok(())
+}

@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, PI, SQRT_2, TAU};
 
 use vitric_build::Tensor;
 use vitric_build::formulas::transcendental::with_sign;
+use vitric_ir::DType;
 
 use super::activation::on;
 
@@ -14,7 +15,7 @@ rules! { cx;
     "erf{,_} special_erf"(x: Tensor) => x.float().erf();
     "erfc{,_} special_erfc"(x: Tensor) => erfc(x.float());
     "special_erfcx"(x: Tensor) => on(x, |x| ((1.0 - x.erf()) * x.square().exp()).unless(x.gt(TAIL), scaled_tail(x)));
-    "erfinv{,_} special_erfinv"(x: Tensor) => on(x, |x| with_sign(inverse_erfc(1.0 - x.abs(), x.abs()), x));
+    "erfinv{,_} special_erfinv"(x: Tensor) => on(x, inverse_erf);
     "special_ndtr"(x: Tensor) => erfc(x.float() * -FRAC_1_SQRT_2) * 0.5;
     "special_ndtri"(x: Tensor) => on(x, |x| {
         let rest = x.min(1.0 - x) * 2;
@@ -44,6 +45,40 @@ fn scaled_tail(x: Tensor) -> Tensor {
 
 fn erfc(x: Tensor) -> Tensor {
     (1.0 - x.erf()).unless(x.gt(TAIL), scaled_tail(x) * (-x.square()).exp())
+}
+
+/// In `f32`, by the two polynomials of Giles, "Approximating the erfinv function" (2011).
+fn inverse_erf(x: Tensor) -> Tensor {
+    const CENTRE: [f64; 9] = [
+        2.810_226_36e-8,
+        3.432_739_39e-7,
+        -3.523_387_7e-6,
+        -4.391_506_54e-6,
+        2.185_808_7e-4,
+        -1.253_725_03e-3,
+        -4.177_681_64e-3,
+        0.246_640_727,
+        1.501_409_41,
+    ];
+    const TAILS: [f64; 9] = [
+        -2.002_142_57e-4,
+        1.009_505_58e-4,
+        1.349_343_22e-3,
+        -3.673_428_44e-3,
+        5.739_507_73e-3,
+        -7.622_461_3e-3,
+        9.438_870_47e-3,
+        1.001_674_06,
+        2.832_976_82,
+    ];
+    if x.dtype() != DType::F32 {
+        return with_sign(inverse_erfc(1.0 - x.abs(), x.abs()), x);
+    }
+    let distance = -((1.0 - x) * (x + 1)).log();
+    let [centre, tails] = [(CENTRE, distance - 2.5), (TAILS, distance.sqrt() - 3)].map(|(coefficients, at)| {
+        coefficients[1..].iter().fold(x.cx.scalar(DType::F32, coefficients[0]), |sum, &next| sum * at + next)
+    });
+    tails.unless(distance.lt(5), centre).unless(x.abs().eq(1), f64::INFINITY) * x
 }
 
 /// The `x >= 0` with `erfc(x) = rest` and `erf(x) = value`: Winitzki's estimate, and then Halley's method.

@@ -5,7 +5,7 @@
 //! a workgroup takes a band of a few rows, and some columns
 //!     each invocation rounds some blocks of the band into shared memory, with their scales and sums;  barrier
 //!     for each few columns, a team:
-//!         each member:  for its blocks, a few in flight:  for each row and column:
+//!         each member:  for its blocks:  for each row and column:
 //!             sum += (dot(levels, weights) - zero * sum of the levels) * scale of the block * scale of the group
 //!         all-reduce; the first members carry out the epilogue
 //! ```
@@ -33,8 +33,6 @@ const BLOCK_CHUNKS: usize = LEVEL_CHUNKS + 1;
 /// The most rows in a band, and the columns of all results that a team then takes.
 const TALLEST: usize = 8;
 const WIDEST: usize = 4;
-/// The most words of weights that an invocation waits for at once.
-const WORDS_IN_FLIGHT: usize = 32;
 /// The fewest members of a team: their loads of weights make a whole cache line.
 const SMALLEST_TEAM: usize = 8;
 
@@ -168,10 +166,6 @@ fn shader(source: Source, problem: &Problem, height: usize) -> Result<Shader> {
     // Within a subgroup, the members need no barrier to add their sums.
     let largest = source.hardware.subgroup.unwrap_or(threads).min(threads);
     let size = (busy * width).div_ceil(results).max(SMALLEST_TEAM).min(blocks).next_power_of_two().min(largest);
-    // A single row is bound by the wait for its weights.
-    let words = if height == 1 && !source.hardware.software { source.frugality.of(WORDS_IN_FLIGHT) } else { 0 };
-    let words_of_a_block = width * problem.results * if problem.dtypes[1] == DType::I8 { BLOCK / 4 } else { BLOCK / 8 };
-    let together = (words / words_of_a_block).min(blocks.div_ceil(size)).max(1);
     let grid = [Dim::ONE, problem.columns.div_ceil(threads / size * width), bands];
     let method = format!("integer blocks, {height}x{width} for teams of {size}");
     source.shader(Launch { threads, groups: grid.iter().product(), matrices: false, method }, |cx| {
@@ -183,22 +177,15 @@ fn shader(source: Source, problem: &Problem, height: usize) -> Result<Shader> {
             let fetch = |(right, (column, _)): (&Matrix, &(Dim, Val))| right.fetch(cx, column, block, BLOCK);
             iproduct!(&rights, &columns).map(fetch).collect_vec()
         };
-        let blocks_in = |turn: &Dim| {
-            let block = |at: usize| cx.clamp(&((turn * together + at) * size + &team.member), &blocks.into());
-            (0..together).map(block).map(|(block, is_there)| (pieces(&block), block, is_there)).collect_vec()
-        };
-        // The first weights are on their way while the rows are rounded.
-        blocks_in(&Dim::ZERO);
         let band = round_rows(cx, problem, &first[0], height);
         let sums = (0..rights.len() * width * height).map(|_| Var::new(Ty::F32.zero())).collect_vec();
-        vector::take_turns(cx, &blocks.div_ceil(size * together).into(), height == 1, |turn| {
-            for (pieces, block, is_there) in blocks_in(&turn) {
-                let weights = pieces.iter().map(|piece| Weights::new(cx, problem, piece)).collect_vec();
-                for row in 0..height {
-                    let rounded = band.read(row, &block);
-                    for (weights, sum) in weights.iter().zip(sums[row..].iter().step_by(height)) {
-                        sum.set(sum.get() + is_there.select(weights.times(cx, &rounded), 0));
-                    }
+        cx.for_range(&Dim::ZERO, &blocks.div_ceil(size).into(), 1, |turn| {
+            let (block, is_there) = cx.clamp(&(turn * size + &team.member), &blocks.into());
+            let weights = pieces(&block).iter().map(|piece| Weights::new(cx, problem, piece)).collect_vec();
+            for row in 0..height {
+                let rounded = band.read(row, &block);
+                for (weights, sum) in weights.iter().zip(sums[row..].iter().step_by(height)) {
+                    sum.set(sum.get() + is_there.select(weights.times(cx, &rounded), 0));
                 }
             }
         });

@@ -138,15 +138,6 @@ pub fn width_for_one_wave(source: Source, problem: &Problem, rows: usize) -> usi
     wanted.min(most).max(1)
 }
 
-/// Takes so many `turns`. If the first is `peeled` off the loop, it can use the loads that were issued before it.
-pub fn take_turns(cx: &Context, turns: &Dim, peeled: bool, turn: impl Fn(Dim)) {
-    let peeled = peeled && !cx.hardware.software && turns.size().is_some_and(|turns| turns > 1);
-    if peeled {
-        turn(Dim::ZERO);
-    }
-    cx.for_range(&usize::from(peeled).into(), turns, 1, turn);
-}
-
 /// The members of a team, for so many `items` of so many `pieces`.
 fn team_size(source: Source, items: &Dim, pieces: usize) -> usize {
     let to_fill = (source.hardware.processors * BUSY).div_ceil(typical(items)).max(8);
@@ -191,7 +182,7 @@ pub fn shader(source: Source, problem: &Problem, bands: usize, rows: usize) -> R
     let threads = source.threads(THREADS);
     // The inputs of every piece in flight are in registers too.
     let in_flight =
-        (if lanes > WIDEST && rows * problem.results > 1 { IN_FLIGHT / 2 } else { IN_FLIGHT } / width).max(1);
+        (if lanes > WIDEST { IN_FLIGHT / 2 } else { IN_FLIGHT } / width).max(1);
     let together =
         typical(&pieces).div_ceil(size).min(if source.hardware.software { 1 } else { source.frugality.of(in_flight) });
     let launch = Launch { method: format!("teams of {size}"), ..Launch::covering(&items, threads / size, threads) };
@@ -231,7 +222,7 @@ pub fn shader(source: Source, problem: &Problem, bands: usize, rows: usize) -> R
         // A deep product moves its sums to compensated totals after each turn.
         let deep_sums = sums.iter().filter(|_| problem.may_be_deep(1));
         let totals = deep_sums.map(|sum| (sum, Total::new(Combine::Sum, zero, true))).collect_vec();
-        take_turns(cx, &pieces.div_ceil(size * together), width > 1, |turn| {
+        cx.for_range(&Dim::ZERO, &pieces.div_ceil(size * together), 1, |turn| {
             let weights = weights(&turn);
             for row in 0..rows {
                 let inputs = numbers(&turn).iter().map(|number| inputs(row, number)).collect_vec();

@@ -1,16 +1,27 @@
 //! Loads and stores: copies between a register and any pattern of elements in a buffer.
 
+mod line;
+mod squares;
+mod tables;
+
+use line::{element, line};
+
 use super::View;
 use crate::checked::{Check, Footprint, Mode};
 use crate::frame::Frame;
 use crate::grid::{COLUMNS, ROWS};
-use crate::simd::{MAX_LANES, Routine, Vector, prefetch, transposed};
+use crate::memory::ALIGNMENT;
+use crate::simd::{Routine, Vector, prefetch};
 
 /// The position in [`Place::tables`] of the offsets for each element.
 pub const EACH: usize = 2;
 /// The processor cannot foresee the rows that a table picks, so the start of each is asked for so many rows early.
 const ROWS_AHEAD: usize = 16;
 const BYTES_AHEAD: usize = 256;
+/// A shorter run of columns is not worth a copy of its own.
+const SHORT_RUN: usize = 8;
+/// With fewer columns left, a few short runs cost little.
+const MANY_COLUMNS: usize = 32;
 
 /// An [`super::Access`] on one block. Strides and tables count elements.
 #[derive(Clone, Copy)]
@@ -100,44 +111,6 @@ impl<const STORE: bool> Routine for Sized<'_, STORE> {
     }
 }
 
-/// # Safety
-/// Both pointers must lead to an element, and no other task may touch the one that is written.
-#[inline(always)]
-unsafe fn element<T: Copy, const STORE: bool>(memory: *mut T, register: *mut T) {
-    // SAFETY: each pointer leads to an element, and the one that is written is not shared.
-    unsafe { if STORE { *memory = *register } else { *register = *memory } }
-}
-
-/// Copies elements that are `step` apart in memory, and contiguous in the register.
-///
-/// # Safety
-/// Both sides must have `count` elements, and must not overlap.
-#[inline(always)]
-unsafe fn line<V: Vector, T: Copy, const STORE: bool>(memory: *mut T, step: isize, register: *mut T, count: usize) {
-    let (from, to) = if STORE { (register, memory) } else { (memory, register) };
-    // SAFETY: every arm touches the `count` elements of the register and those `step` apart in memory, and no more: the
-    // last vector is masked.
-    unsafe {
-        match step {
-            // Rows are often a few vectors, for which a call to the library costs more than the copy.
-            1 if size_of::<T>() == 4 => {
-                let from = from.cast::<f32>();
-                let to = to.cast::<f32>();
-                let whole = count - count % V::LANES;
-                for at in (0..whole).step_by(V::LANES) {
-                    V::load_first(from.add(at), V::LANES).store(to.add(at));
-                }
-                if whole < count {
-                    V::load_first(from.add(whole), count - whole).store_first(to.add(whole), count - whole);
-                }
-            }
-            1 => to.copy_from_nonoverlapping(from, count),
-            0 if !STORE => std::slice::from_raw_parts_mut(register, count).fill(*memory),
-            _ => (0..count).for_each(|at| element::<T, STORE>(memory.offset(at as isize * step), register.add(at))),
-        }
-    }
-}
-
 impl Transfer {
     /// # Safety
     /// As for [`Transfer`], with elements of `size` bytes.
@@ -190,8 +163,12 @@ impl Transfer {
         unsafe {
             let step = |side: usize| place.offset(side, 1) - place.offset(side, 0);
             let is_square = rows.min(columns) >= V::LANES;
-            if size_of::<T>() == 4 && is_square && step(ROWS) == 1 && step(COLUMNS).abs() > 1 {
-                return self.transpose::<V, STORE>();
+            if size_of::<T>() == 4 && is_square && step(COLUMNS).abs() > 1 {
+                let upright =
+                    if place.strides[ROWS] < 0 && place.tables[ROWS].is_none() { self.flipped() } else { *self };
+                if upright.place.offset(ROWS, 1) - upright.place.offset(ROWS, 0) == 1 {
+                    return upright.transpose::<V, STORE>();
+                }
             }
         }
         let mut column = 0;
@@ -202,16 +179,16 @@ impl Transfer {
                 let (step, count) = self.run_from(column, columns);
                 let start = place.start.cast::<T>().wrapping_offset(place.offset(COLUMNS, column));
                 let register = register.from::<T>(0, column);
-                if count < 8 && count < columns - column && self.is_irregular(column + count, columns) {
+                if count < SHORT_RUN && count < columns - column && self.is_irregular(column + count, columns) {
                     return self.by_table::<T, STORE>(column, columns);
                 }
-                if count >= 8 || count >= rows {
+                if count >= SHORT_RUN || count >= rows {
                     let mut asked = if !STORE && place.tables[ROWS].is_some() { 0 } else { rows };
                     for row in 0..rows {
                         while asked < rows.min(row + ROWS_AHEAD) {
                             let ahead = start.wrapping_offset(place.offset(ROWS, asked)).cast::<u8>();
                             let bytes = (count * size_of::<T>()).min(BYTES_AHEAD);
-                            (0..bytes).step_by(64).for_each(|byte| prefetch(ahead.wrapping_add(byte)));
+                            (0..bytes).step_by(ALIGNMENT).for_each(|byte| prefetch(ahead.wrapping_add(byte)));
                             asked += 1;
                         }
                         line::<V, T, STORE>(
@@ -234,44 +211,6 @@ impl Transfer {
         }
     }
 
-    /// Copies elements of 4 bytes whose rows are mostly neighbours in memory, in squares that are turned in registers.
-    /// The last square on each side overlaps the one before it.
-    ///
-    /// # Safety
-    /// As for [`Self::copy`], without a table for each element, and with at least a vector's lanes on each side.
-    #[inline(always)]
-    unsafe fn transpose<V: Vector, const STORE: bool>(&self) {
-        let Self { place, register, shape: [rows, columns] } = *self;
-        let firsts = |count: usize| (0..count).step_by(V::LANES).map(move |first| first.min(count - V::LANES));
-        for column in firsts(columns) {
-            for row in firsts(rows) {
-                // SAFETY: the square lies in the transfer, and is moved as vectors only where its rows are neighbours.
-                unsafe {
-                    let in_memory = |down: usize, across: usize| {
-                        let offset = place.offset(ROWS, row + down) + place.offset(COLUMNS, column + across);
-                        place.start.cast::<f32>().wrapping_offset(offset)
-                    };
-                    let in_register = |down: usize| register.row::<f32>(row + down).add(column);
-                    let corner = place.offset(ROWS, row);
-                    if (1..V::LANES).any(|down| place.offset(ROWS, row + down) != corner + down as isize) {
-                        for at in 0..V::LANES * V::LANES {
-                            let (down, across) = (at % V::LANES, at / V::LANES);
-                            element::<u32, STORE>(in_memory(down, across).cast(), in_register(down).add(across).cast());
-                        }
-                        continue;
-                    }
-                    let mut square = [V::splat(0.0); MAX_LANES];
-                    for (line, vector) in square.iter_mut().enumerate().take(V::LANES) {
-                        *vector = V::load(if STORE { in_register(line) } else { in_memory(0, line) });
-                    }
-                    for (line, vector) in transposed(square).into_iter().enumerate().take(V::LANES) {
-                        vector.store(if STORE { in_memory(0, line) } else { in_register(line) });
-                    }
-                }
-            }
-        }
-    }
-
     /// Whether the run from `first` on is short too, so that looking for runs will not pay.
     ///
     /// # Safety
@@ -279,29 +218,7 @@ impl Transfer {
     #[inline(always)]
     unsafe fn is_irregular(&self, first: usize, end: usize) -> bool {
         // SAFETY: the columns are among those given.
-        end - first >= 32 && unsafe { self.run_from(first, first + 8).1 < 8 }
-    }
-
-    /// Copies the columns from `first` to `end`, each from its entry in their table.
-    ///
-    /// # Safety
-    /// As for [`Self::run_from`], with elements of `T`.
-    #[inline(never)]
-    unsafe fn by_table<T: Copy, const STORE: bool>(&self, first: usize, end: usize) {
-        let Self { place, register, shape: [rows, _] } = *self;
-        let table = place.tables[COLUMNS].expect("columns without a table are one run");
-        // SAFETY: the table has an entry for each column, and the place and the register have the shape of the transfer.
-        unsafe {
-            let offsets = std::slice::from_raw_parts(table.row::<i64>(0), end);
-            for row in 0..rows {
-                let (start, register) =
-                    (place.start.cast::<T>().wrapping_offset(place.offset(ROWS, row)), register.row::<T>(row));
-                for (column, &offset) in offsets.iter().enumerate().skip(first) {
-                    let memory = start.wrapping_offset(column as isize * place.strides[COLUMNS] + offset as isize);
-                    element::<T, STORE>(memory, register.add(column));
-                }
-            }
-        }
+        end - first >= MANY_COLUMNS && unsafe { self.run_from(first, first + SHORT_RUN).1 < SHORT_RUN }
     }
 
     /// The distance between the columns from `first` on, and for how many it stays the same.
@@ -317,36 +234,5 @@ impl Transfer {
         let step = |to: usize| unsafe { self.place.offset(COLUMNS, to) - self.place.offset(COLUMNS, to - 1) };
         let stride = step(first + 1);
         (stride, (first + 2..end).find(|&column| step(column) != stride).unwrap_or(end) - first)
-    }
-
-    /// # Safety
-    /// As for [`Self::copy`].
-    #[inline(never)]
-    unsafe fn one_by_one<T: Copy, const STORE: bool>(&self, guard: View) {
-        let Self { place, register, shape: [rows, columns] } = *self;
-        for row in 0..rows {
-            // SAFETY: the tables and the guard have the shape of the transfer. Only elements whose guard is true are
-            // touched, and those lie in their buffer.
-            unsafe {
-                let start = place.start.cast::<T>().wrapping_offset(place.offset(ROWS, row));
-                if let ([_, None, Some(table)], true) = (place.tables, guard.start.is_null()) {
-                    let offsets = table.row::<i64>(row);
-                    let register = register.row::<T>(row);
-                    let step = place.strides[COLUMNS];
-                    for column in 0..columns {
-                        element::<T, STORE>(
-                            start.wrapping_offset(column as isize * step + *offsets.add(column) as isize),
-                            register.add(column),
-                        );
-                    }
-                    continue;
-                }
-                for column in (0..columns).filter(|&at| guard.start.is_null() || *guard.row::<i32>(row).add(at) != 0) {
-                    let listed = place.tables[EACH].map_or(0, |table| *table.row::<i64>(row).add(column));
-                    let memory = start.wrapping_offset(place.offset(COLUMNS, column) + listed as isize);
-                    element::<T, STORE>(memory, register.row::<T>(row).add(column));
-                }
-            }
-        }
     }
 }
