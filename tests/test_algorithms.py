@@ -61,11 +61,19 @@ CASES = {
     "wide_bags": (bags, lambda: (torch.randn(9, 5001), index(7, 9), torch.tensor([0, 1, 5]))),
     "empty_bags": (bags, lambda: (torch.randn(9, 5), index(0, 9), torch.tensor([0, 0]))),
     "segment_reduce": (
-        lambda x, n: tuple(torch.segment_reduce(x, how, lengths=n, axis=1, initial=1) for how in ("sum", "min", "mean")),
+        lambda x, n: tuple(
+            torch.segment_reduce(x, how, lengths=n, axis=1, initial=1) for how in ("sum", "min", "mean")
+        ),
         lambda: (torch.randn(2, 300, 5, 4), torch.tensor([[0, 299, 1], [100, 100, 100]])),
     ),
     "bincount": (lambda i: torch.bincount(i, minlength=70), lambda: (index(9000, 64),)),
     "fold": (lambda x: functional.fold(x, (9, 11), 3, padding=1), lambda: (torch.randn(2, 18, 99),)),
+    "channels": (lambda x: (x.softmax(1), x.log_softmax(0), x.argmax(1)), lambda: (torch.randn(2, 21, 19, 30),)),
+    "erfinv": (torch.erfinv, lambda: (torch.cat([torch.linspace(-1, 1, 999), 1 - 0.5 ** torch.arange(25.0)]),)),
+    "complex": (
+        lambda a, b: (a * b, torch.cat([a, -b])),
+        lambda: torch.randn(2, 99, 99, dtype=torch.complex64).unbind(),
+    ),
     "topk": (lambda x: tuple(x.topk(7)), lambda: (torch.randn(3, 9000),)),
     "median": (lambda x: x.median(1).values + x.kthvalue(5, 1).values, lambda: (torch.randn(3, 2001),)),
     "quantile": (lambda x: torch.quantile(x, torch.tensor([0.1, 0.75]), 1), lambda: (torch.randn(3, 50),)),

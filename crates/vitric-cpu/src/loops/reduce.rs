@@ -19,6 +19,7 @@ use crate::simd::MAX_LANES;
 use crate::vm::{BLOCK, Compiler, FULL, Program, Varies, View};
 
 pub const EACH_ROW: Varies = [true, false];
+const EACH_COLUMN: Varies = [false, true];
 
 pub struct Reduce {
     /// The side that the space is on.
@@ -33,7 +34,7 @@ pub struct Reduce {
 
 /// The program that stores the results of a reduction, which lie in one row.
 pub fn store_results(binder: &mut Binder) -> Program {
-    Compiler::new(binder, &Grid::split(&binder.space(), 0), [false, true]).stores()
+    Compiler::new(binder, &Grid::split(&binder.space(), 0), EACH_COLUMN).stores()
 }
 
 /// A reduction of a few terms at many points as a map, if that is faster. Each term then has indices of its own, which
@@ -104,6 +105,9 @@ impl Launch for Reduce {
 }
 
 pub struct Rows {
+    /// The side of the grid that counts the rows. It is the columns where neighbouring rows are neighbours in memory,
+    /// as in a softmax over channels.
+    side: usize,
     tiling: Tiling,
     folds: Vec<Fold>,
     /// Where the views of the results are.
@@ -113,12 +117,22 @@ pub struct Rows {
 
 impl Rows {
     pub fn bind(binder: &mut Binder, reductions: &[Reduction]) -> Self {
-        let grid = Grid::of_rows(&binder.space());
+        /// So many rows side by side are still in the cache for their next pass.
+        const ABREAST: usize = 256;
+        let space = binder.space();
+        let last = space.len() - 1;
+        let runs_along = |axis: usize| binder.body.indices().any(|index| index.stride(axis) == Some(Dim::ONE));
+        let lie_abreast = last > 0 && space[last - 1] >= MAX_LANES && runs_along(last - 1) && !runs_along(last);
+        let (side, grid, widest, direction, results) = match lie_abreast {
+            true => (COLUMNS, Grid::new(&space, last..last + 1, 0..last), ABREAST, Direction::Across, EACH_COLUMN),
+            false => (ROWS, Grid::of_rows(&space), BLOCK, Direction::Along, EACH_ROW),
+        };
         Self {
-            tiling: Tiling::new(&grid, BLOCK),
-            folds: reductions.iter().map(|each| Fold::bind(binder, &grid, each, Direction::Along, EACH_ROW)).collect(),
+            side,
+            tiling: Tiling::new(&grid, widest),
+            folds: reductions.iter().map(|each| Fold::bind(binder, &grid, each, direction, results)).collect(),
             results: binder.scratch.take::<View>(reductions.len()),
-            stores: Compiler::new(binder, &grid, EACH_ROW).stores(),
+            stores: Compiler::new(binder, &grid, results).stores(),
         }
     }
 }
@@ -127,17 +141,18 @@ impl Launch for Rows {
     unsafe fn launch(&self, frame: &Frame) {
         // SAFETY: each strip has its own rows, and a reduction uses only the results before it.
         unsafe {
-            self.tiling.strips(frame, ROWS, &|frame, rows| {
+            self.tiling.strips(frame, self.side, &|frame, rows| {
                 let results = frame.own::<View>(self.results);
                 for (done, fold) in self.folds.iter().enumerate() {
                     fold.start(frame, rows.len());
-                    for block in self.tiling.blocks(ROWS, &rows) {
+                    for block in self.tiling.blocks(self.side, &rows) {
                         fold.absorb(frame, &block, frame.slice(results, done));
                     }
                     fold.finish(frame, rows.len());
-                    frame.slice_mut(results, self.folds.len())[done] = fold.results(frame, 1);
+                    frame.slice_mut(results, self.folds.len())[done] =
+                        fold.results(frame, usize::from(self.side == ROWS));
                 }
-                for block in self.tiling.blocks(ROWS, &rows) {
+                for block in self.tiling.blocks(self.side, &rows) {
                     self.stores.run(frame, &block, frame.slice(results, self.folds.len()));
                 }
             });

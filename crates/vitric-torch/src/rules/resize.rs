@@ -65,7 +65,9 @@ fn resize<'a>(cx: &'a Context, x: Tensor<'a>, sizes: Sizes, corners: bool, scale
     let growth =
         axes.iter().map(Axis::fraction).fold(Dim::ZERO, |most, [input, output]| most.greater(&(output - input)));
     // Whole lines are combined far faster than the neighbours within one, so a picture that shrinks loses lines first.
-    if named("_aa") && axes[0].output.typical() < axes[0].input.typical() {
+    let shrinks = |axis: &Axis| axis.output.typical() < axis.input.typical();
+    let lines_first = if shrinks(&axes[0]) { named("_aa") } else { axes.iter().any(shrinks) };
+    if lines_first {
         axes.reverse();
     }
     Ok(axes.into_iter().fold(x, |x, axis| {

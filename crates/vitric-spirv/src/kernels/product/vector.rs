@@ -181,8 +181,7 @@ pub fn shader(source: Source, problem: &Problem, bands: usize, rows: usize) -> R
     let size = team_size(source, &items, typical(&pieces));
     let threads = source.threads(THREADS);
     // The inputs of every piece in flight are in registers too.
-    let in_flight =
-        (if lanes > WIDEST { IN_FLIGHT / 2 } else { IN_FLIGHT } / width).max(1);
+    let in_flight = (if lanes > WIDEST { IN_FLIGHT / 2 } else { IN_FLIGHT } / width).max(1);
     let together =
         typical(&pieces).div_ceil(size).min(if source.hardware.software { 1 } else { source.frugality.of(in_flight) });
     let launch = Launch { method: format!("teams of {size}"), ..Launch::covering(&items, threads / size, threads) };
