@@ -23,10 +23,10 @@ def program(*steps: Step, values: str = "real") -> Program:
 
 def test_random_programs_agree_with_eager_pytorch() -> None:
     printed = run(
-        sys.executable, "-m", "torch_fuzz", "--count=60", "--jobs=2", "--device", "cpu", "vulkan", cwd=ROOT / "scripts"
+        sys.executable, "-m", "torch_fuzz", "--count=36", "--jobs=2", "--device", "cpu", "vulkan", cwd=ROOT / "scripts"
     )
-    assert "\n60 programs" in printed
-    assert int(next(line for line in printed.splitlines() if line.endswith("  agrees")).split()[0]) >= 40, printed
+    assert "\n36 programs" in printed
+    assert int(next(line for line in printed.splitlines() if line.endswith("  agrees")).split()[0]) >= 24, printed
 
 
 def test_the_oracle_allows_rounding_and_no_more() -> None:

@@ -72,7 +72,8 @@ class Function:
 
     def call_on_device(self, /, *args: Any, **kwargs: Any) -> Any:
         """As a call, but each tensor in the result is a `DeviceTensor`. Later calls leave those as they are."""
-        return self._build(self._updating(self._bind(args, kwargs), self._function.call_on_device))
+        results = self._updating(self._bind(args, kwargs), self._function.call_on_device)
+        return self._build(results)
 
     def upload(self, tensor: Any) -> _native.DeviceTensor:
         """A copy of a NumPy array or a PyTorch tensor that stays on the device, for any function there to take."""

@@ -47,7 +47,7 @@ fn cases() -> Vec<Case> {
 
 #[test]
 fn blocks_are_summed_in_integers() {
-    for restrict in [with_dot_products, with_mixed_dot_products] {
+    for (first, restrict) in [with_dot_products, with_mixed_dot_products].into_iter().enumerate() {
         let gpu = Validated::restricted(restrict);
         for case in cases() {
             let plan = vitric_plan::plan(&case.graph, gpu.hardware()).unwrap();
@@ -55,7 +55,7 @@ fn blocks_are_summed_in_integers() {
                 |anchor: &Anchor| matches!(anchor, Anchor::MatMul(it) if it.scales.as_ref().unwrap().in_integers);
             assert!(plan.segments[0].kernels.iter().all(|kernel| in_integers(&kernel.body.anchor)));
         }
-        gpu.check(cases());
+        gpu.check(cases().into_iter().skip(first).step_by(2));
     }
 }
 

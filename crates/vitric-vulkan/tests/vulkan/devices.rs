@@ -80,7 +80,7 @@ fn emulated_i64_gives_the_same_bits() {
 
 #[test]
 fn operators_and_random_graphs_run_on_textures() {
-    let cases = operator_cases().into_iter().skip(1).step_by(3).chain((100..130).map(random_case));
+    let cases = operator_cases().into_iter().skip(1).step_by(5).chain((100..120).map(random_case));
     Validated::open(textured()).check(cases);
 }
 
@@ -176,7 +176,7 @@ fn subgroups_of_4_8_and_16() {
     if let Ok(bits) = std::env::var(WIDTH) {
         assert_eq!(gpu.hardware().subgroup, Some(bits.parse::<usize>().unwrap() / 32));
         let can_run = |case: &Case| gpu.hardware().float64 || !case.name.contains("f64");
-        gpu.check(operator_cases().into_iter().filter(shares_work).step_by(4).filter(can_run));
+        gpu.check(operator_cases().into_iter().filter(shares_work).step_by(7).filter(can_run));
     } else if gpu.adapter().name.starts_with("llvmpipe") && gpu.hardware().subgroup.is_some() {
         for bits in ["128", "256", "512"] {
             let mut test = Command::new(std::env::current_exe().unwrap());

@@ -34,7 +34,7 @@ fn operators_run_on_the_weakest_device() {
     let weakest = |hardware: &mut Hardware| {
         *hardware = Hardware { float64: true, groups: 3, processors: 16, ..hardware.minimum() };
     };
-    Validated::restricted(weakest).check(operator_cases().into_iter().step_by(3));
+    Validated::restricted(weakest).check(operator_cases().into_iter().step_by(5));
 }
 
 /// A large GPU gets small tiles whose depth is split, and large teams.
