@@ -47,7 +47,7 @@ fn erfc(x: Tensor) -> Tensor {
     (1.0 - x.erf()).unless(x.gt(TAIL), scaled_tail(x) * (-x.square()).exp())
 }
 
-/// In `f32`, by the two polynomials of Giles, "Approximating the erfinv function" (2011).
+/// In `f32`, by the two polynomials of Giles, "Approximating the erfinv function".
 fn inverse_erf(x: Tensor) -> Tensor {
     const CENTRE: [f64; 9] = [
         2.810_226_36e-8,
