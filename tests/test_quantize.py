@@ -36,6 +36,34 @@ def test_the_report_tells_the_size_and_the_error(net, tmp_path, weights, share, 
     torch.testing.assert_close(vitric.load(tmp_path / "small.vitric", device)(calls[0]), small(calls[0]))
 
 
+class Tied(nn.Module):
+    """A table that is also the output layer, and a norm whose weights make a few channels large."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm, self.inner = nn.Embedding(4096, 128), nn.RMSNorm(128), nn.Linear(128, 128)
+        self.norm.weight.data[::32] = 60
+        self.inner.weight.data[:, ::32] /= 60
+
+    def forward(self, tokens):
+        hidden = self.inner(self.norm(self.table(tokens)))
+        return hidden, nn.functional.linear(self.norm(hidden), self.table.weight)
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_calibration_keeps_large_channels_from_coarsening_their_blocks(dtype, device):
+    net = Tied().to(dtype).requires_grad_(False)
+    *calls, unseen = torch.randint(4096, (5, 2, 16))
+    model = vitric.compile(net, unseen, device=device)
+    plain, smoothed = (
+        model.quantize("int8", activations="dynamic", group=32, calibration=given)[0](unseen) for given in ([], calls)
+    )
+    expected = net.float()(unseen)
+    assert error(smoothed[0], expected[0]) < error(plain[0], expected[0]) / 3
+    assert error(smoothed[1], expected[1]) < error(plain[1], expected[1]) / 3
+
+
 def test_a_layer_can_be_left_out(net):
     model = vitric.compile(net, torch.randn(2, 128), device="cpu")
     _, report = model.quantize("int8")

@@ -18,6 +18,13 @@ pub struct Statistics {
     pub ranges: HashMap<Value, Range>,
 }
 
+/// Sums of squares over their mean. None is 0, since the calibration inputs may just have missed its channel.
+pub fn relative_squares(squares: &[f32]) -> Vec<f32> {
+    const FLOOR: f32 = 0.01;
+    let mean = squares.iter().sum::<f32>() / squares.len() as f32;
+    squares.iter().map(|square| if mean.is_normal() { square / mean + FLOOR } else { 1.0 }).collect()
+}
+
 /// The same graph, with these values of its main region as its outputs.
 fn observing(graph: &Graph, values: &[Value]) -> Graph {
     let mut probe = graph.clone();

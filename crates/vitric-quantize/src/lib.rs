@@ -1,7 +1,8 @@
 //! Post-training quantisation: turns the float weights of a model's graphs into integers.
 //!
-//! `layers` finds the weights, `calibrate` gathers statistics of the activations, `scales` and `ranges` search for the
-//! scales of each, `rewrite` builds the new graphs, and `errors` measures what was lost.
+//! `layers` finds the weights, `calibrate` gathers statistics of the activations, `smoothing` evens out the channels
+//! of both, `scales` and `ranges` search for the scales of each, `rewrite` builds the new graphs, and `errors`
+//! measures what was lost.
 //!
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
@@ -13,6 +14,7 @@ mod points;
 mod ranges;
 mod rewrite;
 mod scales;
+mod smoothing;
 mod strided;
 
 use std::collections::HashMap;
@@ -111,20 +113,25 @@ fn chosen_layers<'g>(graphs: &'g [Graph], skipped: &[String]) -> Result<Vec<Vec<
 
 /// Quantises each weight once, however many layers and functions read it.
 fn quantised_weights(
+    graphs: &[Graph],
     layers: &[Vec<Layer>],
     statistics: &Statistics,
     settings: &Settings,
     runner: &dyn Runner,
 ) -> Result<HashMap<strided::Key, Quantised>> {
-    let mut users = layers.iter().flatten().into_group_map_by(|layer| layer.weights.key());
-    let order = layers.iter().flatten().map(|layer| layer.weights.key()).unique().collect_vec();
+    let users = layers.iter().flatten().into_group_map_by(|layer| layer.weights.key());
+    let formats = users.iter().map(|(key, users)| (key.clone(), Format::of(users, settings))).collect();
+    // Static scales are of the activations as they are.
+    let smoothed = runner.calibrated().filter(|_| settings.activations != Activations::Static);
+    let smooth = |at: usize| smoothing::choose(&graphs[at], &layers[at], &formats, statistics, settings.activations);
+    let mut multipliers = smoothed.map(smooth).unwrap_or_default();
     let mut weights = HashMap::new();
-    for key in &order {
-        let users = users.remove(key).unwrap_or_default();
-        let format = Format::of(&users, settings);
-        let quantised = scales::quantise(&users[0].weights, format, statistics.importance.get(key).map(Vec::as_slice));
-        weights.insert(key.clone(), quantised.map_err(|error| error.at(format_args!("`{}`", users[0].name())))?);
-        runner.progress(weights.len(), order.len());
+    for layer in layers.iter().flatten().unique_by(|layer| layer.weights.key()) {
+        let key = layer.weights.key();
+        let importance = statistics.importance.get(&key).map(Vec::as_slice);
+        let quantised = scales::quantise(&layer.weights, formats[&key], importance, multipliers.remove(&key));
+        weights.insert(key, quantised.map_err(|error| error.at(format_args!("`{}`", layer.name())))?);
+        runner.progress(weights.len(), users.len());
     }
     Ok(weights)
 }
@@ -142,7 +149,7 @@ pub fn quantize(graphs: &[&Graph], settings: &Settings, runner: &dyn Runner) -> 
     let points = if is_static { points::choose(&graphs[0], &layers[0]) } else { points::Points::default() };
     let statistics = calibrated.map(|at| calibrate::gather(&graphs[at], &layers[at], &points, runner)).transpose()?;
     let statistics = statistics.unwrap_or_default();
-    let weights = quantised_weights(&layers, &statistics, settings, runner)?;
+    let weights = quantised_weights(&graphs, &layers, &statistics, settings, runner)?;
     let recipe = |function: usize| Recipe {
         layers: layers[function]
             .iter()

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use vitric_ir::{Builder, Composite, Coordinate, DType, Dim, Graph, Node, Op, Result, Rewriter, Tensor, Value};
+use vitric_ir::{Binary, Builder, Composite, Coordinate, DType, Dim, Graph, Node, Op, Result, Rewriter, Tensor, Value};
 
 use crate::layers::{Kind, Layer};
 use crate::points::Points;
@@ -49,8 +49,41 @@ fn by_rows(b: &mut Builder, weights: &Quantised, dtype: DType) -> Result<Value> 
     dequantised(b, levels, scales, dtype)
 }
 
+/// `x * multipliers`. If `x` has just been multiplied by a constant, such as the weights of a norm, that takes them in.
+fn multiplied(b: &mut Builder, x: Value, multipliers: Value) -> Result<Value> {
+    let last = |value: Value| b.ty(value).shape.last();
+    match b.producer(x).map(|node| (&node.op, &node.operands[..])) {
+        Some((reshape @ Op::Reshape(_), &[source])) if last(source) == last(x) => {
+            let reshape = reshape.clone();
+            let product = multiplied(b, source, multipliers)?;
+            b.op(reshape, &[product])
+        }
+        Some((Op::Binary(Binary::Mul), &[constant, other] | &[other, constant])) if is_constant(b, constant) => {
+            let both = b.map(Binary::Mul, &[constant, multipliers])?;
+            b.map(Binary::Mul, &[other, both])
+        }
+        _ => b.map(Binary::Mul, &[x, multipliers]),
+    }
+}
+
+/// Whether a value is a constant, or one in another shape.
+fn is_constant(b: &Builder, value: Value) -> bool {
+    b.producer(value).is_some_and(|node| match node.op {
+        Op::Reshape(_) => is_constant(b, node.operands[0]),
+        _ => b.as_constant(value).is_some(),
+    })
+}
+
+/// Undoes the factors that smoothing gave to the columns of the weights.
+fn compensated(b: &mut Builder, x: Value, weights: &Quantised) -> Result<Value> {
+    let Some(multipliers) = &weights.multipliers else { return Ok(x) };
+    let multipliers = b.constant(multipliers.clone());
+    let multipliers = b.cast(multipliers, b.dtype(x))?;
+    multiplied(b, x, multipliers)
+}
+
 /// Gathers the levels and the scales of some rows of a table.
-fn look_up(b: &mut Builder, gather: &Op, index: Value, table: &Quantised, dtype: DType) -> Result<Value> {
+fn look_up(b: &mut Builder, gather: &Op, index: Value, table: &Quantised) -> Result<Value> {
     let Op::Gather { shape, coordinates } = gather else { unreachable!("an embedding is a gather") };
     let [levels, scales] = [&table.levels, &table.scales].map(|tensor| b.constant(tensor.clone()));
     let levels = b.op(gather.clone(), &[levels, index])?;
@@ -61,7 +94,8 @@ fn look_up(b: &mut Builder, gather: &Op, index: Value, table: &Quantised, dtype:
     let coordinates = vec![coordinates[0].clone(), Coordinate::Mapped(group)];
     let scales = b.op(Op::Gather { shape, coordinates }, &[scales, index])?;
     let scales = b.cast(scales, DType::F32)?;
-    dequantised(b, levels, scales, dtype)
+    let rows = dequantised(b, levels, scales, DType::F32)?;
+    compensated(b, rows, table)
 }
 
 impl Recipe<'_> {
@@ -86,6 +120,7 @@ impl Recipe<'_> {
             let columns = b.transpose(rows, vec![1, 0])?;
             return b.op(layer.node.op.clone(), &[x, columns]);
         }
+        x = compensated(b, x, weights)?;
         if self.activations == Activations::Dynamic && layer.weights.row_length().is_multiple_of(BLOCK) {
             x = b.op(Composite::RoundBlocks { length: BLOCK }, &[x])?;
         }
@@ -107,7 +142,7 @@ impl Recipe<'_> {
         let Some(&(layer, weights)) = self.layers.get(&result) else { return b.op(node.op.clone(), &operands) };
         let computed = match layer.kind {
             Kind::Linear => self.linear(b, layer, operands[0], weights)?,
-            Kind::Embedding => look_up(b, &node.op, operands[1], weights, dtype)?,
+            Kind::Embedding => look_up(b, &node.op, operands[1], weights)?,
             Kind::Convolution => {
                 let filters = by_rows(b, weights, b.dtype(operands[0]))?;
                 b.op(node.op.clone(), &[operands[0], filters])?

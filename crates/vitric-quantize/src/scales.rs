@@ -14,18 +14,27 @@ use half::f16;
 use itertools::{Itertools, izip};
 use vitric_ir::{DType, Result, Tensor, ensure};
 
+use crate::calibrate::relative_squares;
 use crate::layers::{Kind, Layer};
-use crate::strided::Strided;
-use crate::{BLOCK, Settings};
+use crate::smoothing::Multipliers;
+use crate::strided::{Strided, tensor_of};
+use crate::{Activations, BLOCK, Settings};
 
 /// What is added to a weight of 4 bits, so that it is not negative.
 pub const NIBBLE_ZERO: i32 = 8;
+
+/// Without VNNI, x86 adds two products of bytes in an `i16`. That is exact if two neighbours add up to at most this.
+const GREATEST_PAIR: f32 = 128.0;
+/// How many scales are tried for each group.
+const TRIALS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Format {
     pub four_bits: bool,
     /// How many neighbours in a row share a scale, unless all do.
     pub group: Option<usize>,
+    /// Whether each pair of levels keeps its sum within [`GREATEST_PAIR`].
+    pub paired: bool,
 }
 
 impl Format {
@@ -35,11 +44,16 @@ impl Format {
         let group = settings.group.or(settings.four_bits.then_some(BLOCK));
         let has_rows = users.iter().all(|layer| layer.kind != Kind::Convolution);
         let group = group.filter(|&group| has_rows && users[0].weights.row_length().is_multiple_of(group));
-        Self { four_bits: settings.four_bits && is_linear && group.is_some(), group }
+        // In other layers, no kernel would take neighbours together.
+        let is_multiplied = users.iter().any(|layer| layer.kind != Kind::Embedding);
+        let has_pairs =
+            is_multiplied && users[0].weights.axes.last().is_some_and(|&(channels, _)| channels.is_multiple_of(2));
+        let paired = settings.activations == Activations::Static && group.is_none() && has_pairs;
+        Self { four_bits: settings.four_bits && is_linear && group.is_some(), group, paired }
     }
 
     /// The least and the greatest level.
-    fn levels(self) -> [f32; 2] {
+    pub fn levels(self) -> [f32; 2] {
         if self.four_bits { [-8.0, 7.0] } else { [-127.0, 127.0] }
     }
 }
@@ -57,6 +71,8 @@ pub struct Quantised {
     pub levels: Tensor,
     /// `[rows, groups]`.
     pub scales: Tensor,
+    /// For each column: what its activations must be multiplied by, if the layer has been [smoothed](crate::smoothing).
+    pub multipliers: Option<Tensor>,
     /// Relative to the weights.
     pub error: f64,
 }
@@ -75,9 +91,32 @@ fn level(steps: f32, [least, greatest]: [f32; 2]) -> f32 {
     (bounded + LOSES_FRACTIONS) - LOSES_FRACTIONS
 }
 
+/// The nearest levels of two neighbours whose sum is within [`GREATEST_PAIR`].
+#[inline]
+fn paired_levels([first, second]: [f32; 2], [least, greatest]: [f32; 2]) -> [f32; 2] {
+    let excess = (first + second) - (first + second).clamp(-GREATEST_PAIR, GREATEST_PAIR);
+    let first = level(first - excess / 2.0, [least, greatest]);
+    [first, level(level(second, [-GREATEST_PAIR - first, GREATEST_PAIR - first]), [least, greatest])]
+}
+
+/// As [`search`], for paired levels. A finer step has to clip more pairs, and the coarsest clips none.
+fn search_paired(weights: &[f32], emphasis: &[f32], format: Format) -> f32 {
+    let multipliers: [f32; TRIALS] =
+        std::array::from_fn(|trial| GREATEST_PAIR / 2.0 * (trial as f32 / (TRIALS - 1) as f32).exp2());
+    let mut errors = [0f32; TRIALS];
+    for (pair, emphasis) in izip!(weights.as_chunks::<2>().0, emphasis.as_chunks::<2>().0) {
+        for (error, multiplier) in errors.iter_mut().zip(multipliers) {
+            let steps = [pair[0] * multiplier, pair[1] * multiplier];
+            let levels = paired_levels(steps, format.levels());
+            *error += emphasis[0] * (steps[0] - levels[0]).powi(2) + emphasis[1] * (steps[1] - levels[1]).powi(2);
+        }
+    }
+    let trials = izip!(errors, multipliers).map(|(error, multiplier)| (error / multiplier.powi(2), multiplier.recip()));
+    trials.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(0.0, |(_, scale)| scale)
+}
+
 /// The scale for a group whose extreme weight is 1. All trials go side by side, which the compiler turns into vectors.
 fn search(weights: &[f32], emphasis: &[f32], format: Format) -> f32 {
-    const TRIALS: usize = 16;
     // In 4 bits the extreme goes to the end that has one more level, so the scale is negative.
     let multipliers: [f32; TRIALS] = std::array::from_fn(|trial| match format.four_bits {
         true => -(7.1 + 0.12 * trial as f32),
@@ -117,8 +156,14 @@ struct Part {
     squares: [f64; 2],
 }
 
+fn read_smoothed(weights: &Strided, factors: &[f32], number: usize, row: &mut Vec<f32>) {
+    weights.read_row(number, row);
+    row.iter_mut().zip(factors).for_each(|(weight, factor)| *weight *= factor);
+}
+
 struct Job<'a> {
     weights: &'a Strided<'a>,
+    factors: Vec<f32>,
     format: Format,
     importance: Vec<f32>,
     scale_dtype: DType,
@@ -137,31 +182,37 @@ impl Job<'_> {
         relative.splice(.., group.iter().map(|weight| weight / extreme));
         emphasis
             .splice(.., izip!(group, importance).map(|(weight, it)| it * (1.0 + (weight / typical).powi(2)).sqrt()));
+        let search = if self.format.paired { search_paired } else { search };
         let scale = search(relative, emphasis, self.format) * extreme;
         if self.scale_dtype == DType::F16 { f16::from_f32(scale).to_f32() } else { scale }
     }
 
     fn rows(&self, rows: std::ops::Range<usize>) -> Part {
         let (mut part, mut row, mut room) = (Part::default(), Vec::new(), Default::default());
+        let (mut levels, bounds) = (Vec::new(), self.format.levels());
         let length = self.format.group.unwrap_or(self.weights.row_length());
         for number in rows {
-            self.weights.read_row(number, &mut row);
+            read_smoothed(self.weights, &self.factors, number, &mut row);
             let squares: f64 = row.iter().map(|&weight| f64::from(weight).powi(2)).sum();
             let typical = (squares / row.len() as f64).sqrt() as f32;
             part.squares[1] += squares;
-            for (group, importance) in row.chunks_mut(length).zip(self.importance.chunks(length)) {
+            levels.clear();
+            for (group, importance) in row.chunks(length).zip(self.importance.chunks(length)) {
                 let scale = self.scale(group, importance, typical.max(f32::MIN_POSITIVE), &mut room);
                 part.scales.push(scale);
-                for weight in group {
-                    let level = if scale == 0.0 { 0.0 } else { level(*weight / scale, self.format.levels()) };
-                    part.squares[0] += f64::from(*weight - level * scale).powi(2);
-                    *weight = level;
+                let first = levels.len();
+                let steps = group.iter().map(|weight| if scale == 0.0 { 0.0 } else { weight / scale });
+                match self.format.paired {
+                    true => levels.extend(steps.tuples().flat_map(|(a, b)| paired_levels([a, b], bounds))),
+                    false => levels.extend(steps.map(|steps| level(steps, bounds))),
                 }
+                let errors = izip!(group, &levels[first..]).map(|(weight, level)| weight - level * scale);
+                part.squares[0] += errors.map(|error| f64::from(error).powi(2)).sum::<f64>();
             }
             let nibble = |level: f32| (level as i32 + NIBBLE_ZERO) as u8;
             match self.format.four_bits {
-                true => part.levels.extend(row.chunks(2).map(|pair| nibble(pair[0]) | nibble(pair[1]) << 4)),
-                false => part.levels.extend(row.iter().map(|&level| level as i8 as u8)),
+                true => part.levels.extend(levels.chunks(2).map(|pair| nibble(pair[0]) | nibble(pair[1]) << 4)),
+                false => part.levels.extend(levels.iter().map(|&level| level as i8 as u8)),
             }
         }
         part
@@ -169,10 +220,10 @@ impl Job<'_> {
 }
 
 /// Half precision for groups, unless their scales would be near its limits.
-fn scale_dtype(weights: &Strided, format: Format) -> Result<DType> {
+fn scale_dtype(weights: &Strided, factors: &[f32], format: Format) -> Result<DType> {
     let (mut row, mut greatest) = (Vec::new(), 0f32);
     for number in 0..weights.rows() {
-        weights.read_row(number, &mut row);
+        read_smoothed(weights, factors, number, &mut row);
         ensure!(row.iter().all(|x| x.is_finite()), Argument, "its weights have NaN or an infinity; leave it out");
         greatest = row.iter().fold(greatest, |greatest, weight| greatest.max(weight.abs()));
     }
@@ -180,20 +231,19 @@ fn scale_dtype(weights: &Strided, format: Format) -> Result<DType> {
     Ok(if format.group.is_some() && fits { DType::F16 } else { DType::F32 })
 }
 
-/// How much each column counts. None counts for nothing, since the calibration inputs may just have missed it.
-fn relative_importance(squares: Option<&[f32]>, columns: usize) -> Vec<f32> {
-    const FLOOR: f32 = 0.01;
-    let mean = squares.map(|squares| squares.iter().sum::<f32>() / columns as f32).filter(|mean| mean.is_normal());
-    match squares.zip(mean) {
-        Some((squares, mean)) => squares.iter().map(|square| square / mean + FLOOR).collect(),
-        None => vec![1.0; columns],
-    }
-}
-
-pub fn quantise(weights: &Strided, format: Format, importance: Option<&[f32]>) -> Result<Quantised> {
+/// `importance` has the sum of the squares of what each column has met.
+pub fn quantise(
+    weights: &Strided,
+    format: Format,
+    importance: Option<&[f32]>,
+    multipliers: Option<Multipliers>,
+) -> Result<Quantised> {
     let (rows, length) = (weights.rows(), weights.row_length());
-    let importance = relative_importance(importance, length);
-    let job = &Job { weights, format, importance, scale_dtype: scale_dtype(weights, format)? };
+    let factors = multipliers.as_ref().map_or(vec![1.0; length], |all| all.iter().map(|it| it.recip()).collect());
+    let importance = importance.map_or(vec![1.0; length], relative_squares);
+    let importance = izip!(importance, &factors).map(|(importance, factor)| importance / (factor * factor)).collect();
+    let scale_dtype = scale_dtype(weights, &factors, format)?;
+    let job = &Job { weights, factors, format, importance, scale_dtype };
     let threads = std::thread::available_parallelism().map_or(1, |count| count.get()).min(rows);
     let parts = std::thread::scope(|scope| {
         let start =
@@ -211,6 +261,24 @@ pub fn quantise(weights: &Strided, format: Format, importance: Option<&[f32]>) -
             bytes.iter_mut().zip(parts.iter().flat_map(|part| &part.levels)).for_each(|(byte, level)| *byte = *level);
         }),
         scales: Tensor::from_fn(job.scale_dtype, vec![rows, scales.len() / rows], |at| (*scales[at]).into()),
+        multipliers: multipliers.map(|all| tensor_of(vec![length], &all)),
         error: crate::errors::relative(squares),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paired_levels_fit_an_i16_and_are_the_nearest_where_those_fit() {
+        let bounds = [-127.0, 127.0];
+        let steps = (-520..=520).map(|quarters| quarters as f32 / 4.0);
+        for pair in steps.clone().cartesian_product(steps).map(<[f32; 2]>::from) {
+            let (levels, nearest) = (paired_levels(pair, bounds), pair.map(|steps| level(steps, bounds)));
+            assert!((levels[0] + levels[1]).abs() <= GREATEST_PAIR, "{pair:?}");
+            assert!(levels.iter().all(|level| level.fract() == 0.0 && level.abs() <= 127.0), "{pair:?}");
+            assert!(levels == nearest || (pair[0] + pair[1]).abs() >= GREATEST_PAIR, "{pair:?}");
+        }
+    }
 }

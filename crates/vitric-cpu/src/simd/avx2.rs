@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Routine, Vector, intrinsics, operators, write_first};
+use super::{Routine, TWO_ONES, Vector, intrinsics, operators, write_first};
 
 #[derive(Clone, Copy)]
 pub struct Avx2(__m256);
@@ -17,6 +17,25 @@ pub fn detected() -> bool {
 pub unsafe fn run(routine: &impl Routine) {
     // SAFETY: the routine's own contract holds, and this function is only called where its instructions exist.
     unsafe { routine.run::<Avx2>() }
+}
+
+/// Adds the two `i16` of each lane. Assembly, because the compiler would hold the ones in a register that a tile needs.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_neighbours(mut shorts: __m256i) -> __m256i {
+    #[repr(align(32))]
+    struct Ones(#[expect(dead_code, reason = "only the assembly reads it")] [u32; Avx2::LANES]);
+    static ONES: Ones = Ones([TWO_ONES; Avx2::LANES]);
+    // SAFETY: it reads one vector, which never changes.
+    unsafe {
+        std::arch::asm!(
+            "vpmaddwd {shorts}, {shorts}, ymmword ptr [{ones}]",
+            shorts = inout(ymm_reg) shorts,
+            ones = in(reg) &raw const ONES,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+    }
+    shorts
 }
 
 /// Assembly, because the intrinsic would need every routine compiled a second time, with AVX-VNNI enabled.
@@ -103,6 +122,8 @@ impl Vector for Avx2 {
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm256_madd_epi16(a.int(), b.int())));
         [fn] dot_into_shorts(self, a: Self, b: Self) -> Self =
             Self::of(_mm256_add_epi16(self.int(), _mm256_maddubs_epi16(a.int(), b.int())));
+        [fn] dot_small_quads(self, a: Self, b: Self) -> Self =
+            self.add_int(Self::of(add_neighbours(_mm256_maddubs_epi16(a.int(), b.int()))));
         [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = Self(vpdpbusd(self.0, a.0, b.0));
     }
 }

@@ -22,6 +22,9 @@ use vitric_ir::{Result, error};
 /// The most lanes that any [`Vector`] has.
 pub const MAX_LANES: usize = 16;
 
+/// A pair of `i16` that are both 1.
+const TWO_ONES: u32 = 0x0001_0001;
+
 /// Lanes of 32 bits. They are floats, except to the methods that say otherwise.
 ///
 /// The pointer of a load or a store must lead to `LANES` elements, or to `count` if the method has one, which no other
@@ -120,6 +123,12 @@ pub trait Vector:
     /// It exists where [`Self::HAS_SHORT_DOT`].
     fn dot_into_shorts(self, _a: Self, _b: Self) -> Self {
         unreachable!("this instruction set has no products of bytes")
+    }
+
+    /// As [`Self::dot_quads`], where [`Self::dot_into_shorts`] exists and its sums would fit.
+    #[inline(always)]
+    fn dot_small_quads(self, a: Self, b: Self) -> Self {
+        self.dot_pairs(Self::bits(0).dot_into_shorts(a, b), Self::bits(TWO_ONES))
     }
 
     /// Adds to each lane the two products of the `bf16` in that lane of `a` and `b`. Subnormal numbers count as 0.

@@ -27,10 +27,9 @@ pub const HEIGHT: usize = 6;
 /// The most columns in a tile.
 pub const WIDEST: usize = 4 * MAX_LANES;
 
-/// Without an instruction for quads, x86 adds two products of bytes in an `i16`. That is exact for weights up to this.
-pub const SMALL_WEIGHT: u8 = 64;
-/// A pair of `i16` that are both 1.
-const TWO_ONES: u32 = 0x0001_0001;
+/// Without an instruction for quads, x86 adds two products of bytes in an `i16`. That is exact if the two weights add
+/// up to at most this, in either direction.
+pub const GREATEST_PAIR: u16 = 128;
 
 /// For each row of a tile, the byte offset of one contiguous segment of its operand.
 pub type Offsets = [isize; HEIGHT];
@@ -279,8 +278,8 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
         }
         let (sweep, isa) = (self.sweep, self.sweep.frame.isa);
         for number in self.stripe.tiles.clone() {
-            // SAFETY: the tile is the stripe's, and weights are packed in quads or bf16 only where those exist. Small
-            // weights take the arm that needs no instruction for quads.
+            // SAFETY: the tile is the stripe's, and weights are packed in quads or bf16 only where those exist. Weights
+            // in small pairs take the arm that needs no instruction for quads.
             unsafe {
                 let (left, spot) = self.stripe.begin(number);
                 let ahead = Ahead { start: sweep.ahead.share(number, left.offsets.len() * sweep.depth), ..sweep.ahead };
@@ -298,9 +297,7 @@ impl<const R: usize, const W: usize> Routine for Multiply<'_, R, W> {
                     Word::Float => sums!(|sum, a, b| a.mul_add(b, sum)),
                     Word::Pair => sums!(|sum, a, b| sum.dot_pairs(a, b)),
                     Word::Quad if V::HAS_OCTETS && R > 1 && isa.has_octets() => self.sums_by_octets(&left, ahead),
-                    Word::Quad if V::HAS_SHORT_DOT && !isa.has_quads() => {
-                        sums!(|sum, a, b| sum.dot_pairs(V::bits(0).dot_into_shorts(a, b), V::bits(TWO_ONES)))
-                    }
+                    Word::Quad if V::HAS_SHORT_DOT && !isa.has_quads() => sums!(|sum, a, b| sum.dot_small_quads(a, b)),
                     Word::Quad if V::HAS_QUADS => sums!(|sum, a, b| sum.dot_quads(a, b)),
                     Word::Brain if V::HAS_BF16 => sums!(|sum, a, b| sum.dot_bf16(a, b)),
                     word => unreachable!("this instruction set has no {word:?}"),

@@ -14,7 +14,7 @@ use super::blocks::Dot;
 use super::depthwise::Depthwise;
 use super::pack::{Form, Matrices};
 use super::scaling::Scaling;
-use super::tile::{SMALL_WEIGHT, Word};
+use super::tile::{GREATEST_PAIR, Word};
 use super::winograd::{self, Variant};
 use crate::frame::{Address, Binder, Frame, PACKED};
 use crate::grid::Walk;
@@ -182,6 +182,26 @@ fn constant(plan: &Plan, buffer: BufferId) -> Option<&Tensor> {
     if let Home::Constant(tensor) = &plan.buffers[buffer].home { Some(tensor) } else { None }
 }
 
+/// Whether no two bytes that would share half of a quad exceed [`GREATEST_PAIR`] together. That holds for weights of 7 bits,
+/// and for those that vitric quantises for static activations.
+fn has_small_pairs(matrices: &Matrices, weights: &Tensor) -> bool {
+    // Weights that are broadcast could be far more than there is time to look at.
+    if matrices.depth.count().saturating_mul(matrices.columns).saturating_mul(matrices.batches.count()) > weights.len()
+    {
+        return false;
+    }
+    let mut offsets = vec![0; matrices.depth.count()];
+    matrices.depth.fill(0, &mut offsets);
+    let segments = offsets.chunks((offsets.len() / matrices.segments).max(1));
+    let pairs = segments.flat_map(|segment| segment.as_chunks::<2>().0).copied().collect_vec();
+    let bytes: &[u8] = weights.bytes();
+    (0..matrices.batches.count()).cartesian_product(0..matrices.columns).all(|(batch, column)| {
+        let start = matrices.offset + matrices.batches.offset(batch) + column as isize * matrices.column_stride;
+        let weight = |offset: i64| i16::from(bytes[(start + offset as isize) as usize].cast_signed());
+        pairs.iter().all(|&[first, second]| (weight(first) + weight(second)).unsigned_abs() <= GREATEST_PAIR)
+    })
+}
+
 /// A constant right operand that is still to be packed.
 struct Job<'a> {
     /// The weights, their scales and their zeros.
@@ -228,10 +248,8 @@ impl<'a> Packer<'a> {
         if matches!(body.anchor, Anchor::Depthwise(_)) {
             return matrices.form;
         }
-        // Files that were quantised for x86 without VNNI have weights of 7 bits.
-        let is_small = || weights.bytes().iter().all(|byte| byte.cast_signed().unsigned_abs() <= SMALL_WEIGHT);
         let may_be_quads = matrices.zero_points[1] == 0 && self.isa.has_short_dot();
-        if matrices.form == Form::Words(Word::Pair) && may_be_quads && is_small() {
+        if matrices.form == Form::Words(Word::Pair) && may_be_quads && has_small_pairs(matrices, weights) {
             return Form::Words(Word::Quad);
         }
         if matrices.form != Form::Words(Word::Float) {

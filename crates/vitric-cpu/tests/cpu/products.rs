@@ -120,6 +120,23 @@ fn the_greatest_bytes_meet_weights_of_seven_bits_and_of_eight_with_dynamic_facto
     Ok(())
 }
 
+/// Without VNNI, x86 adds neighbouring products in an `i16`, where one pair that is too great would saturate.
+#[test]
+fn one_great_pair_of_weights_is_exact_wherever_it_lies() -> Result<()> {
+    const DEPTH: usize = 9;
+    let pairs = [[127, 1], [127, 2], [-128, 0], [-128, -1], [127, -128], [64, 65]];
+    for (seed, (pair, row)) in itertools::iproduct!(pairs, 0..DEPTH - 1).enumerate() {
+        let mut case = Case::new(seed as u64);
+        let column = case.pick(&[0, 18]);
+        let weight = |at: usize| pair.get((at / 19).wrapping_sub(row)).filter(|_| at % 19 == column).copied();
+        let a = case.given(Tensor::from_fn(DType::I8, vec![7, DEPTH], |_| 127.into()));
+        let b = case.constant(Tensor::from_fn(DType::I8, vec![DEPTH, 19], |at| weight(at).unwrap_or(0).into()));
+        let y = case.op(Op::MatMul(Product { output: DType::I32, zero_points: [-128, 0] }), &[a, b])?;
+        case.check(&[y], 0.0)?;
+    }
+    Ok(())
+}
+
 #[test]
 fn quantised_results_are_exact() -> Result<()> {
     for seed in 0..40 {
