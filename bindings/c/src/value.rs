@@ -66,15 +66,6 @@ impl VitricValue {
     }
 }
 
-/// An argument as a place to write to.
-pub fn destination<'a>(argument: &Argument<'a>) -> Destination<'a> {
-    match *argument {
-        Argument::Raw(tensor) => Destination::Raw(tensor),
-        Argument::Other(what) => Destination::Other(what),
-        _ => Destination::Other("a value that is no tensor"),
-    }
-}
-
 /// Why the state is lost if a call's results do not reach the caller.
 const NOT_HANDED_OVER: &str = "the results of a call could not be handed over";
 

@@ -5,7 +5,9 @@ mod runtime;
 use std::ffi::{CStr, c_void};
 use std::io::Write;
 
-use vitric::{Argument, Device, Error, ErrorKind, LoadOptions, Model, Result, SharedFunction, TensorInfo, TensorView};
+use vitric::{
+    Argument, Destination, Device, Error, ErrorKind, LoadOptions, Model, Result, SharedFunction, TensorInfo, TensorView,
+};
 
 use self::runtime::{ByteArray, Held, Runtime};
 use crate::function::Few;
@@ -13,7 +15,7 @@ use crate::model::path_of;
 use crate::pointers::{array, put, wrong};
 use crate::status::{VitricStatus, guard};
 use crate::value::{
-    VITRIC_TAG_BOOL, VITRIC_TAG_TENSOR, VitricValue, call_updating, destination, vitric_value_bool, vitric_value_float,
+    VITRIC_TAG_BOOL, VITRIC_TAG_TENSOR, VitricValue, call_updating, vitric_value_bool, vitric_value_float,
     vitric_value_int, vitric_value_none,
 };
 
@@ -119,6 +121,15 @@ fn call(runtime: &Runtime, shared: &SharedFunction, arguments: &[Argument<'_>]) 
         })
     })?;
     if held.len() == 1 { Ok(held.remove(0)) } else { runtime.array(&held) }
+}
+
+/// An argument as a place to write to.
+fn destination<'a>(argument: &Argument<'a>) -> Destination<'a> {
+    match *argument {
+        Argument::Raw(tensor) => Destination::Raw(tensor),
+        Argument::Other(what) => Destination::Other(what),
+        _ => Destination::Other("a value that is no tensor"),
+    }
 }
 
 /// Takes the inputs and then a tensor for each output, as the functions that TVM compiles do.
