@@ -96,7 +96,7 @@ struct Context<'a> {
 
 impl Context<'_> {
     fn bind<T>(&self, position: usize, reserved: &mut Reserved, bind: fn(&mut Binder, Option<&Weights>) -> T) -> T {
-        let Self { program: Compiled { cpu, plan, weights, .. }, segment, sizes } = *self;
+        let Self { program: Compiled { cpu, plan, weights, biases, .. }, segment, sizes } = *self;
         let kernel = &plan.segments[segment].kernels[position];
         let body = (!sizes.is_empty()).then(|| kernel.body.map_dims(|size| size.bind(sizes)));
         let body = loops::unrolled(body.as_ref().unwrap_or(&kernel.body)).or(body);
@@ -106,6 +106,7 @@ impl Context<'_> {
             is_step: plan.segments[segment].steps.is_some(),
             body: body.as_ref().unwrap_or(&kernel.body),
             buffers: &kernel.buffers,
+            biases,
             empty: kernel.buffers.iter().map(|&buffer| plan.buffers[buffer].bytes(sizes) == 0).collect(),
             scratch: take(&mut reserved.scratch),
             shared: take(&mut reserved.shared),

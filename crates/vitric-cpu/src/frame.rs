@@ -52,6 +52,8 @@ pub struct Binder<'a> {
     /// The body, without symbols.
     pub body: &'a Body,
     pub buffers: &'a [BufferId],
+    /// For each of the plan's buffers.
+    pub biases: &'a [i32],
     /// Whether each slot has no elements.
     pub empty: Vec<bool>,
     /// Memory that each thread has to itself.
@@ -78,6 +80,11 @@ impl Binder<'_> {
 
     pub fn dtype(&self, slot: Slot) -> DType {
         self.body.slots[slot]
+    }
+
+    /// What the bytes in a slot are above its elements, as [`crate::unsigned`] decides.
+    pub fn bias(&self, slot: Slot) -> i32 {
+        self.biases[self.buffers[slot]]
     }
 
     pub fn address(&self, slot: Slot, element: isize) -> Address {

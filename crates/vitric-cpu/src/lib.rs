@@ -25,11 +25,13 @@ mod packed;
 #[allow(unsafe_code)]
 mod pool;
 mod program;
+mod quantised;
 mod restraint;
 #[allow(unsafe_code)]
 mod simd;
 #[allow(unsafe_code)]
 mod tuned;
+mod unsigned;
 #[allow(unsafe_code)]
 mod variable;
 #[allow(unsafe_code)]

@@ -8,10 +8,10 @@ use vitric_ir::{DType, Dim, Executor, Graph, Program, Result, Tensor};
 use vitric_plan::{Anchor, Body, Expr, Home, Plan, Slot, Target};
 use vitric_runtime::{Executable, Memory, initialised};
 
-use crate::Cpu;
 use crate::instance::Instance;
 use crate::packed::Packed;
 use crate::tuned::{Packer, Weights, packed_slots};
+use crate::{Cpu, unsigned};
 
 pub struct Compiled {
     pub cpu: Cpu,
@@ -21,6 +21,8 @@ pub struct Compiled {
     pub packed: Packed,
     /// For each kernel of each segment, its right operand if that is in `packed`.
     pub weights: Vec<Vec<Option<Weights>>>,
+    /// For each buffer, what its bytes are above its elements.
+    pub biases: Vec<i32>,
     /// The symbols that each segment depends on.
     pub symbols: Vec<Vec<usize>>,
 }
@@ -90,7 +92,8 @@ impl Compiled {
                 }
             }
             let symbols = plan.segments.iter().map(|segment| segment.symbols(&plan, &[])).collect();
-            Self { cpu: cpu.clone(), plan, packed: packed.clone(), weights, symbols }
+            let biases = unsigned::biases(cpu.isa, &plan, &weights);
+            Self { cpu: cpu.clone(), plan, packed: packed.clone(), weights, biases, symbols }
         });
         Ok(programs.collect())
     }

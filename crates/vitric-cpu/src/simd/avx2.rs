@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Routine, TWO_ONES, Vector, intrinsics, operators, write_first};
+use super::{Routine, TWO_ONES, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub struct Avx2(__m256);
@@ -89,10 +89,12 @@ impl Vector for Avx2 {
         [unsafe fn] load_bf16(from: *const u16) -> Self =
             Self::of(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))).shift_left(16);
         [unsafe fn] load_i8(from: *const i8) -> Self = Self::of(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())));
-        [unsafe fn] store_bytes(self, to: *mut u8, count: usize) = {
+        [unsafe fn] load_bytes(from: *const u8, _count: usize) -> Self =
+            Self::of(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast())));
+        [unsafe fn] store_bytes(self, to: *mut u8, _count: usize) = {
             let halves = _mm256_shuffle_epi8(self.int(), _mm256_set1_epi32(0x0c08_0400));
             let bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
-            write_first(_mm_cvtsi128_si64(bytes) as u64, to, count, 8)
+            _mm_storel_epi64(to.cast(), bytes)
         };
 
         [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));

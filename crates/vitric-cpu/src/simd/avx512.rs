@@ -84,6 +84,8 @@ impl Vector for Avx512 {
         [unsafe fn] load_bf16(from: *const u16) -> Self =
             Self::of(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))).shift_left(16);
         [unsafe fn] load_i8(from: *const i8) -> Self = Self::of(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())));
+        [unsafe fn] load_bytes(from: *const u8, count: usize) -> Self =
+            Self::of(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first(count), from.cast())));
         [unsafe fn] store_bytes(self, to: *mut u8, count: usize) =
             match (count, _mm512_cvtepi32_epi8(self.int())) {
                 // Masked stores of bytes are slow on some processors.

@@ -62,6 +62,9 @@ pub trait Vector:
     unsafe fn load_bf16(from: *const u16) -> Self;
     /// Widens bytes to integer lanes.
     unsafe fn load_i8(from: *const i8) -> Self;
+    /// Widens the first `count` bytes, as unsigned ones, to integer lanes. Here and in the next method, `count` may be
+    /// less than `LANES` only if those are [`MAX_LANES`]: no other vectors have masks for bytes.
+    unsafe fn load_bytes(from: *const u8, count: usize) -> Self;
     /// Writes the low bytes of the first `count` integer lanes.
     unsafe fn store_bytes(self, to: *mut u8, count: usize);
 
@@ -221,6 +224,16 @@ pub trait Vector:
         let mut lanes = [0.0; MAX_LANES];
         self.write(&mut lanes);
         lanes[0]
+    }
+}
+
+/// Applies a function to each vector of a tile.
+#[inline(always)]
+pub fn replace_each<V: Vector, const R: usize, const W: usize>(tile: &mut [[V; W]; R], function: impl Fn(V) -> V) {
+    for row in tile {
+        for vector in row {
+            *vector = function(*vector);
+        }
     }
 }
 
@@ -465,21 +478,6 @@ impl fmt::Display for Isa {
         let matrices = if cfg!(target_arch = "aarch64") { " and i8mm" } else { " and AMX" };
         let extensions = [(self.quads, quads), (self.bf16, " and bf16"), (self.matrices, matrices)];
         extensions.into_iter().filter(|(has, _)| *has).try_for_each(|(_, name)| f.write_str(name))
-    }
-}
-
-/// Writes the first `count` of the low `whole` bytes of a number. It calls nothing, which would spill every vector.
-///
-/// # Safety
-/// `to` must have room for `count` bytes, and `count <= whole <= 8`.
-#[inline(always)]
-unsafe fn write_first(bytes: u64, to: *mut u8, count: usize, whole: usize) {
-    // SAFETY: at most `count` bytes are written, and `whole` is at most the eight of the number.
-    unsafe {
-        if count == whole {
-            return to.copy_from_nonoverlapping(bytes.to_le_bytes().as_ptr(), whole);
-        }
-        (0..count).for_each(|at| to.add(at).write_volatile((bytes >> (8 * at)) as u8));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::{Routine, Vector, intrinsics, operators, write_first};
+use super::{Routine, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub struct Neon(float32x4_t);
@@ -75,9 +75,13 @@ impl Vector for Neon {
             let bytes = vreinterpret_s8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
             Self::of(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))
         };
-        [unsafe fn] store_bytes(self, to: *mut u8, count: usize) = {
+        [unsafe fn] load_bytes(from: *const u8, _count: usize) -> Self = {
+            let bytes = vreinterpret_u8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
+            Self(vreinterpretq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes)))))
+        };
+        [unsafe fn] store_bytes(self, to: *mut u8, _count: usize) = {
             let bytes = vmovn_s16(vcombine_s16(vmovn_s32(self.int()), vdup_n_s16(0)));
-            write_first(vget_lane_u64::<0>(vreinterpret_u64_s8(bytes)), to, count, 4)
+            to.cast::<u32>().write_unaligned(vget_lane_u32::<0>(vreinterpret_u32_s8(bytes)))
         };
 
         [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));

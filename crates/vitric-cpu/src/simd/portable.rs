@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::{bf16, f16};
 
-use super::{Routine, Vector, write_first};
+use super::{Routine, Vector};
 
 #[derive(Clone, Copy)]
 pub struct Portable([f32; 4]);
@@ -134,9 +134,16 @@ impl Vector for Portable {
     }
 
     #[inline]
-    unsafe fn store_bytes(self, to: *mut u8, count: usize) {
-        // SAFETY: `count` is at most the four lanes, and so many bytes are written.
-        unsafe { write_first(u32::from_le_bytes(lanes!(i => int(self.0[i]) as u8)).into(), to, count, 4) }
+    unsafe fn load_bytes(from: *const u8, _count: usize) -> Self {
+        // SAFETY: this reads one vector of bytes.
+        let bytes = unsafe { from.cast::<[u8; 4]>().read() };
+        Self(lanes!(i => lane(bytes[i].into())))
+    }
+
+    #[inline]
+    unsafe fn store_bytes(self, to: *mut u8, _count: usize) {
+        // SAFETY: this writes one vector of bytes.
+        unsafe { to.cast::<[u8; 4]>().write(lanes!(i => int(self.0[i]) as u8)) }
     }
 
     #[inline]

@@ -8,6 +8,9 @@ use super::cache;
 use super::tile::{HEIGHT, WIDEST};
 use crate::frame::{chunks, part};
 
+/// So much of a left operand stays in the first-level cache while it meets one panel after another.
+const NEARBY_BYTES: usize = 12 << 10;
+
 /// A stretch of the depth: some whole segments, or some words of one.
 pub struct Stretch {
     pub segments: Range<usize>,
@@ -75,7 +78,8 @@ impl Problem {
     /// Each thread takes its own rows, and all of the weights.
     fn by_rows(&self, threads: usize, wanted: usize) -> Vec<Part> {
         let resident = self.panels * self.panel_bytes <= cache();
-        let (tallest, least) = if resident { (self.tallest.min(8 * HEIGHT), wanted) } else { (self.tallest, threads) };
+        let nearby = (NEARBY_BYTES / self.row_bytes.max(1)).max(8 * HEIGHT);
+        let (tallest, least) = if resident { (self.tallest.min(nearby), wanted) } else { (self.tallest, threads) };
         let count = self.rows.div_ceil(tallest).max(least).next_multiple_of(threads).min(self.tiles());
         let rows = (0..count).map(|number| self.rows_of(part(self.tiles(), count, number)));
         let panels = chunks(0..self.panels, self.widest(self.rows.div_ceil(count))).collect_vec();

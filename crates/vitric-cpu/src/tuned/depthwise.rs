@@ -26,7 +26,7 @@ use super::window::Axis;
 use crate::checked::{Check, Footprint};
 use crate::frame::{Binder, Frame, Launch, chunks, part};
 use crate::grid::Grid;
-use crate::simd::{Isa, MAX_LANES, Routine, Vector};
+use crate::simd::{Isa, MAX_LANES, Routine, Vector, replace_each};
 use crate::vm::Block;
 
 /// The outputs in a run: as many as leave registers for the widest window's weights.
@@ -68,7 +68,7 @@ impl Depthwise {
     pub fn bind(binder: &mut Binder, conv: &Conv, weights: Weights) -> Self {
         let (space, channels) = (binder.space(), conv.image.channels);
         let (element, nothing) = match weights.matrices.form {
-            Form::Levels => (Element::Signed, u32::from_ne_bytes([conv.zero_points[0] as u8; 4])),
+            Form::Levels => (Element::SameByte, u32::from_ne_bytes([conv.zero_points[0] as u8; 4])),
             _ => (Element::Float, 0),
         };
         let input = Input::bind(binder, &conv.image.pixels, &image_extents(&space, &conv.image), element);
@@ -180,9 +180,15 @@ struct Run<'a> {
 }
 
 impl Runs<'_> {
-    /// Calls `visit` with each run, whose lines have so many pixels.
+    /// The pixels in each line of a run.
     #[inline(always)]
-    fn each(&self, span: usize, visit: impl Fn(&Run)) {
+    fn span(&self) -> usize {
+        let x = self.of.axes[1];
+        (RUN - 1) * x.stride as usize + x.taps as usize
+    }
+
+    #[inline(always)]
+    fn each(&self, visit: impl Fn(&Run)) {
         let (of, [y, x], pixels) = (self.of, self.of.axes, &self.block[0]);
         let origin = self.frame.at::<u8>(of.input.origin).cast_const();
         let mut listed: Table = [[0; SPAN]; MOST_TAPS];
@@ -203,7 +209,7 @@ impl Runs<'_> {
             if !is_clear {
                 let padding = of.padding.as_ptr().expose_provenance().wrapping_sub(corner.addr()) as isize;
                 for tap in taps.clone() {
-                    for (pixel, offset) in listed[tap][..span].iter_mut().enumerate() {
+                    for (pixel, offset) in listed[tap][..self.span()].iter_mut().enumerate() {
                         let is_there = is_inside(tap) & x.holds(left + pixel as isize);
                         *offset = if is_there { of.regular[tap][pixel] } else { padding };
                     }
@@ -221,84 +227,97 @@ impl Runs<'_> {
     }
 
     /// # Safety
-    /// As for the routine. `TAPS` and `STRIDE` must be those along a line, and `BYTES` must be right.
+    /// As for the routine, and `BYTES` must be right.
     #[inline(always)]
-    unsafe fn all<V: Vector, const TAPS: usize, const STRIDE: usize, const BYTES: bool>(&self) {
+    unsafe fn all<V: Vector, const BYTES: bool>(&self) {
         let (of, channels, panel) = (self.of, &self.block[1], V::WIDE * V::LANES);
+        let [y, x] = of.axes;
         let first_panel = of.weights.panel(self.frame, 0, channels.start).cast::<f32>();
-        let panel_rows = usize::from(BYTES) + of.axes[0].taps as usize * TAPS;
+        let panel_rows = usize::from(BYTES) + (y.taps * x.taps) as usize;
+        let are_integers = BYTES && !self.finish.to_float;
         self.each(
-            (RUN - 1) * STRIDE + TAPS,
             #[inline(always)]
             |run| {
                 for at in (0..channels.len()).step_by(V::LANES) {
                     let (before, channel) = (at - at % panel, channels.start + at);
-                    let width = panel.min(of.channels - channels.start - before).next_multiple_of(V::LANES);
-                    let weights = first_panel.wrapping_add(before * panel_rows + at % panel);
                     let lanes = if V::LANES == MAX_LANES { V::LANES.min(channels.end - channel) } else { V::LANES };
-                    let pixels = run.corner.wrapping_add(channel * if BYTES { 1 } else { size_of::<f32>() });
+                    let vector = Channels {
+                        pixels: run.corner.wrapping_add(channel * if BYTES { 1 } else { size_of::<f32>() }),
+                        lanes,
+                        weights: first_panel.wrapping_add(before * panel_rows + at % panel),
+                        width: panel.min(of.channels - channels.start - before).next_multiple_of(V::LANES),
+                    };
                     // SAFETY: each listed pixel has the channels, which are whole vectors unless they are masked. The
-                    // panel has a row of `width` for each tap, and the finish covers the run.
+                    // constants are the window's own, since `Depthwise::suits` accepts no others. The finish covers the run.
                     unsafe {
-                        let mut sums = [[if BYTES { V::load(weights) } else { V::splat(0.0) }]; RUN];
-                        let mut taps = weights.add((usize::from(BYTES) + run.top * TAPS) * width);
-                        for offsets in run.lines {
-                            add_line::<V, TAPS, STRIDE>(
-                                &mut sums,
-                                taps,
-                                width,
-                                #[inline(always)]
-                                |position| {
-                                    let pixel = pixels.wrapping_offset(offsets[position]);
-                                    if BYTES {
-                                        V::load_i8(pixel.cast()).to_float()
-                                    } else {
-                                        V::load_first(pixel.cast(), lanes)
-                                    }
-                                },
-                            );
-                            taps = taps.add(TAPS * width);
+                        // The window is chosen this far in so that all share one copy of the finish.
+                        let mut sums = match (x.taps, x.stride) {
+                            (3, 1) => vector.sums::<V, 3, 1, BYTES>(run),
+                            (3, _) => vector.sums::<V, 3, 2, BYTES>(run),
+                            (5, 1) => vector.sums::<V, 5, 1, BYTES>(run),
+                            (5, _) => vector.sums::<V, 5, 2, BYTES>(run),
+                            _ => vector.sums::<V, 7, 1, BYTES>(run),
+                        };
+                        if are_integers {
+                            replace_each(&mut sums, V::to_int);
                         }
-                        if BYTES {
-                            for [sum] in &mut sums {
-                                *sum = sum.to_int();
-                            }
-                        }
-                        self.finish.apply(
-                            sums,
-                            Spot { corner: [run.first, at], rows: run.count, columns: lanes },
-                            BYTES,
-                        );
+                        let spot = Spot { corner: [run.first, at], rows: run.count, columns: lanes };
+                        self.finish.apply(sums, spot, are_integers);
                     }
                 }
             },
         );
     }
+}
 
+/// One vector of channels.
+struct Channels {
+    /// Where they are in the pixel at a run's corner.
+    pixels: *const u8,
+    lanes: usize,
+    /// Where they are in the first row of their panel, whose rows have this `width`.
+    weights: *const f32,
+    width: usize,
+}
+
+impl Channels {
     /// # Safety
-    /// As for the routine, and `BYTES` must be right.
+    /// Each pixel of the run must have these channels. `TAPS` and `STRIDE` must be those along a line, and `BYTES` must
+    /// be right.
     #[inline(always)]
-    unsafe fn of<V: Vector, const BYTES: bool>(&self) {
-        // SAFETY: the constants are the window's own, since `Depthwise::suits` accepts no others.
+    unsafe fn sums<V: Vector, const TAPS: usize, const STRIDE: usize, const BYTES: bool>(
+        &self,
+        run: &Run,
+    ) -> [[V; 1]; RUN] {
+        let &Self { pixels, lanes, weights, width } = self;
+        // SAFETY: the panel has a row for each tap, after the first row of one for bytes.
         unsafe {
-            match (self.of.axes[1].taps, self.of.axes[1].stride) {
-                (3, 1) => self.all::<V, 3, 1, BYTES>(),
-                (3, _) => self.all::<V, 3, 2, BYTES>(),
-                (5, 1) => self.all::<V, 5, 1, BYTES>(),
-                (5, _) => self.all::<V, 5, 2, BYTES>(),
-                _ => self.all::<V, 7, 1, BYTES>(),
+            let mut sums = [[if BYTES { V::load(weights) } else { V::splat(0.0) }]; RUN];
+            let mut taps = weights.add((usize::from(BYTES) + run.top * TAPS) * width);
+            for offsets in run.lines {
+                add_line::<V, TAPS, STRIDE>(
+                    &mut sums,
+                    taps,
+                    width,
+                    #[inline(always)]
+                    |position| {
+                        let pixel = pixels.wrapping_offset(offsets[position]);
+                        if BYTES { V::load_i8(pixel.cast()).to_float() } else { V::load_first(pixel.cast(), lanes) }
+                    },
+                );
+                taps = taps.add(TAPS * width);
             }
+            sums
         }
     }
 }
 
 impl Footprint for Runs<'_> {
     fn footprint(&self, check: &Check) {
-        let (of, [pixels, channels], x) = (self.of, self.block, self.of.axes[1]);
+        let (of, [pixels, channels]) = (self.of, self.block);
         let size = if of.is_of_bytes() { 1 } else { size_of::<f32>() };
-        let span = (RUN - 1) * x.stride as usize + x.taps as usize;
-        self.each(span, |run| {
-            for &offset in run.lines.iter().flat_map(|offsets| &offsets[..span]) {
+        self.each(|run| {
+            for &offset in run.lines.iter().flat_map(|offsets| &offsets[..self.span()]) {
                 let pixel = run.corner.wrapping_offset(offset).wrapping_add(channels.start * size);
                 check.reads("the image of a depthwise run", pixel, channels.len() * size);
             }
@@ -313,7 +332,7 @@ impl Routine for Runs<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self) {
         // SAFETY: the constant says what the image holds.
-        unsafe { if self.of.is_of_bytes() { self.of::<V, true>() } else { self.of::<V, false>() } }
+        unsafe { if self.of.is_of_bytes() { self.all::<V, true>() } else { self.all::<V, false>() } }
     }
 }
 

@@ -3,13 +3,15 @@
 //!
 //! ```text
 //! in the microkernel's registers:  its `Finish`
-//! a tile at a time:                the other `Step`s, or all of a requantisation
+//! a tile at a time:                the other `Step`s
 //! a block at a time:               a vector program for whatever is left
 //! ```
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use vitric_ir::DType;
+use vitric_plan::Store;
 
 use super::finish::{Finish, PerColumn, Row};
 use super::requantise::Requantise;
@@ -26,10 +28,13 @@ const BETWEEN_STAGES: usize = BLOCK / 2;
 
 /// Steps, of which the first few are what a [`Finish`] does.
 pub struct Stages {
+    to_float: bool,
     scales: Option<Operand>,
     biases: Option<Operand>,
     residual: Option<Plane>,
     bounds: Option<[f32; 2]>,
+    /// Only if there are no other steps.
+    requantise: Option<Requantise<Plane>>,
     others: Vec<Step>,
 }
 
@@ -42,6 +47,7 @@ impl Operand {
 impl Stages {
     pub fn new(steps: Vec<Step>) -> Self {
         let mut steps = steps.into_iter().peekable();
+        let to_float = steps.next_if(|step| matches!(step, Step::ToFloat)).is_some();
         let mut operand = |wanted: fn(&Step) -> bool| match steps.next_if(wanted) {
             Some(Step::Add(operand) | Step::Mul(operand)) => Some(operand),
             _ => None,
@@ -56,7 +62,15 @@ impl Stages {
             Some(Step::Clamp(low, high)) => Some([low, high]),
             _ => None,
         };
-        Self { scales, biases, residual, bounds, others: steps.collect() }
+        Self { to_float, scales, biases, residual, bounds, requantise: None, others: steps.collect() }
+    }
+
+    /// Those that do all of a store in registers, if it ends in a requantisation, and where it goes.
+    fn requantising(binder: &Binder, grid: &Grid, store: &Store) -> Option<(Self, Plane)> {
+        let (requantise, output, source) = Requantise::of(binder, grid, store)?;
+        let (steps, last) = steps(binder, grid, 0, &[source]);
+        let stages = Self { requantise: Some(requantise), ..Self::new(steps) };
+        (last == Some(source) && stages.others.is_empty()).then_some((stages, output))
     }
 
     /// The first stage of the block that starts at this row and column of the grid.
@@ -68,6 +82,8 @@ impl Stages {
             _ => PerColumn::NONE,
         };
         Finish {
+            to_float: self.to_float,
+            requantise: self.requantise.as_ref().map(|own| own.of_block(|plane| plane.view(frame, row, column))),
             scales: per_column(&self.scales),
             biases: per_column(&self.biases),
             residual: self.residual.map_or(View::NONE, |plane| plane.view(frame, row, column)),
@@ -84,7 +100,7 @@ impl Stages {
         if !self.others.is_empty() {
             let steps = &self.others;
             // SAFETY: this function's own contract.
-            unsafe { frame.run(&Stepper { frame, steps, block, input: values, output: values, bytes: false }) };
+            unsafe { frame.run(&Stepper { frame, steps, block, input: values, output: values }) };
         }
     }
 }
@@ -93,7 +109,6 @@ impl Stages {
 enum Outlet {
     Finish(Plane),
     Steps(Plane),
-    Bytes(Requantise),
     Program(Program),
 }
 
@@ -107,20 +122,22 @@ pub struct Epilogue {
 impl Epilogue {
     pub fn bind(binder: &mut Binder, grid: &Grid) -> Self {
         let body = binder.body;
-        let (steps, last) = steps(binder, grid, 0, &body.stored().collect::<Vec<_>>());
+        let block = binder.scratch.take::<f32>(BETWEEN_STAGES);
+        let only_store = body.stores.iter().exactly_one().ok().filter(|store| store.guard.is_none());
+        if let Some((stages, output)) = only_store.and_then(|store| Stages::requantising(binder, grid, store)) {
+            return Self { stages, outlet: Outlet::Finish(output), block };
+        }
+        let (steps, last) = steps(binder, grid, 0, &body.stored().collect_vec());
         let stages = Stages::new(steps);
-        let direct = match &body.stores[..] {
-            [store] if Some(store.value) == last && store.guard.is_none() => {
-                Plane::of(binder, grid, store.slot, &store.index, &[DType::F32, DType::I32, DType::I8, DType::U8])
-            }
-            _ => None,
-        };
+        let direct = only_store
+            .filter(|store| Some(store.value) == last)
+            .and_then(|store| Plane::of(binder, grid, store.slot, &store.index, &[DType::F32, DType::I32]));
         let outlet = match direct {
-            Some(output) if stages.others.is_empty() && output.size > 1 => Outlet::Finish(output),
-            Some(output) => Requantise::of(&stages.others, output).map_or(Outlet::Steps(output), Outlet::Bytes),
+            Some(output) if stages.others.is_empty() => Outlet::Finish(output),
+            Some(output) => Outlet::Steps(output),
             None => Outlet::Program(Compiler::new(binder, grid, FULL).given(last).stores()),
         };
-        Self { stages, outlet, block: binder.scratch.take::<f32>(BETWEEN_STAGES) }
+        Self { stages, outlet, block }
     }
 
     /// The most rows that [`Self::around`] takes of so many columns.
@@ -150,9 +167,8 @@ impl Epilogue {
                 Outlet::Finish(_) => {}
                 Outlet::Steps(plane) => {
                     let (steps, output) = (&self.stages.others, plane.view(frame, corner[0], corner[1]));
-                    frame.run(&Stepper { frame, steps, block, input: results, output, bytes: plane.size == 1 });
+                    frame.run(&Stepper { frame, steps, block, input: results, output });
                 }
-                Outlet::Bytes(requantise) => requantise.run(frame, block.clone(), results),
                 Outlet::Program(stores) => {
                     self.stages.take_others(frame, block, results);
                     stores.run(frame, block, &[results]);

@@ -2,11 +2,12 @@
 //! spend more time here than on its sums, and it is the whole epilogue of most layers.
 //!
 //! ```text
-//! output = clamp((sums + carry) * scale + bias + residual)        each part is optional
+//! output = requantise(clamp(f32(sums + carry) * scale + bias + residual))        each part is optional
 //! ```
 
+use super::requantise::Requantise;
 use crate::checked::{Check, Footprint, Mode};
-use crate::simd::{Routine, Vector};
+use crate::simd::{MAX_LANES, Routine, Vector, replace_each};
 use crate::vm::View;
 
 /// An `f32` for each column, which is the same in every row.
@@ -26,16 +27,20 @@ impl PerColumn {
     }
 }
 
-/// The operands of a block of rows and columns. To be valid, each that is there must cover the block.
+/// The operands of a block of rows and columns. To be valid, each that is there must cover the block, and bytes must
+/// be as [`Requantise`] wants them.
 #[derive(Clone, Copy)]
 pub struct Finish {
     /// Sums so far. They are integers if the new ones are.
     pub carry: View,
+    /// Whether integer sums become floats.
+    pub to_float: bool,
     pub scales: PerColumn,
     pub biases: PerColumn,
     pub residual: View,
     /// NaN stays.
     pub bounds: Option<[f32; 2]>,
+    pub requantise: Option<Requantise<View>>,
     pub output: View,
 }
 
@@ -50,7 +55,7 @@ pub struct Spot {
 impl Spot {
     /// The lanes that the tile has of one of its `W` vectors.
     #[inline(always)]
-    fn lanes<V: Vector, const W: usize>(self, vector: usize) -> usize {
+    pub fn lanes<V: Vector, const W: usize>(self, vector: usize) -> usize {
         if vector + 1 < W { V::LANES } else { self.columns - vector * V::LANES }
     }
 
@@ -124,12 +129,31 @@ impl Spot {
     }
 }
 
+/// NaN stays.
+#[inline(always)]
+pub fn clamp<V: Vector, const R: usize, const W: usize>(tile: &mut [[V; W]; R], [low, high]: [f32; 2]) {
+    replace_each(
+        tile,
+        #[inline(always)]
+        |x| V::splat(high).min(V::splat(low).max(x)),
+    );
+}
+
 impl Finish {
     /// It stores the sums as they are.
     #[inline(always)]
     pub fn plain(output: View) -> Self {
         let (carry, residual) = (View::NONE, View::NONE);
-        Self { carry, scales: PerColumn::NONE, biases: PerColumn::NONE, residual, bounds: None, output }
+        Self {
+            carry,
+            to_float: false,
+            scales: PerColumn::NONE,
+            biases: PerColumn::NONE,
+            residual,
+            bounds: None,
+            requantise: None,
+            output,
+        }
     }
 
     pub fn footprint(&self, check: &Check, rows: usize, columns: usize) {
@@ -140,7 +164,18 @@ impl Finish {
         for operand in [self.scales, self.biases].into_iter().filter(|operand| operand.step > 0) {
             check.reads("the scales or biases of a tile", operand.start, columns);
         }
+        let is_masked = check.lanes() == MAX_LANES;
+        let whole = if is_masked { columns } else { columns.next_multiple_of(check.lanes()) };
+        if let Some(Requantise { residual: Some((bytes, _)), .. }) = self.requantise {
+            check.rows("the bytes that are added to a tile", Mode::Read, bytes, rows, whole);
+        }
+        let row_bytes = if self.stores_bytes() { whole } else { row_bytes };
         check.rows("the output of a tile", Mode::Write, self.output, rows, row_bytes);
+    }
+
+    #[inline(always)]
+    fn stores_bytes(&self) -> bool {
+        matches!(self.requantise, Some(Requantise { quantiser: Some(_), .. }))
     }
 
     /// # Safety
@@ -160,6 +195,9 @@ impl Finish {
                 (false, true) => spot.join(&mut tile, self.carry, V::add_int),
                 (false, false) => spot.join(&mut tile, self.carry, V::add),
             }
+            if are_integers && self.to_float {
+                replace_each(&mut tile, V::to_float);
+            }
             if !self.scales.start.is_null() {
                 spot.join_row(&mut tile, self.scales.at(spot.corner[1]), V::mul);
             }
@@ -169,12 +207,19 @@ impl Finish {
             if !self.residual.start.is_null() {
                 spot.join(&mut tile, self.residual, V::add);
             }
-            if let Some([low, high]) = self.bounds {
-                for row in &mut tile {
-                    for vector in row {
-                        *vector = V::splat(high).min(V::splat(low).max(*vector));
-                    }
-                }
+            if let Some(bounds) = self.bounds {
+                clamp(&mut tile, bounds);
+            }
+            if let Some(requantise) = &self.requantise {
+                requantise.apply(&mut tile, spot);
+            }
+            if self.stores_bytes() {
+                return spot.store(
+                    &tile,
+                    self.output,
+                    #[inline(always)]
+                    |vector, to, count| vector.store_bytes(to, count),
+                );
             }
             spot.store(
                 &tile,

@@ -18,8 +18,8 @@ pub enum Element {
     Float,
     /// It stays `bf16`.
     Brain,
-    /// It stays `i8`.
-    Signed,
+    /// It stays the byte that it is.
+    SameByte,
     /// A byte, so much above the `i8`.
     Byte(i32),
     /// `i16`, less this zero point.
@@ -31,7 +31,7 @@ pub enum Element {
 impl Element {
     pub fn size(self) -> usize {
         match self {
-            Self::Byte(_) | Self::Signed => 1,
+            Self::Byte(_) | Self::SameByte => 1,
             Self::Short(_) | Self::Brain => 2,
             Self::Float | Self::Long(_) => 4,
         }
@@ -61,7 +61,7 @@ impl Input {
         let offset = operand.offset.offset() as isize;
         let strides = operand.strides.iter().map(|stride| stride.offset() as isize);
         let bytes = strides.clone().map(|stride| stride * size).collect();
-        if dtype == DType::F32 || matches!(element, Element::Brain | Element::Signed) || extents.contains(&0) {
+        if dtype == DType::F32 || matches!(element, Element::Brain | Element::SameByte) || extents.contains(&0) {
             return Self { origin: binder.address(operand.slot, offset), strides: bytes, conversion: None };
         }
         let reaches = strides.zip(extents).map(|(stride, &extent)| stride * (extent as isize - 1));
@@ -138,7 +138,7 @@ impl Routine for Convert {
                     }
                     self.from(whole, f16::to_f32);
                 }
-                Element::Brain | Element::Signed => unreachable!("it is read in place"),
+                Element::Brain | Element::SameByte => unreachable!("it is read in place"),
                 Element::Byte(bias) => self.from(0, |x: u8| x.wrapping_add(bias as u8)),
                 Element::Short(zero) => self.from(0, |x: i8| i16::from(x) - zero as i16),
                 Element::Long(zero) => self.from(0, |x: i8| i32::from(x) - zero),

@@ -39,14 +39,14 @@ use pack::{Form, Matrices};
 use product::{Operands, Product};
 use tile::{Operation, Word};
 use vitric_ir::{Combine, DType};
-use vitric_plan::{Anchor, Conv, Image, MatMul};
+use vitric_plan::{Anchor, Conv, Image, MatMul, Strided};
 pub use weights::{Packer, Weights, packed_slots};
 use window::{Axis, Rows};
 use winograd::{line, square};
 
 use crate::frame::{Binder, Launch, extent};
 use crate::grid::Walk;
-use crate::simd::{Isa, MAX_LANES, second_level_cache};
+use crate::simd::{MAX_LANES, second_level_cache};
 
 /// The bytes that one operand can count on keeping in a core's second-level cache: half of it.
 fn cache() -> usize {
@@ -68,12 +68,16 @@ fn right_operand(binder: &mut Binder, packed: Option<&Weights>) -> Weights {
 }
 
 /// What the left operand must be turned into to meet these weights, and a word of it that adds nothing.
-fn left_element(isa: Isa, matrices: &Matrices) -> (Element, u32) {
-    let zero = matrices.zero_points[0];
+fn left_element(binder: &Binder, left: &Strided, matrices: &Matrices) -> (Element, u32) {
+    let (zero, bias) = (matrices.zero_points[0], binder.isa.byte_bias());
+    let is_ready = matrices.has_whole_quads() && binder.bias(left.slot) == bias;
     match matrices.word() {
         Word::Float => (Element::Float, 0),
         Word::Pair => (Element::Short(zero), 0),
-        Word::Quad => (Element::Byte(isa.byte_bias()), u32::from_ne_bytes([(zero + isa.byte_bias()) as u8; 4])),
+        Word::Quad => (
+            if is_ready { Element::SameByte } else { Element::Byte(bias) },
+            u32::from_ne_bytes([(zero + bias) as u8; 4]),
+        ),
         Word::Brain => (Element::Brain, 0),
     }
 }
@@ -82,7 +86,7 @@ fn matmul(binder: &mut Binder, product: &MatMul, packed: Option<&Weights>) -> Op
     let space = binder.space();
     let weights = right_operand(binder, packed);
     let (last, depth, (element, _)) =
-        (space.len() - 1, extent(&product.depth), left_element(binder.isa, &weights.matrices));
+        (space.len() - 1, extent(&product.depth), left_element(binder, &product.a, &weights.matrices));
     let extents = [&space[..last], &[depth]].concat();
     let input = Input::bind(binder, &product.a, &extents, element);
     // The last batch axes, as far as they share their weights, are only more rows.
@@ -142,12 +146,12 @@ fn convolution(binder: &mut Binder, conv: &Conv, packed: Option<&Weights>) -> Op
     let matrices = &weights.matrices;
     let mut operands = if let Anchor::Depthwise(_) = binder.body.anchor {
         // A whole `i32` meets a pair whose upper half is 0.
-        let (element, nothing) = left_element(binder.isa, matrices);
+        let (element, nothing) = left_element(binder, &image.pixels, matrices);
         let element = if let Element::Short(zero) = element { Element::Long(zero) } else { element };
         let padding = vec![nothing; image.channels + MAX_LANES];
         sliding(binder, image, Operation::Depthwise(matrices.word()), element, false, padding)
     } else {
-        let (element, nothing) = left_element(binder.isa, matrices);
+        let (element, nothing) = left_element(binder, &image.pixels, matrices);
         let merged = matrices.segments < image.window[0].taps * image.window[1].taps;
         let whole =
             sliding(binder, image, Operation::Product(matrices.word()), element, merged, vec![nothing; matrices.run()]);

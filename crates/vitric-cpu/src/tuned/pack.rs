@@ -62,6 +62,11 @@ impl Matrices {
         (weights / self.segments).div_ceil(self.word().holds())
     }
 
+    /// Whether they are quads that fill each segment, so that no word of a left operand reaches past its own.
+    pub fn has_whole_quads(&self) -> bool {
+        self.form == Form::Words(Word::Quad) && (self.depth.count() / self.segments).is_multiple_of(Word::Quad.holds())
+    }
+
     /// Whether a weight has four bits.
     pub fn has_nibbles(&self) -> bool {
         matches!(self.dtype, DType::I4 | DType::U8)

@@ -68,7 +68,7 @@ impl<const W: usize> Routine for Slide<'_, W> {
                     ),
                     _ => taps!(0.0, |sum, x, weights| sum.dot_pairs(x, V::load(weights))),
                 };
-                self.0.finish.apply(totals, spot, operation == Operation::Depthwise(Word::Quad));
+                self.0.finish.apply(totals, spot, matches!(operation, Operation::Depthwise(Word::Pair | Word::Quad)));
             }
         }
     }

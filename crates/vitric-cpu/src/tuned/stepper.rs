@@ -4,12 +4,12 @@
 //! for each tile of the block:  load it;  for each step:  apply it in registers;  store it
 //! ```
 
-use super::finish::Spot;
+use super::finish::{Spot, clamp};
 use super::steps::{Operand, Plane, Step};
 use super::tile::HEIGHT;
 use crate::checked::{Check, Footprint, Mode};
 use crate::frame::{Frame, chunks};
-use crate::simd::{Routine, Vector};
+use crate::simd::{Routine, Vector, replace_each};
 use crate::vm::{Block, View};
 
 /// To be safe, the block must lie in the steps' grid, and both views must cover it. They may be the same.
@@ -19,8 +19,6 @@ pub struct Stepper<'a> {
     pub block: &'a Block,
     pub input: View,
     pub output: View,
-    /// Whether the output takes only the low byte of each integer.
-    pub bytes: bool,
 }
 
 impl Footprint for Stepper<'_> {
@@ -39,11 +37,9 @@ impl Footprint for Stepper<'_> {
                     Operand::Outer { by_row, by_column, .. } => [by_row, by_column].into_iter().for_each(reads),
                     Operand::Constant(_) => {}
                 },
-                Step::AddBytes { bytes, .. } => reads(bytes),
                 _ => {}
             }
         }
-        let row_bytes = if self.bytes { columns } else { row_bytes };
         check.rows("the output of an epilogue", Mode::Write, self.output, rows, row_bytes);
     }
 }
@@ -90,21 +86,12 @@ impl Stepper<'_> {
                 for step in self.steps {
                     self.take(step, &mut tile, spot);
                 }
-                if self.bytes {
-                    spot.store(
-                        &tile,
-                        self.output,
-                        #[inline(always)]
-                        |vector, to, count| vector.store_bytes(to, count),
-                    );
-                } else {
-                    spot.store(
-                        &tile,
-                        self.output,
-                        #[inline(always)]
-                        |vector, to, count| vector.store_first(to, count),
-                    );
-                }
+                spot.store(
+                    &tile,
+                    self.output,
+                    #[inline(always)]
+                    |vector, to, count| vector.store_first(to, count),
+                );
             }
         }
     }
@@ -113,37 +100,14 @@ impl Stepper<'_> {
     /// As for the routine, with one of its steps and a tile of its block.
     #[inline(always)]
     unsafe fn take<V: Vector, const W: usize>(&self, step: &Step, tile: &mut [[V; W]; HEIGHT], spot: Spot) {
-        /// Replaces each vector of the tile.
-        macro_rules! each {
-            (|$x:ident| $value:expr) => {
-                for row in 0..HEIGHT {
-                    for column in 0..W {
-                        let $x = tile[row][column];
-                        tile[row][column] = $value;
-                    }
-                }
-            };
-        }
-        // SAFETY: a step's operand has an element for each point of the grid, and its bytes are whole vectors.
+        // SAFETY: a step's operand has an element for each point of the grid.
         unsafe {
             match step {
                 Step::Add(operand) => self.join(tile, spot, operand, V::add),
                 Step::AddInt(operand) => self.join(tile, spot, operand, V::add_int),
                 Step::Mul(operand) => self.join(tile, spot, operand, V::mul),
-                &Step::AddBytes { ref bytes, zero, scale } => {
-                    let bytes = self.view(bytes).from::<i8>(spot.corner[0], spot.corner[1]);
-                    for (row, vectors) in tile.iter_mut().enumerate() {
-                        let start = bytes.row::<i8>(row.min(spot.rows - 1));
-                        for (column, vector) in vectors.iter_mut().enumerate() {
-                            let level = V::load_i8(start.add(column * V::LANES)).to_float();
-                            *vector = *vector + (level - V::splat(zero)) * V::splat(scale);
-                        }
-                    }
-                }
-                &Step::Clamp(low, high) => each!(|x| V::splat(high).min(V::splat(low).max(x))),
-                Step::Round => each!(|x| x.round()),
-                Step::ToFloat => each!(|x| x.to_float()),
-                Step::ToInt => each!(|x| V::select(x.equals(x), x.to_int(), V::bits(0))),
+                &Step::Clamp(low, high) => clamp(tile, [low, high]),
+                Step::ToFloat => replace_each(tile, V::to_float),
             }
         }
     }

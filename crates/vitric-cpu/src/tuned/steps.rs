@@ -1,12 +1,11 @@
 //! The first steps of an epilogue, as far as they can be applied to a tile while it is in registers.
 
-use vitric_ir::{Binary, DType, Dim, Nan, Numeric, Scalar, Unary};
-use vitric_plan::{Anchor, Expr, ExprId, Slot};
+use vitric_ir::{Binary, DType, Dim, Nan, Scalar};
+use vitric_plan::{Expr, ExprId, Slot};
 
 use super::tile::WIDEST;
 use crate::frame::{Address, Binder, Frame};
-use crate::grid::{COLUMNS, Grid};
-use crate::simd::MAX_LANES;
+use crate::grid::Grid;
 use crate::vm::View;
 
 /// Elements that are contiguous along the columns of a grid.
@@ -61,18 +60,9 @@ pub enum Step {
     Add(Operand),
     AddInt(Operand),
     Mul(Operand),
-    /// Adds `(i8 - zero) * scale`: a quantised residual.
-    AddBytes {
-        bytes: Plane,
-        zero: f32,
-        scale: f32,
-    },
     /// NaN stays.
     Clamp(f32, f32),
-    Round,
     ToFloat,
-    /// Of values that the step before has clamped to fit.
-    ToInt,
 }
 
 /// The steps that lead from an anchor's result towards `roots`, and the expression that they arrive at.
@@ -85,38 +75,23 @@ pub fn steps(binder: &Binder, grid: &Grid, result: usize, roots: &[ExprId]) -> (
     while !roots.contains(&last) {
         let mut users = live.iter().copied().filter(|&id| exprs[id].expr.operands().contains(&last));
         let (Some(user), None) = (users.next(), users.next()) else { break };
-        if !changes_nothing(&steps, &exprs[user].expr) {
-            let Some(step) = step(binder, grid, last, user, &steps) else { break };
-            match (steps.last_mut(), step) {
-                (Some(Step::Clamp(_, high)), Step::Clamp(f32::NEG_INFINITY, limit)) => *high = high.min(limit),
-                (_, step) => steps.push(step),
-            }
+        let Some(step) = step(binder, grid, last, user) else { break };
+        match (steps.last_mut(), step) {
+            (Some(Step::Clamp(_, high)), Step::Clamp(f32::NEG_INFINITY, limit)) => *high = high.min(limit),
+            (_, step) => steps.push(step),
         }
         last = user;
     }
     (steps, Some(last))
 }
 
-/// Whether the last of the steps keeps values within an integer dtype.
-fn clamps_to(steps: &[Step], dtype: DType) -> bool {
-    let (least, most) = dtype.limits();
-    let holds = |limit: f32| (least.float()..=most.float()).contains(&limit.into());
-    dtype.is_integer() && matches!(steps.last(), Some(&Step::Clamp(low, high)) if holds(low) && holds(high))
-}
-
-fn changes_nothing(steps: &[Step], next: &Expr) -> bool {
-    matches!((steps, next), ([earlier @ .., Step::ToInt], &Expr::Narrow(dtype, _)) if clamps_to(earlier, dtype))
-}
-
 /// The step from `value` to `user`, if there is one.
-fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId, earlier: &[Step]) -> Option<Step> {
+fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId) -> Option<Step> {
     let exprs = &binder.body.exprs;
     let dtype = exprs[user].dtype;
     let constant = |scalar: Scalar| Operand::Constant(Box::new([scalar.encode(dtype) as u32; WIDEST]));
     let (function, other) = match (&exprs[user].expr, exprs[value].dtype, dtype) {
         (Expr::Convert(_), DType::I32, DType::F32) => return Some(Step::ToFloat),
-        (Expr::Convert(_), DType::F32, DType::I32) => return clamps_to(earlier, dtype).then_some(Step::ToInt),
-        (Expr::Unary(Unary::Round, _), DType::F32, _) => return Some(Step::Round),
         (&Expr::Binary(function, a, b), ..) => (function, &exprs[if a == value { b } else { a }].expr),
         _ => return None,
     };
@@ -137,7 +112,7 @@ fn step(binder: &Binder, grid: &Grid, value: ExprId, user: ExprId, earlier: &[St
     let limit =
         if let Expr::Const(scalar) = other { Some(scalar.float() as f32).filter(|x| !x.is_nan()) } else { None };
     match (function, dtype) {
-        (Binary::Add, DType::F32) => operand().map(Step::Add).or_else(|| added_bytes(binder, grid, other)),
+        (Binary::Add, DType::F32) => operand().map(Step::Add),
         (Binary::Add, DType::I32) => operand().map(Step::AddInt),
         (Binary::Mul, DType::F32) => operand().map(Step::Mul),
         (Binary::Max(Nan::Propagate), DType::F32) => Some(Step::Clamp(limit?, f32::INFINITY)),
@@ -155,22 +130,4 @@ fn outer(binder: &Binder, grid: &Grid, factors: [&Expr; 2], dtype: DType) -> Opt
         by_column: Plane::of(binder, grid, *second, by_column, &[dtype]).filter(|plane| plane.stride == 0)?,
         of_integers: dtype == DType::I32,
     })
-}
-
-/// The step that adds a product, if that dequantises bytes.
-fn added_bytes(binder: &Binder, grid: &Grid, product: &Expr) -> Option<Step> {
-    let expr = |id: ExprId| &binder.body.exprs[id].expr;
-    let &Expr::Binary(Binary::Mul, a, b) = product else { return None };
-    let (steps, Expr::Const(scale)) = (expr(a), expr(b)) else { return None };
-    let (level, zero) = match *steps {
-        Expr::Binary(Binary::Sub, level, zero) => (expr(level), expr(zero)),
-        _ => (steps, &Expr::Const(Scalar::Float(0.0))),
-    };
-    let (&Expr::Convert(loaded), Expr::Const(zero)) = (level, zero) else { return None };
-    let Expr::Load { slot, index } = expr(loaded) else { return None };
-    // Bytes are loaded in whole vectors.
-    let is_whole = grid.count(COLUMNS).is_multiple_of(MAX_LANES)
-        && !matches!(&binder.body.anchor, Anchor::Conv(conv) if conv.groups > 1);
-    let bytes = Plane::of(binder, grid, *slot, index, &[DType::I8]).filter(|_| is_whole)?;
-    Some(Step::AddBytes { bytes, zero: zero.float() as f32, scale: scale.float() as f32 })
 }

@@ -11,6 +11,7 @@ use super::schedule::schedule;
 use super::{Access, FULL, Instruction, Op, Program, Value, Varies};
 use crate::frame::{Address, Binder};
 use crate::grid::{COLUMNS, Grid, ROWS, lone_variable};
+use crate::quantised::{Dequantiser, Quantiser};
 
 const UNIFORM: Varies = [false, false];
 
@@ -26,13 +27,23 @@ pub struct Compiler<'a, 'b> {
     results: Varies,
     instructions: Vec<Instruction>,
     values: HashMap<ExprId, Value>,
+    /// For each load and each narrowing, its value before that is widened.
+    narrow_values: HashMap<ExprId, Value>,
     /// The expression that input 0 stands for.
     given: Option<ExprId>,
 }
 
 impl<'a, 'b> Compiler<'a, 'b> {
     pub fn new(binder: &'a mut Binder<'b>, grid: &'a Grid, results: Varies) -> Self {
-        Self { binder, grid, results, instructions: Vec::new(), values: HashMap::new(), given: None }
+        Self {
+            binder,
+            grid,
+            results,
+            instructions: Vec::new(),
+            values: HashMap::new(),
+            narrow_values: HashMap::new(),
+            given: None,
+        }
     }
 
     /// Takes the value of an expression, which the anchor has already computed, from input 0.
@@ -66,7 +77,7 @@ impl<'a, 'b> Compiler<'a, 'b> {
         let mut stores = Vec::new();
         for store in &body.stores {
             let dtype = self.binder.dtype(store.slot);
-            let value = self.convert(self.values[&store.value], dtype);
+            let value = self.narrowed(store.value, dtype, self.binder.bias(store.slot));
             let operands = [value].into_iter().chain(store.guard.map(|guard| self.values[&guard]));
             let operands: Vec<Value> = operands.collect();
             let operands = operands.into_iter().map(|operand| self.spread(operand, FULL)).collect();
@@ -117,6 +128,11 @@ impl<'a, 'b> Compiler<'a, 'b> {
             _ if self.given == Some(id) => return self.push(Op::Input(0), &[], dtype, self.results),
             expr => expr.operands().iter().map(|operand| self.values[operand]).collect(),
         };
+        if let Some((dequantiser, levels)) = Dequantiser::of(self.binder, id)
+            && let Some(&bytes) = self.narrow_values.get(&levels)
+        {
+            return self.combine(Op::Arithmetic(Arithmetic::Dequantise(dequantiser)), &[bytes], dtype);
+        }
         let is = |id: ExprId, number: f64| exprs[id].expr == Expr::Const(number.into());
         let gates = |gate: ExprId, x: ExprId| dtype == DType::F32 && exprs[gate].expr == Expr::Unary(Unary::Sigmoid, x);
         match exprs[id].expr {
@@ -129,8 +145,11 @@ impl<'a, 'b> Compiler<'a, 'b> {
             Expr::Load { slot, ref index } => {
                 let (access, varies) = self.access(slot, index, UNIFORM);
                 let load = Op::Load { access, borrow: !self.binder.overwrites(slot) };
-                let stored = self.push(load, &[], self.binder.dtype(slot), varies);
-                self.convert(stored, dtype)
+                let bias = self.binder.bias(slot);
+                let stored = self.push(load, &[], if bias == 0 { self.binder.dtype(slot) } else { DType::U8 }, varies);
+                self.narrow_values.insert(id, stored);
+                let widened = self.convert(stored, dtype);
+                self.shifted(widened, -bias)
             }
             Expr::Result(result) => self.push(Op::Input(result), &[], dtype, self.results),
             Expr::Unary(Unary::Not, _) if exprs[id].dtype == DType::Bool => {
@@ -153,8 +172,9 @@ impl<'a, 'b> Compiler<'a, 'b> {
             Expr::Compare(relation, ..) => self.apply(Function::Compare(relation), &operands, dtype),
             Expr::Select(..) => self.apply(Function::Select, &operands, dtype),
             Expr::Convert(_) => self.convert(operands[0], dtype),
-            Expr::Narrow(narrow, _) => {
-                let stored = self.convert(operands[0], narrow);
+            Expr::Narrow(narrow, wide) => {
+                let stored = self.narrowed(wide, narrow, 0);
+                self.narrow_values.insert(id, stored);
                 self.convert(stored, dtype)
             }
             Expr::Checked { ref size, wrap, check, .. } => {
@@ -163,6 +183,26 @@ impl<'a, 'b> Compiler<'a, 'b> {
                 self.convert(checked, dtype)
             }
         }
+    }
+
+    /// An expression, which has been computed, as this dtype holds it. Bytes are `bias` above it.
+    fn narrowed(&mut self, id: ExprId, dtype: DType, bias: i32) -> Value {
+        if matches!(dtype, DType::I8 | DType::U8)
+            && let Some((quantiser, source)) = Quantiser::of(self.binder, id, self.given, bias)
+        {
+            return self.combine(Op::Arithmetic(Arithmetic::Quantise(quantiser)), &[self.values[&source]], dtype);
+        }
+        let value = self.shifted(self.values[&id], bias);
+        self.convert(value, dtype)
+    }
+
+    /// Adds a bias to an `I32`. Without one, any value will do.
+    fn shifted(&mut self, value: Value, bias: i32) -> Value {
+        if bias == 0 {
+            return value;
+        }
+        let bias = self.constant(i64::from(bias).into(), DType::I32);
+        self.binary(Binary::Add, value, bias)
     }
 
     /// Adds an instruction, unless an equal one was added a short while ago.

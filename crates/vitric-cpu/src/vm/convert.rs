@@ -3,6 +3,7 @@
 use vitric_ir::{DType, Format};
 
 use super::lanes::{Lanes, vectors};
+use crate::quantised::{Dequantiser, Quantiser};
 use crate::simd::{Routine, Vector};
 
 /// The first input of the lanes must hold `from`, and their output `to`.
@@ -91,5 +92,41 @@ impl Conversion<'_> {
                 _ => unreachable!("no instruction turns {} into {}", self.from, self.to),
             }
         }
+    }
+}
+
+/// The first input of the lanes must hold `f32`, and their output bytes.
+pub struct Quantisation<'a>(pub Quantiser, pub &'a Lanes);
+
+impl Routine for Quantisation<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let &Self(quantiser, lanes) = self;
+        lanes.each::<u8, f32, f32>(
+            V::LANES,
+            #[inline(always)]
+            // SAFETY: a chunk is whole vectors, on both sides.
+            |to, x, _, _| unsafe {
+                let mut tile = [[V::load(x)]];
+                quantiser.apply(&mut tile);
+                tile[0][0].store_bytes(to, V::LANES);
+            },
+        );
+    }
+}
+
+/// The first input of the lanes must hold bytes, and their output `f32`.
+pub struct Dequantisation<'a>(pub Dequantiser, pub &'a Lanes);
+
+impl Routine for Dequantisation<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self) {
+        let &Self(dequantiser, lanes) = self;
+        lanes.each::<f32, u8, u8>(
+            V::LANES,
+            #[inline(always)]
+            // SAFETY: a chunk is whole vectors, on both sides.
+            |to, bytes, _, _| unsafe { dequantiser.floats(V::load_bytes(bytes, V::LANES)).store(to) },
+        );
     }
 }

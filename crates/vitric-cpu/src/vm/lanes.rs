@@ -5,10 +5,11 @@ use std::hint::select_unpredictable;
 use vitric_ir::{Binary, Compare, DType, Unary};
 
 use super::View;
-use super::convert::Conversion;
+use super::convert::{Conversion, Dequantisation, Quantisation};
 use super::floats::Floats;
 use super::scalars::Scalars;
 use crate::checked::{Check, Mode};
+use crate::quantised::{Dequantiser, Quantiser};
 use crate::simd::{Isa, MAX_LANES};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +32,13 @@ pub enum Arithmetic {
     /// With the register type of the operands.
     Apply(Function, DType),
     /// Between register types, or between one and a type that it is stored as.
-    Convert { from: DType, to: DType },
+    Convert {
+        from: DType,
+        to: DType,
+    },
+    /// From `F32` to bytes, and back.
+    Quantise(Quantiser),
+    Dequantise(Dequantiser),
 }
 
 impl Arithmetic {
@@ -47,6 +54,8 @@ impl Arithmetic {
                 Self::Apply(function, DType::I64) => isa.run(&Scalars::<i64>::new(function, lanes)),
                 Self::Apply(function, _) => isa.run(&Scalars::<i32>::new(function, lanes)),
                 Self::Convert { from, to } => isa.run(&Conversion { from, to, lanes }),
+                Self::Quantise(quantiser) => isa.run(&Quantisation(quantiser, lanes)),
+                Self::Dequantise(dequantiser) => isa.run(&Dequantisation(dequantiser, lanes)),
             }
         }
     }
@@ -59,7 +68,8 @@ pub const CHUNK: usize = MAX_LANES;
 #[derive(Clone, Copy)]
 pub struct Held {
     pub view: View,
-    pub repeats: bool,
+    /// The elements from one chunk to the next: [`CHUNK`], or 0 if it repeats.
+    pub step: usize,
 }
 
 /// The operands and the result of an instruction. To be safe, each view that is used must have `rows` of `chunks`,
@@ -77,7 +87,7 @@ impl Lanes {
     /// Names what an instruction touches, given the bytes of an element of its output and of each input.
     pub fn footprint(&self, check: &Check, size: usize, input_sizes: [usize; 3]) {
         for (input, size) in self.inputs.iter().zip(input_sizes).filter(|(input, _)| !input.view.start.is_null()) {
-            let chunks = if input.repeats { 1 } else { self.chunks };
+            let chunks = if input.step == 0 { 1 } else { self.chunks };
             check.rows("an operand of an instruction", Mode::Read, input.view, self.rows, chunks * CHUNK * size);
         }
         check.rows("the result of an instruction", Mode::Write, self.output, self.rows, self.chunks * CHUNK * size);
@@ -87,10 +97,7 @@ impl Lanes {
     #[inline(always)]
     pub fn each<R, A, B>(&self, step: usize, element: impl Fn(*mut R, *const A, *const B, *const B)) {
         let &Self { output, inputs: [ref a, ref b, ref c], rows, chunks } = self;
-        let steps = [a, b, c].map(
-            #[inline(always)]
-            |input| if input.repeats { 0 } else { CHUNK },
-        );
+        let steps = [a.step, b.step, c.step];
         let views = (a.view, b.view, c.view);
         for row in 0..rows {
             let mut output = output.row::<R>(row);

@@ -20,7 +20,7 @@ pub struct Step<'a> {
 }
 
 fn plain(view: View) -> Held {
-    Held { view, repeats: false }
+    Held { view, step: CHUNK }
 }
 
 /// Writes a chunk of the element at `from`, which has `size` bytes.
@@ -65,7 +65,7 @@ impl<'a> Step<'a> {
                 Op::Const(bits) => {
                     self.frame.check(|check| check.writes("a constant", register.start, CHUNK * size));
                     splat((&raw const *bits).cast(), size, register.start);
-                    return Held { view: View { stride: 0, ..register }, repeats: true };
+                    return Held { view: View { stride: 0, ..register }, step: 0 };
                 }
                 Op::Positions(side, walk) => {
                     walk.fill(self.block[*side].start, self.frame.slice_mut(register.row(0), self.rows * self.columns));
@@ -103,9 +103,9 @@ impl<'a> Step<'a> {
         let output = home.or(target.filter(|_| self.is_chunked())).unwrap_or(register);
         let inputs = [self.operand(0), self.operand(1), self.operand(2)];
         let continues = |position: usize| {
-            let Held { view, repeats } = inputs[position];
+            let Held { view, step } = inputs[position];
             view.start.is_null()
-                || view.stride as usize == if repeats { 0 } else { columns * scheduled.operand_sizes[position] }
+                || view.stride as usize == if step == 0 { 0 } else { columns * scheduled.operand_sizes[position] }
         };
         let flat = output.stride == register.stride && continues(0) && continues(1) && continues(2);
         let (rows, count) = if flat { (1, rows * columns) } else { (rows, columns) };
@@ -197,7 +197,7 @@ impl<'a> Step<'a> {
                     check.rows("its repetitions", Mode::Write, view, rows, CHUNK * size);
                 });
                 (0..rows).for_each(|row| splat(source.start.add(row * size), size, view.row(row)));
-                return Held { view, repeats: true };
+                return Held { view, step: 0 };
             }
             if from[COLUMNS] && self.is_chunked() {
                 return plain(View { stride: 0, ..source });

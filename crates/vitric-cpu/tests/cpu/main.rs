@@ -9,6 +9,7 @@ mod layout;
 mod math;
 mod pieces;
 mod products;
+mod quantised;
 mod reductions;
 mod resources;
 mod support;
