@@ -59,6 +59,7 @@ unsafe fn vpdpbusd(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
 impl Avx2 {
     intrinsics! {
         [fn] int(self) -> __m256i = _mm256_castps_si256(self.0);
+        [unsafe fn] repeated(bytes: *const u8) -> __m256i = _mm256_set1_epi64x(bytes.cast::<i64>().read_unaligned());
         [fn] of(lanes: __m256i) -> Self = Self(_mm256_castsi256_ps(lanes));
         [fn] first(count: usize) -> __m256i =
             _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -126,6 +127,12 @@ impl Vector for Avx2 {
             Self::of(_mm256_add_epi16(self.int(), _mm256_maddubs_epi16(a.int(), b.int())));
         [fn] dot_small_quads(self, a: Self, b: Self) -> Self =
             self.add_int(Self::of(add_neighbours(_mm256_maddubs_epi16(a.int(), b.int()))));
+        [unsafe fn] load_triples(from: [*const u8; 3]) -> Self = {
+            let pairs = _mm256_unpacklo_epi8(Self::repeated(from[0]), Self::repeated(from[1]));
+            let thirds = _mm256_unpacklo_epi8(Self::repeated(from[2]), _mm256_setzero_si256());
+            let (low, high) = (_mm256_unpacklo_epi16(pairs, thirds), _mm256_unpackhi_epi16(pairs, thirds));
+            Self::of(_mm256_blend_epi32::<0xf0>(low, high))
+        };
         [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = Self(vpdpbusd(self.0, a.0, b.0));
     }
 }

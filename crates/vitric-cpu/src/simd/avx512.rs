@@ -50,6 +50,34 @@ unsafe fn vdpbf16ps(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
     sum
 }
 
+/// As [`Vector::load_triples`]. Assembly, because the compiler would take twice the shuffles.
+///
+/// # Safety
+/// Each pointer must lead to 16 bytes.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw")]
+unsafe fn triples(from: [*const u8; 3]) -> __m512i {
+    const FIRST_BYTES: __mmask64 = 0x1111_1111_1111_1111;
+    let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    // SAFETY: the loads are this function's own contract, and the shuffles touch only their registers.
+    unsafe {
+        let mut triples = _mm512_broadcast_i32x4(_mm_loadu_si128(from[0].cast()));
+        asm!(
+            "vpshufb {triples}, {triples}, {own_byte}",
+            "vpshufb {triples} {{{second_bytes}}}, {second}, {own_byte}",
+            "vpshufb {triples} {{{third_bytes}}}, {third}, {own_byte}",
+            triples = inout(zmm_reg) triples,
+            second = in(zmm_reg) _mm512_broadcast_i32x4(_mm_loadu_si128(from[1].cast())),
+            third = in(zmm_reg) _mm512_broadcast_i32x4(_mm_loadu_si128(from[2].cast())),
+            own_byte = in(zmm_reg) _mm512_mullo_epi32(lanes, _mm512_set1_epi32(0x0101_0101)),
+            second_bytes = in(kreg) FIRST_BYTES << 1,
+            third_bytes = in(kreg) FIRST_BYTES << 2,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+        triples
+    }
+}
+
 #[inline(always)]
 fn first(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
@@ -126,6 +154,7 @@ impl Vector for Avx512 {
         [fn] shift_left(self, bits: i32) -> Self = Self::of(_mm512_sllv_epi32(self.int(), _mm512_set1_epi32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = Self::of(_mm512_srav_epi32(self.int(), _mm512_set1_epi32(bits)));
         [fn] dot_pairs(self, a: Self, b: Self) -> Self = self.add_int(Self::of(_mm512_madd_epi16(a.int(), b.int())));
+        [unsafe fn] load_triples(from: [*const u8; 3]) -> Self = Self::of(triples(from));
         [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = Self(vpdpbusd(self.0, a.0, b.0));
         [fn] dot_into_shorts(self, a: Self, b: Self) -> Self =
             Self::of(_mm512_add_epi16(self.int(), _mm512_maddubs_epi16(a.int(), b.int())));

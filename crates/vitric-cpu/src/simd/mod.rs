@@ -108,6 +108,12 @@ pub trait Vector:
         unreachable!("this instruction set has no products of bytes")
     }
 
+    /// Puts a vector of bytes from each of three places into the three low bytes of the lanes. The fourth gets any
+    /// value. It exists where [`Self::HAS_QUADS`].
+    unsafe fn load_triples(_from: [*const u8; 3]) -> Self {
+        unreachable!("this instruction set has no products of bytes")
+    }
+
     /// Adds to the four integer lanes, as a matrix of 2 by 2, the products of the eight `i8` at each of `rows` and
     /// those in each half of `columns`.
     ///

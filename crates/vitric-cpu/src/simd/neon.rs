@@ -19,6 +19,8 @@ pub unsafe fn run(routine: &impl Routine) {
 impl Neon {
     intrinsics! {
         [fn] int(self) -> int32x4_t = vreinterpretq_s32_f32(self.0);
+        [unsafe fn] repeated(bytes: *const u8) -> uint8x16_t =
+            vreinterpretq_u8_u32(vdupq_n_u32(bytes.cast::<u32>().read_unaligned()));
         [fn] of(lanes: int32x4_t) -> Self = Self(vreinterpretq_f32_s32(lanes));
     }
 }
@@ -75,10 +77,8 @@ impl Vector for Neon {
             let bytes = vreinterpret_s8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
             Self::of(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))
         };
-        [unsafe fn] load_bytes(from: *const u8, _count: usize) -> Self = {
-            let bytes = vreinterpret_u8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned()));
-            Self(vreinterpretq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes)))))
-        };
+        [unsafe fn] load_bytes(from: *const u8, _count: usize) -> Self =
+            Self(vreinterpretq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vget_low_u8(Self::repeated(from)))))));
         [unsafe fn] store_bytes(self, to: *mut u8, _count: usize) = {
             let bytes = vmovn_s16(vcombine_s16(vmovn_s32(self.int()), vdup_n_s16(0)));
             to.cast::<u32>().write_unaligned(vget_lane_u32::<0>(vreinterpret_u32_s8(bytes)))
@@ -104,6 +104,11 @@ impl Vector for Neon {
         [fn] mul_int(self, other: Self) -> Self = Self::of(vmulq_s32(self.int(), other.int()));
         [fn] shift_left(self, bits: i32) -> Self = Self::of(vshlq_s32(self.int(), vdupq_n_s32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = Self::of(vshlq_s32(self.int(), vdupq_n_s32(-bits)));
+        [unsafe fn] load_triples(from: [*const u8; 3]) -> Self = {
+            let pairs = vreinterpretq_u16_u8(vzip1q_u8(Self::repeated(from[0]), Self::repeated(from[1])));
+            let thirds = vmovl_u8(vget_low_u8(Self::repeated(from[2])));
+            Self(vreinterpretq_f32_u16(vzip1q_u16(pairs, thirds)))
+        };
         [unsafe fn] dot_quads(self, a: Self, b: Self) -> Self = {
             let mut sum = self.0;
             asm!(

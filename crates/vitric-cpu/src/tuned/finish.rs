@@ -119,11 +119,11 @@ impl Spot {
         store: impl Fn(V, *mut T, usize),
     ) {
         let own = block.from::<T>(self.corner[0], self.corner[1]);
-        for (row, vectors) in tile.iter().enumerate() {
-            if row < self.rows {
-                for (number, &vector) in vectors.iter().enumerate() {
-                    store(vector, own.row::<T>(row).wrapping_add(number * V::LANES), self.lanes::<V, W>(number));
-                }
+        // Rows beyond the tile's go to its last, which then overwrites them. That costs less than a branch for each.
+        for (row, vectors) in tile.iter().enumerate().rev() {
+            let start = own.row::<T>(row.min(self.rows - 1));
+            for (number, &vector) in vectors.iter().enumerate() {
+                store(vector, start.wrapping_add(number * V::LANES), self.lanes::<V, W>(number));
             }
         }
     }

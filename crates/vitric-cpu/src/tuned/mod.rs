@@ -71,14 +71,15 @@ fn right_operand(binder: &mut Binder, packed: Option<&Weights>) -> Weights {
 fn left_element(binder: &Binder, left: &Strided, matrices: &Matrices) -> (Element, u32) {
     let (zero, bias) = (matrices.zero_points[0], binder.isa.byte_bias());
     let is_ready = matrices.has_whole_quads() && binder.bias(left.slot) == bias;
-    match matrices.word() {
-        Word::Float => (Element::Float, 0),
-        Word::Pair => (Element::Short(zero), 0),
-        Word::Quad => (
-            if is_ready { Element::SameByte } else { Element::Byte(bias) },
-            u32::from_ne_bytes([(zero + bias) as u8; 4]),
-        ),
-        Word::Brain => (Element::Brain, 0),
+    let bytes = |level: i32| u32::from_ne_bytes([level as u8; 4]);
+    match (matrices.form, matrices.word()) {
+        (Form::Levels, _) => (Element::SameByte, bytes(zero)),
+        (Form::Triples { .. }, _) | (_, Word::Quad) => {
+            (if is_ready { Element::SameByte } else { Element::Byte(bias) }, bytes(zero + bias))
+        }
+        (_, Word::Float) => (Element::Float, 0),
+        (_, Word::Pair) => (Element::Short(zero), 0),
+        (_, Word::Brain) => (Element::Brain, 0),
     }
 }
 

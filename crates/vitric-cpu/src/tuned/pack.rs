@@ -31,7 +31,12 @@ pub enum Form {
     WinogradLine,
     /// Integers less their zero point, as floats. They follow one row of sums that undo the left zero point.
     Levels,
+    /// After such a row, quads whose taps are from [`LINES_IN_QUAD`] lines of a window that has so many `across`.
+    Triples { across: usize },
 }
+
+/// Most windows have three lines, and a fourth byte would only cost another load.
+pub const LINES_IN_QUAD: usize = 3;
 
 /// Equal matrices in a buffer, and how they are packed. Strides count elements.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,9 +67,12 @@ impl Matrices {
         (weights / self.segments).div_ceil(self.word().holds())
     }
 
-    /// Whether they are quads that fill each segment, so that no word of a left operand reaches past its own.
+    /// Whether they are quads, and none of those of a left operand reaches past its own elements.
     pub fn has_whole_quads(&self) -> bool {
-        self.form == Form::Words(Word::Quad) && (self.depth.count() / self.segments).is_multiple_of(Word::Quad.holds())
+        match self.form {
+            Form::Words(Word::Quad) => (self.depth.count() / self.segments).is_multiple_of(Word::Quad.holds()),
+            form => matches!(form, Form::Triples { .. }),
+        }
     }
 
     /// Whether a weight has four bits.
@@ -75,7 +83,7 @@ impl Matrices {
     /// For one column, the bytes of a panel that come before this row.
     pub fn bytes_before(&self, row: usize) -> usize {
         match self.form {
-            Form::Words(Word::Quad) | Form::Levels => 4 + 4 * row,
+            Form::Words(Word::Quad) | Form::Levels | Form::Triples { .. } => 4 + 4 * row,
             Form::Words(_) | Form::Winograd(_) | Form::WinogradLine => 4 * row,
             Form::Halves => 2 * row,
             Form::Scaled(scaling) | Form::Blocks(scaling, _) => {
@@ -84,10 +92,11 @@ impl Matrices {
         }
     }
 
-    fn column_bytes(&self) -> usize {
+    pub fn column_bytes(&self) -> usize {
         match self.form {
             Form::Winograd(variant) => self.bytes_before(variant.points() * self.run()),
             Form::WinogradLine => self.bytes_before(line::planes(self.segments) * self.run()),
+            Form::Triples { across } => self.bytes_before((self.segments / across).div_ceil(LINES_IN_QUAD) * across),
             Form::Scaled { .. } => self.bytes_before(self.run().next_multiple_of(2)),
             _ => self.bytes_before(self.segments * self.run()),
         }
@@ -223,10 +232,10 @@ impl Panel<'_> {
                 (Form::Words(Word::Pair), _) => self.each(|row, column, x: i8| {
                     *to.cast::<i16>().add((row / 2 * width + column) * 2 + row % 2) = i16::from(x) - right_zero as i16;
                 }),
-                (Form::Words(Word::Quad), _) => self.each(|row, column, x: i8| {
-                    *to.cast::<i8>().add((row / 4 * width + column) * 4 + row % 4) = x;
-                    let sum = self.to.cast::<i32>().add(column);
-                    *sum = (*sum).wrapping_sub(i32::from(x) * (left_zero + self.byte_bias));
+                (Form::Words(Word::Quad), _) => self.quads(|row| [row / 4, row % 4]),
+                (Form::Triples { across }, _) => self.quads(|tap| {
+                    let line = tap / across;
+                    [line / LINES_IN_QUAD * across + tap % across, line % LINES_IN_QUAD]
                 }),
                 (Form::Levels, _) => self.each(|row, column, x: i8| {
                     let level = (i32::from(x) - right_zero) as f32;
@@ -239,6 +248,23 @@ impl Panel<'_> {
                 (_, DType::BF16) => self.floats(bf16::to_f32),
                 _ => self.floats(|x: f32| x),
             }
+        }
+    }
+
+    /// Packs `i8`, each into the row of words and the byte that `place` gives for its step of the depth.
+    ///
+    /// # Safety
+    /// As for the routine. The panel must be zeros, and have those rows after that of its sums.
+    #[inline(always)]
+    unsafe fn quads(&self, place: impl Fn(usize) -> [usize; 2]) {
+        let (sums, zero) = (self.to.cast::<i32>(), self.matrices.zero_points[0] + self.byte_bias);
+        // SAFETY: every position that is written is one of the panel's.
+        unsafe {
+            self.each(|step, column, x: i8| {
+                let [row, byte] = place(step);
+                *sums.add((1 + row) * self.width + column).cast::<i8>().add(byte) = x;
+                *sums.add(column) = (*sums.add(column)).wrapping_sub(i32::from(x) * zero);
+            });
         }
     }
 

@@ -151,8 +151,14 @@ pub fn describe(isa: Isa, body: &Body) -> Option<(Slot, Matrices)> {
         Anchor::Conv(conv) => (conv.weights.slot, filters(body, conv, false)?),
         Anchor::Depthwise(conv) => {
             let matrices = filters(body, conv, true)?;
-            let has_levels = matrices.dtype.is_integer() && Depthwise::suits(isa, conv, matrices.dtype);
-            (conv.weights.slot, Matrices { form: if has_levels { Form::Levels } else { matrices.form }, ..matrices })
+            let form = match matrices.dtype.is_integer() && Depthwise::suits(isa, conv, matrices.dtype) {
+                true if isa.has_quads() && conv.zero_points[1] == 0 => {
+                    Form::Triples { across: conv.image.window[1].taps }
+                }
+                true => Form::Levels,
+                false => matrices.form,
+            };
+            (conv.weights.slot, Matrices { form, ..matrices })
         }
         _ => return None,
     };

@@ -10,7 +10,7 @@ fn runs_of_floats_and_of_bytes_are_exact() -> Result<()> {
         let mut case = Case::new(seed);
         let channels = case.pick(&[16, 24, 48, 272]);
         let (images, size) = (case.pick(&[1, 2]), [case.pick(&[1, 4, 9]), case.pick(&[3, 7, 20, 61])]);
-        let taps = [case.pick(&[1, 3, 7]), case.pick(&[3, 5, 7])];
+        let taps = [case.pick(&[1, 2, 3, 5, 7]), case.pick(&[3, 5, 7])];
         let dilations = [case.pick(&[1, 1, 3]), 1];
         let window = [0, 1].map(|axis| {
             let before = case.pick(&[0, taps[axis] / 2, taps[axis]]);

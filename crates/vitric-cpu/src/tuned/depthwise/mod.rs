@@ -1,16 +1,17 @@
 //! Depthwise convolution with the usual windows. A run of outputs along one line shares each pixel that it loads, where
-//! the general microkernel loads it again for every tap. Bytes are summed as floats, which hold such short sums exactly.
+//! the general microkernel loads it again for every tap.
 //!
 //! ```text
 //! for each run of outputs:  list its pixels, each of which is in the image or is the padding
-//!     for each vector of channels
-//!         for each line of the window:  load its taps
-//!             for each pixel under the run:  add pixel * tap to every sum whose window holds it
+//!     for each vector of channels:  finish its sums
 //! ```
+
+mod sums;
 
 use std::ops::Range;
 
 use itertools::iproduct;
+use sums::{Channels, Line, MOST_TAPS, RUN, SPAN};
 use vitric_ir::DType;
 use vitric_plan::Conv;
 
@@ -18,29 +19,24 @@ use super::bands::Pixels;
 use super::blocking::Part;
 use super::epilogue::Epilogue;
 use super::finish::{Finish, Spot};
-use super::image_extents;
-use super::input::{Element, Input};
+use super::input::Input;
 use super::pack::Form;
 use super::weights::Weights;
 use super::window::Axis;
+use super::{image_extents, left_element};
 use crate::checked::{Check, Footprint};
 use crate::frame::{Binder, Frame, Launch, chunks, part};
 use crate::grid::Grid;
 use crate::simd::{Isa, MAX_LANES, Routine, Vector, replace_each};
 use crate::vm::Block;
 
-/// The outputs in a run: as many as leave registers for the widest window's weights.
-const RUN: usize = 7;
-const MOST_TAPS: usize = 7;
-/// The most pixels of one line that a run reads: with a stride of 2, and 5 taps.
-const SPAN: usize = (RUN - 1) * 2 + 5;
 /// The most channels that are taken together. The lines under a run then stay in the first-level cache.
 const MOST_CHANNELS: usize = 128;
 /// An image of up to so many pixels is shared out by its channels, as the product before it is.
 const FEW_PIXELS: usize = 256;
 
-/// For each line of the window, the byte offset of each pixel under a run.
-type Table = [[isize; SPAN]; MOST_TAPS];
+/// The pixels under a run, for each line of the window.
+type Table = [Line; MOST_TAPS];
 
 pub struct Depthwise {
     input: Input,
@@ -67,10 +63,7 @@ impl Depthwise {
 
     pub fn bind(binder: &mut Binder, conv: &Conv, weights: Weights) -> Self {
         let (space, channels) = (binder.space(), conv.image.channels);
-        let (element, nothing) = match weights.matrices.form {
-            Form::Levels => (Element::SameByte, u32::from_ne_bytes([conv.zero_points[0] as u8; 4])),
-            _ => (Element::Float, 0),
-        };
+        let (element, nothing) = left_element(binder, &conv.image.pixels, &weights.matrices);
         let input = Input::bind(binder, &conv.image.pixels, &image_extents(&space, &conv.image), element);
         let axes @ [y, x] = Axis::pair(&conv.image, &input.strides);
         let padding = vec![nothing; channels];
@@ -90,7 +83,7 @@ impl Depthwise {
     }
 
     fn is_of_bytes(&self) -> bool {
-        self.weights.matrices.form == Form::Levels
+        self.weights.matrices.dtype.is_integer()
     }
 
     /// # Safety
@@ -176,7 +169,7 @@ struct Run<'a> {
     corner: *const u8,
     /// The lines of the window that count, from the `top`th on.
     top: usize,
-    lines: &'a [[isize; SPAN]],
+    lines: &'a [Line],
 }
 
 impl Runs<'_> {
@@ -231,10 +224,11 @@ impl Runs<'_> {
     #[inline(always)]
     unsafe fn all<V: Vector, const BYTES: bool>(&self) {
         let (of, channels, panel) = (self.of, &self.block[1], V::WIDE * V::LANES);
-        let [y, x] = of.axes;
+        let (x, matrices) = (of.axes[1], &of.weights.matrices);
         let first_panel = of.weights.panel(self.frame, 0, channels.start).cast::<f32>();
-        let panel_rows = usize::from(BYTES) + (y.taps * x.taps) as usize;
-        let are_integers = BYTES && !self.finish.to_float;
+        let panel_rows = matrices.column_bytes() / size_of::<u32>();
+        let in_quads = BYTES && V::HAS_QUADS && matches!(matrices.form, Form::Triples { .. });
+        let are_integers = in_quads || (BYTES && !self.finish.to_float);
         self.each(
             #[inline(always)]
             |run| {
@@ -246,19 +240,20 @@ impl Runs<'_> {
                         lanes,
                         weights: first_panel.wrapping_add(before * panel_rows + at % panel),
                         width: panel.min(of.channels - channels.start - before).next_multiple_of(V::LANES),
+                        in_quads,
                     };
                     // SAFETY: each listed pixel has the channels, which are whole vectors unless they are masked. The
                     // constants are the window's own, since `Depthwise::suits` accepts no others. The finish covers the run.
                     unsafe {
                         // The window is chosen this far in so that all share one copy of the finish.
                         let mut sums = match (x.taps, x.stride) {
-                            (3, 1) => vector.sums::<V, 3, 1, BYTES>(run),
-                            (3, _) => vector.sums::<V, 3, 2, BYTES>(run),
-                            (5, 1) => vector.sums::<V, 5, 1, BYTES>(run),
-                            (5, _) => vector.sums::<V, 5, 2, BYTES>(run),
-                            _ => vector.sums::<V, 7, 1, BYTES>(run),
+                            (3, 1) => vector.sums::<V, 3, 1, BYTES>(run.top, run.lines),
+                            (3, _) => vector.sums::<V, 3, 2, BYTES>(run.top, run.lines),
+                            (5, 1) => vector.sums::<V, 5, 1, BYTES>(run.top, run.lines),
+                            (5, _) => vector.sums::<V, 5, 2, BYTES>(run.top, run.lines),
+                            _ => vector.sums::<V, 7, 1, BYTES>(run.top, run.lines),
                         };
-                        if are_integers {
+                        if are_integers && !in_quads {
                             replace_each(&mut sums, V::to_int);
                         }
                         let spot = Spot { corner: [run.first, at], rows: run.count, columns: lanes };
@@ -267,48 +262,6 @@ impl Runs<'_> {
                 }
             },
         );
-    }
-}
-
-/// One vector of channels.
-struct Channels {
-    /// Where they are in the pixel at a run's corner.
-    pixels: *const u8,
-    lanes: usize,
-    /// Where they are in the first row of their panel, whose rows have this `width`.
-    weights: *const f32,
-    width: usize,
-}
-
-impl Channels {
-    /// # Safety
-    /// Each pixel of the run must have these channels. `TAPS` and `STRIDE` must be those along a line, and `BYTES` must
-    /// be right.
-    #[inline(always)]
-    unsafe fn sums<V: Vector, const TAPS: usize, const STRIDE: usize, const BYTES: bool>(
-        &self,
-        run: &Run,
-    ) -> [[V; 1]; RUN] {
-        let &Self { pixels, lanes, weights, width } = self;
-        // SAFETY: the panel has a row for each tap, after the first row of one for bytes.
-        unsafe {
-            let mut sums = [[if BYTES { V::load(weights) } else { V::splat(0.0) }]; RUN];
-            let mut taps = weights.add((usize::from(BYTES) + run.top * TAPS) * width);
-            for offsets in run.lines {
-                add_line::<V, TAPS, STRIDE>(
-                    &mut sums,
-                    taps,
-                    width,
-                    #[inline(always)]
-                    |position| {
-                        let pixel = pixels.wrapping_offset(offsets[position]);
-                        if BYTES { V::load_i8(pixel.cast()).to_float() } else { V::load_first(pixel.cast(), lanes) }
-                    },
-                );
-                taps = taps.add(TAPS * width);
-            }
-            sums
-        }
     }
 }
 
@@ -333,46 +286,5 @@ impl Routine for Runs<'_> {
     unsafe fn run<V: Vector>(&self) {
         // SAFETY: the constant says what the image holds.
         unsafe { if self.of.is_of_bytes() { self.all::<V, true>() } else { self.all::<V, false>() } }
-    }
-}
-
-/// Adds one line of the window, whose pixels `load` gives by their position under the run.
-///
-/// # Safety
-/// `weights` must have a vector for each tap, `width` apart.
-#[inline(always)]
-unsafe fn add_line<V: Vector, const TAPS: usize, const STRIDE: usize>(
-    sums: &mut [[V; 1]; RUN],
-    weights: *const f32,
-    width: usize,
-    load: impl Fn(usize) -> V,
-) {
-    let mut taps = [V::splat(0.0); TAPS];
-    for (tap, vector) in taps.iter_mut().enumerate() {
-        // SAFETY: this function's own contract.
-        *vector = unsafe { V::load(weights.add(tap * width)) };
-    }
-    // Written out, so that which sums each pixel adds to is settled at compile time.
-    macro_rules! pixels {
-        ($($position:literal)+) => {$(
-            if const { $position < (RUN - 1) * STRIDE + TAPS } {
-                meet::<V, TAPS, STRIDE, $position>(sums, &taps, load($position));
-            }
-        )+};
-    }
-    pixels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
-}
-
-/// Adds the pixel at `POSITION` to each sum whose window holds it.
-#[inline(always)]
-fn meet<V: Vector, const TAPS: usize, const STRIDE: usize, const POSITION: usize>(
-    sums: &mut [[V; 1]; RUN],
-    taps: &[V; TAPS],
-    pixel: V,
-) {
-    for (output, [sum]) in sums.iter_mut().enumerate() {
-        if let Some(&weight) = taps.get(POSITION.wrapping_sub(output * STRIDE)) {
-            *sum = pixel.mul_add(weight, *sum);
-        }
     }
 }
