@@ -60,7 +60,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.targets if name not in TARGETS]:
         parser.error(f"there is no target {unknown[0]}, only {', '.join(TARGETS)}")
-    output = options.output.resolve()
+    # Both may be relative to this folder, and Cargo runs in another.
+    output, os.environ["CARGO_TARGET_DIR"] = options.output.resolve(), str(BUILDS)
     output.mkdir(parents=True, exist_ok=True)
 
     toolchains = {}
