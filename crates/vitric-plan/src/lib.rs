@@ -3,6 +3,7 @@
 //! This crate is internal to vitric, and changes without notice. Programs should use the `vitric` crate.
 
 mod body;
+mod copies;
 mod demand;
 mod host_call;
 mod kernel;

@@ -1,12 +1,12 @@
 //! A map of fixed sizes, cut where its indices change their form, as they do at the seams of a concatenation, a padding
 //! or a roll. Each piece then reads only its own source, at plain strides.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-use vitric_ir::{Atom, Binary, Compare, Dim, Scalar, Unary};
+use vitric_ir::{Atom, Compare, Dim, Scalar};
 
-use crate::{Anchor, Body, Expr, ExprId, Store, Typed, data_in};
+use crate::copies::Copies;
+use crate::{Anchor, Body, Expr, ExprId, Typed, data_in};
 
 const MOST_PIECES: usize = 8;
 /// A smaller map does not repay the start of another.
@@ -15,74 +15,6 @@ const LEAST_POINTS: usize = 1 << 14;
 /// would be too narrow for vectors.
 const WRITTEN_OUT: usize = 4;
 const WORTH_CUTTING: usize = 32;
-
-/// Copies of a body's expressions, in which the variables have new values and what those decide is decided.
-struct Copies<'a> {
-    body: &'a Body,
-    values: Vec<Dim>,
-    exprs: Vec<Typed>,
-    made: HashMap<ExprId, ExprId>,
-}
-
-impl Copies<'_> {
-    /// The least and the greatest value of a number or an index.
-    fn interval(&self, id: ExprId) -> Option<(i64, i64)> {
-        match &self.body.exprs[id].expr {
-            Expr::Const(Scalar::Int(number)) => Some((*number, *number)),
-            Expr::Index(index) if data_in(index).is_empty() => Some(index.at(&self.values).interval()),
-            _ => None,
-        }
-    }
-
-    /// The value of a condition, if that is the same throughout.
-    fn truth(&self, id: ExprId, depth: usize) -> Option<bool> {
-        let inner = |id: ExprId| self.truth(id, depth.checked_sub(1)?);
-        match self.body.exprs[id].expr {
-            Expr::Compare(Compare::GreaterEqual, a, b) => {
-                let ((least, greatest), (least_bound, greatest_bound)) = (self.interval(a)?, self.interval(b)?);
-                (least >= greatest_bound || greatest < least_bound).then_some(least >= greatest_bound)
-            }
-            Expr::Unary(Unary::Not, x) => inner(x).map(|truth| !truth),
-            Expr::Binary(Binary::And, a, b) => match [inner(a), inner(b)] {
-                [Some(false), _] | [_, Some(false)] => Some(false),
-                [a, b] => a.and(b),
-            },
-            _ => None,
-        }
-    }
-
-    fn index(&mut self, index: &Dim) -> Dim {
-        let data: HashMap<ExprId, ExprId> = data_in(index).into_iter().map(|id| (id, self.copy(id))).collect();
-        index.replace(&|atom| match atom {
-            Atom::Var { id, .. } => Some(self.values[*id as usize].clone()),
-            Atom::Data { id, extent } => {
-                Some(Dim::atom(Atom::Data { id: data[&(*id as usize)] as u32, extent: extent.clone() }))
-            }
-            _ => None,
-        })
-    }
-
-    fn copy(&mut self, id: ExprId) -> ExprId {
-        /// Conditions on positions are shallow, and those on data may share so much that a full search would not end.
-        const DEEPEST_CONDITION: usize = 6;
-        if let Some(&copy) = self.made.get(&id) {
-            return copy;
-        }
-        let mut typed = self.body.exprs[id].clone();
-        if let Expr::Select(condition, if_true, if_false) = typed.expr
-            && let Some(truth) = self.truth(condition, DEEPEST_CONDITION)
-        {
-            return self.copy(if truth { if_true } else { if_false });
-        }
-        typed.expr.arguments().into_iter().for_each(|argument| *argument = self.copy(*argument));
-        if let Expr::Index(index) | Expr::Load { index, .. } = &mut typed.expr {
-            *index = self.index(index);
-        }
-        self.exprs.push(typed);
-        self.made.insert(id, self.exprs.len() - 1);
-        self.exprs.len() - 1
-    }
-}
 
 /// The axis and the position at which an index crosses 0, if it is linear in just that axis.
 fn crossing(index: &Dim) -> Option<(usize, usize)> {
@@ -112,16 +44,12 @@ impl Body {
     fn within(&self, axis: usize, ranges: &[Range<usize>]) -> Self {
         let mut space = self.space.clone();
         space[axis] = ranges[0].len().into();
-        let mut copies = Copies { body: self, values: Vec::new(), exprs: Vec::new(), made: HashMap::new() };
-        let mut stores = Vec::new();
+        let (mut copies, mut stores) = (Copies::new(self), Vec::new());
         for range in ranges {
-            copies.values = Dim::vars(&space);
-            copies.values[axis] = &copies.values[axis] + range.start;
-            copies.made.clear();
-            for &Store { slot, ref index, value, guard } in &self.stores {
-                let (index, value) = (copies.index(index), copies.copy(value));
-                stores.push(Store { slot, index, value, guard: guard.map(|guard| copies.copy(guard)) });
-            }
+            let mut values = Dim::vars(&space);
+            values[axis] = &values[axis] + range.start;
+            copies.start(values);
+            stores.extend(copies.stores());
         }
         Self { space, exprs: copies.exprs, stores, ..self.clone() }
     }
