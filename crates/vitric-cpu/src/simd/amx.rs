@@ -97,8 +97,10 @@ unsafe fn accumulate<const SUMS: u8, const LEFT: u8, const RIGHT: u8>(is_bf16: b
 /// As for [`multiply`], with the first row and column of a tile. The tiles must be configured.
 #[inline(always)]
 unsafe fn block(product: &MatrixProduct, row: usize, column: usize, ahead: &mut *const u8, lines: usize) {
-    let &MatrixProduct { is_bf16, left, right, right_tail, start, sums, rows, columns, depth, .. } = product;
+    let &MatrixProduct { is_bf16, right, right_tail, start, sums, rows, columns, depth, .. } = product;
     let (is_tall, is_wide) = (row + SIDE < rows, column + SIDE < columns);
+    let left = |row: usize| if row < product.whole_rows { product.left } else { product.left_tail };
+    let (upper, lower) = (left(row), left(row + SIDE));
     macro_rules! each_sum {
         ($move:ident, $matrix:expr) => {
             $move::<0>($matrix, row, column);
@@ -112,7 +114,7 @@ unsafe fn block(product: &MatrixProduct, row: usize, column: usize, ahead: &mut 
         each_sum!(load, start);
         for word in (0..depth).step_by(SIDE) {
             let (right, first) = if word + SIDE <= depth { (right, word) } else { (right_tail, 0) };
-            load::<4>(left, row, word);
+            load::<4>(upper, row, word);
             load::<6>(right, first, column);
             accumulate::<0, 4, 6>(is_bf16);
             if is_wide {
@@ -120,7 +122,7 @@ unsafe fn block(product: &MatrixProduct, row: usize, column: usize, ahead: &mut 
                 accumulate::<1, 4, 7>(is_bf16);
             }
             if is_tall {
-                load::<5>(left, row + SIDE, word);
+                load::<5>(lower, row + SIDE, word);
                 accumulate::<2, 5, 6>(is_bf16);
                 is_wide.then(|| accumulate::<3, 5, 7>(is_bf16));
             }

@@ -297,11 +297,14 @@ impl Matrix {
 /// `sums = start + left * right`, for [`Isa::multiply_matrices`]. Words are quads of bytes, or pairs of `bf16`.
 ///
 /// Each matrix has its rows and its words up to a multiple of [`MATRIX_SIDE`], except that the rows of `right` after the
-/// last such multiple are in `right_tail`. Past the depth, `left` and `right_tail` hold zeros.
+/// last such multiple are in `right_tail`. `left` has only the first `whole_rows`, also such a multiple, and `left_tail` the
+/// others, under their own numbers. Past the depth, both tails hold zeros, and `left` has nothing.
 #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86 has matrix registers"))]
 pub struct MatrixProduct {
     pub is_bf16: bool,
     pub left: Matrix,
+    pub whole_rows: usize,
+    pub left_tail: Matrix,
     pub right: Matrix,
     pub right_tail: Matrix,
     pub start: Matrix,

@@ -47,6 +47,8 @@ pub struct Problem {
     /// The rows that stay together, and the most that a task should have.
     pub unit: usize,
     pub tallest: usize,
+    /// Whether each task copies all of its rows.
+    pub packs_left: bool,
     /// Roughly the cycles that one row of one panel takes.
     pub cost: usize,
 }
@@ -90,8 +92,9 @@ impl Problem {
     fn by_panels(&self, threads: usize, wanted: usize) -> Vec<Part> {
         let blocks = self.rows.div_ceil(self.tallest);
         let height = self.rows.div_ceil(blocks);
-        // Rows that do not stay in the cache are fetched again for each task, so they should then meet many panels.
-        let resident = self.rows * self.row_bytes <= cache() * 3 / 2;
+        // Rows that do not stay in the cache are fetched again for each task, and others may be copied again. They
+        // should then meet many panels.
+        let resident = !self.packs_left && self.rows * self.row_bytes <= cache() * 3 / 2;
         let width =
             if resident { self.panels / wanted.max(threads) } else { self.panels }.clamp(1, self.widest(height));
         let border = |thread: usize| {

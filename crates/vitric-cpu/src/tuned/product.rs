@@ -87,7 +87,7 @@ impl Product {
         let matrices = operands.weights.as_ref().map(|weights| &weights.matrices);
         let run = matrices.map_or(1, |matrices| matrices.run());
         let mut microkernel = microkernel::choose(isa, operands.operation, matrices, [rows, segments]);
-        let Shape { unit, tallest, deepest, always_carries } = microkernel.shape();
+        let Shape { unit, tallest, deepest, always_carries, packs_left } = microkernel.shape();
         let multiplies = matches!(operands.operation, Operation::Product(_));
         let problem = Problem {
             batches: operands.batches[0].count(),
@@ -96,6 +96,7 @@ impl Product {
             filled: columns.div_ceil(isa.lanes()) as f64 / (isa.panel() / isa.lanes()) as f64,
             row_bytes: operands.row_bytes,
             unit,
+            packs_left,
             panel_bytes: if multiplies { 4 * segments * run * isa.panel() } else { 0 },
             tallest: tallest.min((cache() / (4 * operands.rows.room())).max(1) * HEIGHT),
             cost: 2 * segments * run * HEIGHT.div_ceil(rows) + 8,

@@ -50,6 +50,8 @@ fn matrix_products_are_exact() -> Result<()> {
             0 => rows = 300,
             1 => depth = 1101,
             2 => columns = 700,
+            // These fill matrix registers as they lie.
+            3..=5 => (rows, depth) = (case.pick(&[16, 37, 54]), case.pick(&[64, 192, 1152])),
             _ => {}
         }
         let [left, right] = [(); 2].map(|()| [case.pick(&[1, 1, 2]), case.pick(&[1, 1, 3])]);

@@ -75,7 +75,7 @@ fn layer(case: &mut Case, input: Quantised) -> Result<Value> {
 fn layers_with_residuals_and_other_readers_are_exact() -> Result<()> {
     for seed in 0..150 {
         let mut case = Case::new(seed);
-        let shape = [1, case.pick(&[1, 5]), case.pick(&[2, 9]), case.pick(&[6, 8, 20, 24, 72])];
+        let shape = [1, case.pick(&[1, 5]), case.pick(&[2, 9]), case.pick(&[6, 8, 20, 24, 64, 72])];
         let x = case.exact_input(DType::F32, &shape);
         let x = case.map_scalar(Binary::Mul, x, 7.3125)?;
         let mut last = quantise(&mut case, x, DType::I8)?;

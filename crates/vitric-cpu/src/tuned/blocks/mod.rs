@@ -59,6 +59,7 @@ impl Blocks {
         let (space, depth, width) = (binder.space(), extent(&product.depth), binder.isa.panel());
         let (rows, panels, blocks) = (space[0], space[1].div_ceil(width), depth / BLOCK);
         let problem = Problem {
+            packs_left: false,
             batches: 1,
             rows,
             panels,

@@ -21,7 +21,7 @@ impl Gemv {
 
 impl Microkernel for Gemv {
     fn shape(&self) -> Shape {
-        Shape { unit: 1, tallest: HEIGHT, deepest: self.matrices.run().max(1), always_carries: true }
+        Shape { unit: 1, tallest: HEIGHT, deepest: self.matrices.run().max(1), always_carries: true, packs_left: false }
     }
 
     fn reserve(&mut self, _binder: &mut Binder, _tallest: usize, _deepest: usize) {}

@@ -1,17 +1,18 @@
 //! The microkernel for a processor with matrix registers, which take bytes and `bf16`.
 //!
-//! A panel of weights already has the layout that they want. The left operand is gathered, since the rows of a
-//! convolution's windows do not lie evenly.
+//! A panel of weights already has the layout that they want. So have rows that lie evenly and fill whole registers. The
+//! other rows, and all of a convolution's windows, are gathered.
 //!
 //! ```text
 //! for each stretch of the depth
-//!     copy the task's rows into one matrix, filled up with zeros to whole registers
+//!     copy those of the task's rows into one matrix, filled up with zeros to whole registers
 //!     for each panel:  carried sums += that matrix * panel, 32 rows by 32 columns at a time
 //! ```
 
 use super::super::blocking::Stretch;
 use super::super::pack::Matrices;
 use super::super::tile::{Left, Operation, Sweep, Tiles, WIDEST, Word};
+use super::gather::Gather;
 use super::{Microkernel, Pass, Shape};
 use crate::frame::{Binder, Frame};
 use crate::simd::{Isa, MATRIX_SIDE as SIDE, Matrix, MatrixProduct};
@@ -49,36 +50,42 @@ impl MatrixUnit {
     }
 }
 
+fn as_matrix(view: View) -> Matrix {
+    Matrix { start: view.start.cast(), stride: view.stride as usize }
+}
+
+/// How many of so many rows fill registers as they lie, and where that is.
+fn in_place(left: &Left, rows: usize, stretch: &Stretch) -> (usize, Matrix) {
+    match *left {
+        Left::Even(view, [_]) if view.stride > 0 && stretch.rows.len().is_multiple_of(SIDE) => {
+            (rows - rows % SIDE, as_matrix(view))
+        }
+        _ => (0, as_matrix(View::NONE)),
+    }
+}
+
 impl Microkernel for MatrixUnit {
     fn shape(&self) -> Shape {
-        Shape { unit: SIDE, tallest: TALLEST, deepest: DEEPEST, always_carries: true }
+        Shape {
+            unit: SIDE,
+            tallest: TALLEST,
+            deepest: DEEPEST,
+            always_carries: true,
+            packs_left: self.matrices.segments > 1,
+        }
     }
 
     fn reserve(&mut self, binder: &mut Binder, tallest: usize, deepest: usize) {
-        // An odd number of cache lines spreads the rows over the cache's sets.
-        self.pitch = (deepest.div_ceil(SIDE) | 1) * SIDE;
+        // A row is followed by a vector of room. An odd number of cache lines spreads the rows over the cache's sets.
+        self.pitch = ((deepest.div_ceil(SIDE) + 1) | 1) * SIDE;
         self.left = binder.scratch.take::<u32>(tallest.next_multiple_of(SIDE) * self.pitch);
         self.right_tail = binder.scratch.take::<u32>(SIDE * WIDEST);
     }
 
     unsafe fn pack_left(&self, frame: &Frame, left: &Left, rows: usize, stretch: &Stretch) {
-        let (gathered, tiles) = (self.gathered(frame), Tiles::new(rows));
-        let (words, depth) = (stretch.words.len(), stretch.rows.len());
+        let (whole_rows, _) = in_place(left, rows, stretch);
         // SAFETY: each tile has the stretch's segments for each of its rows, and `reserve` took the padded matrix.
-        unsafe {
-            for tile in 0..tiles.count {
-                let own = left.of_tile(tile, tiles.rows(tile).start);
-                for (within, row) in tiles.rows(tile).enumerate() {
-                    for (segment, offsets) in own.offsets.iter().enumerate() {
-                        let (from, bytes) = (own.start(offsets, within).cast::<u8>(), words * size_of::<u32>());
-                        frame.check(|check| check.reads("the left operand of a matrix unit", from, bytes));
-                        gathered.at(row, segment * words).cast::<u8>().copy_from_nonoverlapping(from, bytes);
-                    }
-                    gathered.at(row, depth).write_bytes(0, depth.next_multiple_of(SIDE) - depth);
-                }
-            }
-            gathered.at(rows, 0).write_bytes(0, (rows.next_multiple_of(SIDE) - rows) * self.pitch);
-        }
+        unsafe { frame.run(&Gather { left, rows: whole_rows..rows, stretch, to: self.gathered(frame) }) }
     }
 
     unsafe fn multiply(&self, frame: &Frame, pass: &Pass) {
@@ -86,10 +93,12 @@ impl Microkernel for MatrixUnit {
         let (width, depth) = (columns.len().next_multiple_of(frame.isa.lanes()), pass.stretch.rows.len());
         let weights = pass.panel.wrapping_add(width * self.matrices.bytes_before(pass.stretch.rows.start));
         let right = Matrix { start: weights.cast_mut().cast(), stride: size_of::<u32>() * width };
-        let as_matrix = |view: View| Matrix { start: view.start.cast(), stride: view.stride as usize };
+        let (whole_rows, left) = in_place(&pass.left, rows.len(), pass.stretch);
         let product = MatrixProduct {
             is_bf16: self.word == Word::Brain,
-            left: self.gathered(frame),
+            left,
+            whole_rows,
+            left_tail: self.gathered(frame),
             right,
             right_tail: Matrix { start: frame.own(self.right_tail), ..right },
             start: as_matrix(if carry.start.is_null() { View::new(ZEROS.as_ptr().cast_mut(), 0) } else { carry }),
@@ -99,7 +108,10 @@ impl Microkernel for MatrixUnit {
             depth,
             ahead: pass.next,
         };
-        frame.check(|check| check.reads("the weights of a matrix unit", right.start, depth * width));
+        frame.check(|check| {
+            check.reads("the weights of a matrix unit", right.start, depth * width);
+            (0..whole_rows).for_each(|row| check.reads("a row of a matrix unit", left.at(row, 0), depth));
+        });
         // SAFETY: the panel has `depth` rows, `reserve` took a register's rows for its tail, and the carried sums are
         // whole registers. The sweep has no segments, so it reads only those.
         unsafe {

@@ -4,8 +4,9 @@
 //! | --- | --- | --- | --- |
 //! | [`RegisterTile`] | up to 6 rows by a panel | in place | words in place; narrow weights widened a stretch at a time |
 //! | [`Gemv`] | 1 row by a panel | in place | streamed as it is stored |
-//! | [`MatrixUnit`] | 32 by 32 | gathered and padded | words in place, with a padded tail |
+//! | [`MatrixUnit`] | 32 by 32 | in place, or gathered and padded | words in place, with a padded tail |
 
+mod gather;
 mod gemv;
 mod matrix_unit;
 mod register_tile;
@@ -34,6 +35,8 @@ pub struct Shape {
     pub deepest: usize,
     /// Whether even the sums of a single stretch go through memory, in whole units of rows.
     pub always_carries: bool,
+    /// Whether each task copies all of its rows.
+    pub packs_left: bool,
 }
 
 /// One task's rows, on one panel and one stretch.

@@ -71,7 +71,7 @@ impl RegisterTile {
 
 impl Microkernel for RegisterTile {
     fn shape(&self) -> Shape {
-        Shape { unit: HEIGHT, tallest: self.tallest, deepest: self.deepest, always_carries: false }
+        Shape { unit: HEIGHT, tallest: self.tallest, deepest: self.deepest, always_carries: false, packs_left: false }
     }
 
     fn reserve(&mut self, binder: &mut Binder, _tallest: usize, deepest: usize) {
