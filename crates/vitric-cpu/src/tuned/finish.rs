@@ -55,7 +55,7 @@ pub struct Spot {
 impl Spot {
     /// The lanes that the tile has of one of its `W` vectors.
     #[inline(always)]
-    pub fn lanes<V: Vector, const W: usize>(self, vector: usize) -> usize {
+    fn lanes<V: Vector, const W: usize>(self, vector: usize) -> usize {
         if vector + 1 < W { V::LANES } else { self.columns - vector * V::LANES }
     }
 
@@ -100,12 +100,29 @@ impl Spot {
         block: View,
         join: impl Fn(V, V) -> V,
     ) {
-        let own = block.from::<f32>(self.corner[0], self.corner[1]);
+        self.update(
+            tile,
+            block,
+            #[inline(always)]
+            // SAFETY: the block has these lanes.
+            |vector, from, count| join(vector, unsafe { V::load_first(from, count) }),
+        );
+    }
+
+    /// Replaces each vector of the tile by a function of it, its place in a block of `T`, and how many lanes it has. Rows
+    /// beyond the tile's get the places of its last.
+    #[inline(always)]
+    pub fn update<V: Vector, const R: usize, const W: usize, T>(
+        self,
+        tile: &mut [[V; W]; R],
+        block: View,
+        update: impl Fn(V, *const T, usize) -> V,
+    ) {
+        let own = block.from::<T>(self.corner[0], self.corner[1]);
         for (row, vectors) in tile.iter_mut().enumerate() {
-            let start = own.row(row.min(self.rows - 1));
+            let start = own.row::<T>(row.min(self.rows - 1));
             for (number, vector) in vectors.iter_mut().enumerate() {
-                // SAFETY: rows beyond the tile's repeat its last.
-                *vector = join(*vector, unsafe { self.load::<V, W>(start, number) });
+                *vector = update(*vector, start.wrapping_add(number * V::LANES), self.lanes::<V, W>(number));
             }
         }
     }

@@ -80,15 +80,13 @@ impl Requantise<View> {
             round_trip.apply(tile);
         }
         if let Some((bytes, dequantiser)) = self.residual {
-            let own = bytes.from::<u8>(spot.corner[0], spot.corner[1]);
-            for (row, vectors) in tile.iter_mut().enumerate() {
-                let start = own.row::<u8>(row.min(spot.rows - 1));
-                for (number, vector) in vectors.iter_mut().enumerate() {
-                    // SAFETY: rows beyond the tile's repeat its last, and the last vector is whole or masked.
-                    let bytes = unsafe { V::load_bytes(start.add(number * V::LANES), spot.lanes::<V, W>(number)) };
-                    *vector = *vector + dequantiser.floats(bytes);
-                }
-            }
+            spot.update(
+                tile,
+                bytes,
+                #[inline(always)]
+                // SAFETY: the residual has these lanes, and the last vector is whole or masked.
+                |vector, from, count| vector + dequantiser.floats(unsafe { V::load_bytes(from, count) }),
+            );
         }
         if let Some(quantiser) = &self.quantiser {
             quantiser.apply(tile);
